@@ -1,0 +1,155 @@
+"""Runs the compiled attacks over NumPy arrays of any length, a batch at a time."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from attacks.apgd import apgd
+from attacks.ascent import Loss, probe
+from attacks.ball import Ball
+from attacks.box import Box
+from attacks.classifier import Classifier
+from attacks.pgd import fgsm, pgd
+from attacks.wasserstein import projected_gradient_method, wasserstein_ascent
+from attacks.worst_case import Found, Problem
+from losses.classification import log_odds_against, targeted_dlr, targeted_margin
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Examples to attack, each with a target class or -1 for any."""
+
+    x: np.ndarray
+    labels: np.ndarray
+    targets: np.ndarray
+
+    @classmethod
+    def untargeted(cls, x: np.ndarray, labels: np.ndarray) -> "Rows":
+        return cls(x, labels.astype(np.int32), np.full(len(labels), -1, np.int32))
+
+    def __getitem__(self, index: Any) -> "Rows":
+        return Rows(self.x[index], self.labels[index], self.targets[index])
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def toward(self, targets: np.ndarray) -> "Rows":
+        return Rows(self.x, self.labels, targets.astype(np.int32))
+
+
+class Attacker:
+    """The attacks on one classifier under one norm and box. Each is compiled once, for all radii.
+
+    Noise is drawn for all rows before they are cut into batches, so the batch size does not
+    change what is found.
+    """
+
+    def __init__(
+        self, classifier: Classifier, norm: str, box: Box, batch_size: int = 256, seed: int = 0
+    ) -> None:
+        self.classifier, self.norm, self.box = classifier, norm, box
+        self.random = np.random.default_rng(seed)
+        self._batch_size = batch_size
+        self._compiled: dict[tuple[Any, ...], Any] = {}
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return self._map(("logits",), self.classifier.logits, [x])
+
+    def gradients(self, rows: Rows) -> np.ndarray:
+        """The margin's gradient at the clean inputs; zero where the model gives none."""
+
+        def kernel(problem: Problem) -> tf.Tensor:
+            return probe(problem.forward, _loss("margin", problem), problem.ball.x).gradient
+
+        return self._attack(("gradients",), kernel, rows, 0.0)
+
+    def fgsm(self, rows: Rows, radius: float, loss: str = "cross_entropy") -> Found:
+        return self._attack(("fgsm", loss), lambda p: fgsm(p, _loss(loss, p)), rows, radius)
+
+    def pgd(
+        self,
+        rows: Rows,
+        radius: float,
+        steps: int,
+        sizes: tuple[float, float],
+        loss: str = "margin",
+        start: np.ndarray | None = None,
+    ) -> Found:
+        """`sizes` are the first and the last step's, in radii. The default start is random."""
+
+        def kernel(problem: Problem, start: tf.Tensor, steps: tf.Tensor, *sizes: Any) -> Found:
+            return pgd(problem, _loss(loss, problem), problem.ball.project(start), steps, *sizes)
+
+        start = self.random_start(rows, radius) if start is None else start
+        settings = np.int32(steps), *map(np.float32, sizes)
+        return self._attack(("pgd", loss), kernel, rows, radius, [start], settings)
+
+    def apgd(self, rows: Rows, radius: float, steps: int, loss: str = "cross_entropy") -> Found:
+        def kernel(problem: Problem, start: tf.Tensor) -> Found:
+            return apgd(problem, _loss(loss, problem), problem.ball.project(start), steps)
+
+        start = self.random_start(rows, radius)
+        return self._attack(("apgd", loss, steps), kernel, rows, radius, [start])
+
+    def pgm(self, rows: Rows, radius: float, steps: int) -> Found:
+        def kernel(p: Problem) -> Found:
+            return p.judge(projected_gradient_method(p.forward, p.ball, p.labels, steps))
+
+        return self._attack(("pgm", steps), kernel, rows, radius)
+
+    def wasserstein(self, rows: Rows, gamma: float, steps: int, kappa: float) -> Found:
+        def kernel(p: Problem, gamma: tf.Tensor) -> Found:
+            z = wasserstein_ascent(p.forward, p.ball.x, p.labels, gamma, kappa, steps, self.box)
+            return p.judge(z)
+
+        return self._attack(("wasserstein", steps, kappa), kernel, rows, 0.0, [], [np.float32(gamma)])
+
+    def random_start(self, rows: Rows, radius: float) -> np.ndarray:
+        """Uniform in the l-inf ball, or about on the l2 sphere. The attack projects it."""
+        noise = self.random.random(rows.x.shape, np.float32) * 2 - 1
+        scale = radius if self.norm == "linf" else radius * (3 / np.prod(rows.x.shape[1:])) ** 0.5
+        return rows.x + np.float32(scale) * noise
+
+    def _attack(
+        self,
+        name: tuple[Any, ...],
+        kernel: Callable[..., Any],
+        rows: Rows,
+        radius: float,
+        arrays: Any = (),
+        settings: Any = (),
+    ) -> Any:
+        def posed(x: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor, *rest: tf.Tensor) -> Any:
+            *others, radius = rest
+            ball = Ball(x, radius, self.norm, self.box)
+            forward = lambda z, _: self.classifier.logits(z)  # noqa: E731
+            return kernel(Problem(forward, ball, labels, targets), *others)
+
+        arrays = [rows.x, rows.labels, rows.targets, *arrays]
+        return self._map(name, posed, arrays, [*settings, np.float32(radius)])
+
+    def _map(
+        self, name: tuple[Any, ...], kernel: Callable[..., Any], arrays: Any, settings: Any = ()
+    ) -> Any:
+        if name not in self._compiled:
+            signature = [tf.TensorSpec([None, *a.shape[1:]], a.dtype) for a in arrays]
+            signature += [tf.TensorSpec([], setting.dtype) for setting in settings]
+            self._compiled[name] = tf.function(kernel, input_signature=signature, autograph=False)
+        results = [
+            self._compiled[name](*(a[i : i + self._batch_size] for a in arrays), *settings)
+            for i in range(0, len(arrays[0]), self._batch_size)
+        ]
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
+
+
+def _loss(name: str, problem: Problem) -> Loss:
+    labels, targets = problem.labels, problem.targets
+    return {
+        "cross_entropy": functools.partial(log_odds_against, labels=labels),
+        "dlr": functools.partial(targeted_dlr, labels=labels, targets=targets),
+        "margin": lambda logits: -targeted_margin(logits, labels, targets),
+    }[name]

@@ -1,0 +1,79 @@
+"""Any model, seen as a function from float32 inputs to logits."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from attacks.layer_swaps import fast_convolutions
+from flags.errors import InputError
+
+_SMALLEST_PROBABILITY = 1e-37
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Classifier:
+    """Attributes:
+    logits: runs the model in inference mode, and undoes a final softmax or sigmoid.
+    outputs: what the model gives: "logits"; "softmax", whose logits could be read off its
+        last layer; or "probabilities", of which only the logarithm can be taken.
+    network: the Keras model, where there is one.
+    """
+
+    logits: Callable[[tf.Tensor], tf.Tensor]
+    classes: int
+    outputs: str
+    network: keras.Model | None
+
+    @classmethod
+    def of(cls, model: Callable[..., Any], sample: np.ndarray) -> "Classifier":
+        """Looks at what `model` gives for the inputs in `sample`."""
+        network = model if isinstance(model, keras.Model) else None
+
+        def run(x: tf.Tensor) -> tf.Tensor:
+            if network is None:
+                return model(x)
+            with fast_convolutions(network):
+                return network(x, training=False)
+
+        seen = _try_on(run, sample)
+        values = tf.cast(seen, tf.float32).numpy().reshape(len(sample), -1)
+        outputs = "logits"
+        if hasattr(seen, "_keras_logits"):
+            outputs = "softmax"
+        elif _are_probabilities(values):
+            outputs = "probabilities"
+
+        def logits(x: tf.Tensor) -> tf.Tensor:
+            result = run(x)
+            result = result._keras_logits if outputs == "softmax" else result
+            result = tf.reshape(tf.cast(result, tf.float32), [-1, values.shape[1]])
+            if values.shape[1] == 1:
+                first = 1 - result if outputs == "probabilities" else tf.zeros_like(result)
+                result = tf.concat([first, result], axis=1)
+            if outputs == "probabilities":
+                return tf.math.log(tf.maximum(result, _SMALLEST_PROBABILITY))
+            return result
+
+        return cls(logits, max(values.shape[1], 2), outputs, network)
+
+
+def _try_on(run: Callable[[tf.Tensor], Any], sample: np.ndarray) -> tf.Tensor:
+    try:
+        seen = run(tf.constant(sample, tf.float32))
+    except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(
+            f"The model does not take inputs of shape {sample.shape[1:]}: {cause}"
+        ) from None
+    if not tf.is_tensor(seen) or len(seen.shape) > 2 or not seen.dtype.is_floating:
+        raise InputError("The model must give one tensor with a score for each class.")
+    return seen
+
+
+def _are_probabilities(values: np.ndarray) -> bool:
+    adds_up = values.shape[1] == 1 or np.allclose(values.sum(axis=1), 1, atol=1e-2)
+    return bool(adds_up and values.min() >= 0 and values.max() <= 1)

@@ -1,0 +1,53 @@
+"""The two attacks of Najafi et al. (2019), as their supplement defines them."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from attacks.ascent import Forward, Probe, ascend
+from attacks.ball import Ball, unit_length
+from attacks.box import Box
+from losses.classification import cross_entropy
+from losses.transport import row_sum
+
+
+def wasserstein_ascent(
+    forward: Forward,
+    x: tf.Tensor,
+    labels: tf.Tensor,
+    gamma: tf.Tensor | float,
+    kappa: float,
+    steps: int,
+    box: Box,
+    first: Probe | None = None,
+) -> tf.Tensor:
+    """The last iterate of an ascent on `l(z, y) - gamma/2 ||z - x||^2` from `z = x` (Eq. A.2).
+
+    Step t has the size `kappa / (gamma (t + 1))`.
+    """
+
+    def move(at: Probe, memory: Any) -> tuple[tf.Tensor, Any]:
+        rate = kappa / (at.t + 1)
+        return box.clip(at.z + (rate / gamma) * at.gradient - rate * (at.z - x), x), memory
+
+    return ascend(forward, lambda f: cross_entropy(f, labels), move, x, steps, first=first)[0]
+
+
+def projected_gradient_method(
+    forward: Forward, ball: Ball, labels: tf.Tensor, steps: int
+) -> tf.Tensor:
+    """The last of `steps` normalised l2 steps of `radius / log(steps)` on cross-entropy (Eq. A.3).
+
+    It scales into the ball and then clips, as the paper's code does. That gives up some of
+    the radius, so it serves to reproduce figures and not to measure robustness.
+    """
+    size = ball.radius / math.log(max(steps, math.e))
+
+    def move(at: Probe, memory: Any) -> tuple[tf.Tensor, Any]:
+        offset = at.z + size * unit_length(at.gradient) - ball.x
+        length = tf.sqrt(row_sum(tf.square(offset)))
+        shrink = tf.math.divide_no_nan(ball.radius, tf.maximum(length, ball.radius))
+        return ball.box.clip(ball.x + shrink * offset, ball.x), memory
+
+    return ascend(forward, lambda f: cross_entropy(f, labels), move, ball.x, steps)[0]

@@ -1,0 +1,1 @@
+"""Sources of examples, their one in-memory form, splits and tf.data streams."""

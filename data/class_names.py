@@ -1,0 +1,27 @@
+"""Turns labels as users store them into class names and indices."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from data.labels import UNLABELED
+
+
+def index_names(names: Sequence[str] | np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each row's class index, and the classes' names. An empty name is an unlabelled row."""
+    distinct, inverse = np.unique(np.asarray(names, object), return_inverse=True)
+    classes = in_order(name for name in distinct if name)
+    index = {name: i for i, name in enumerate(classes)} | {"": UNLABELED}
+    return np.array([index[name] for name in distinct], np.int32)[inverse], classes
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """Sorted by value if all are whole numbers, so that class "10" follows "9"; else as text."""
+    names = sorted(names)
+    are_numbers = all(name.removeprefix("-").isdecimal() for name in names)
+    return tuple(sorted(names, key=int) if are_numbers else names)
+
+
+def minus_one_is_a_class(names: Iterable[str]) -> bool:
+    """-1 marks an unlabelled row, except beside +1 alone: then they are the two classes."""
+    return set(names) - {""} == {"-1", "1"}

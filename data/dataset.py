@@ -1,0 +1,107 @@
+"""The one in-memory form that every source is read into."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from data.labels import UNLABELED
+from flags.errors import InputError
+
+TRAIN, VALIDATION, TEST = range(3)
+
+MOST_BYTES_IN_MEMORY = 16 * 2**30
+MOST_CLASSES = 10_000
+
+
+class Stacked:
+    """Several arrays that index as one, so that joining them copies nothing."""
+
+    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        self.arrays = list(arrays)
+        self._starts = np.cumsum([0, *map(len, arrays)])
+        self.shape = (int(self._starts[-1]), *arrays[0].shape[1:])
+        self.dtype = arrays[0].dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        result = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for start, array in zip(self._starts, self.arrays, strict=False):
+            inside = (rows >= start) & (rows < start + len(array))
+            result[inside] = array[rows[inside] - start]
+        return result
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Attributes:
+    x: all inputs, as uint8 pixels or float32. Images are (height, width, channels).
+    y: indices into `class_names`, with -1 for an unlabelled row.
+    parts: TRAIN, VALIDATION or TEST for each row, as the source has it.
+    digest: a hash of the contents.
+    notes: what the reader decided on its own, to be shown to the user.
+    """
+
+    x: Stacked
+    y: np.ndarray
+    parts: np.ndarray
+    class_names: tuple[str, ...]
+    digest: str
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.class_names) > MOST_CLASSES:
+            raise InputError(
+                f"The labels hold {len(self.class_names):,} different values, and the limit is "
+                f"{MOST_CLASSES:,} classes. Are they measurements or IDs?"
+            )
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.x.shape[1:]
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.input_shape) == 3
+
+    @property
+    def is_pixels(self) -> bool:
+        """Whether the inputs are meant to lie in [0, 1]."""
+        return self.is_image or self.x.dtype == np.uint8
+
+    def inputs(self, rows: np.ndarray) -> np.ndarray:
+        """These rows as float32, pixels in [0, 1]."""
+        stored = self.x[rows]
+        return stored.astype(np.float32) / np.float32(255) if stored.dtype == np.uint8 else stored
+
+    def blocks(self, rows: np.ndarray) -> list[np.ndarray]:
+        """`rows` cut into pieces whose inputs take at most about 32 MB as float32."""
+        size = max(2**23 // int(np.prod(self.input_shape)), 1)
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    def labeled_rows(self, part: int) -> np.ndarray:
+        return np.flatnonzero((self.parts == part) & (self.y != UNLABELED))
+
+
+def digest_of(*contents: Any) -> str:
+    """A short hash of arrays and of anything else with a stable repr."""
+    hasher = hashlib.sha256()
+    for content in contents:
+        if isinstance(content, np.ndarray):
+            hasher.update(repr((content.shape, content.dtype.str)).encode())
+            hasher.update(np.ascontiguousarray(content).reshape(-1).view(np.uint8).data)
+        else:
+            hasher.update(repr(content).encode())
+    return hasher.hexdigest()[:16]
+
+
+def check_size(source: object, size: int, limit: int = MOST_BYTES_IN_MEMORY) -> None:
+    if size > limit:
+        raise InputError(
+            f"{source} would take {size / 2**30:,.1f} GiB, and the limit is {limit / 2**30:g} GiB. "
+            "Use fewer or smaller examples."
+        )

@@ -1,0 +1,97 @@
+"""Input spaces: the units in which the adversary moves, and in which radii and gamma are given."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from data.dataset import Dataset
+from flags.errors import InputError
+
+LAYER_NAME = "input_space"
+
+_MOST_ZCA_FEATURES = 12_288
+# Below the variance of rounding to 8 bits, whitening would only blow up that rounding.
+_LEAST_VARIANCE = 1 / (12 * 255**2)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class InputSpace:
+    """The map `(x - mean) / deviation`, followed by a whitening matrix in the ZCA space."""
+
+    name: str
+    bounds: tuple[float, float] | None
+    mean: np.ndarray | float = 0.0
+    deviation: np.ndarray | float = 1.0
+    whitening: np.ndarray | None = None
+
+    def apply(self, x: tf.Tensor) -> tf.Tensor:
+        x = (x - np.float32(self.mean)) / np.float32(self.deviation)
+        if self.whitening is None:
+            return x
+        flat = tf.reshape(x, [-1, len(self.whitening)])
+        return tf.reshape(flat @ self.whitening, tf.shape(x))
+
+    def in_front_of(self, network: keras.Model) -> keras.Model:
+        """A stock Keras model that takes raw inputs, and shares its weights with `network`."""
+        if self.name == "pixel":
+            return network
+        shape = network.input_shape[1:]
+        return keras.Sequential([keras.Input(shape), self._layer(shape), network], name="model")
+
+    def _layer(self, shape: tuple[int, ...]) -> keras.Layer:
+        if self.whitening is None:
+            mean, variance = (np.broadcast_to(v, shape[-1:]).tolist() for v in (self.mean, self.deviation**2))
+            return keras.layers.Normalization(mean=mean, variance=variance, name=LAYER_NAME)
+        dense = keras.layers.Dense(len(self.whitening), trainable=False)
+        stack = [keras.Input(shape), keras.layers.Flatten(), dense, keras.layers.Reshape(shape)]
+        layer = keras.Sequential(stack, name=LAYER_NAME)
+        dense.set_weights([self.whitening, -np.ravel(self.mean) @ self.whitening])
+        return layer
+
+
+def fit_space(name: str, dataset: Dataset, rows: np.ndarray) -> InputSpace:
+    """The space of this name, with whatever it estimates taken from `rows` alone."""
+    if name == "standard":
+        return _standard(dataset, rows)
+    if dataset.x.dtype != np.uint8:
+        low, high = min(a.min() for a in dataset.x.arrays), max(a.max() for a in dataset.x.arrays)
+        if low < 0 or high > 1:
+            raise InputError(
+                f"The inputs run from {low:g} to {high:g}, but --input_space={name} takes pixels "
+                "in [0, 1]. Scale them so and let the model normalise, or, if they are not "
+                "pixels, pass --input_space=standard."
+            )
+    if name == "signed":
+        return InputSpace(name, (-1.0, 1.0), mean=128 / 255, deviation=128 / 255)
+    return _zca(dataset, rows) if name == "zca" else InputSpace(name, (0.0, 1.0))
+
+
+def _standard(dataset: Dataset, rows: np.ndarray) -> InputSpace:
+    """Standard deviations from the mean, for each column or channel."""
+    width = dataset.input_shape[-1]
+    count = len(rows) * np.prod(dataset.input_shape[:-1], dtype=int)
+    mean = sum(x.reshape(-1, width).sum(axis=0) for x in _blocks(dataset, rows)) / count
+    squares = sum(((x.reshape(-1, width) - mean) ** 2).sum(axis=0) for x in _blocks(dataset, rows))
+    deviation = np.sqrt(squares / count)
+    return InputSpace("standard", None, mean, np.where(deviation > 1e-7, deviation, 1.0))
+
+
+def _zca(dataset: Dataset, rows: np.ndarray) -> InputSpace:
+    features = int(np.prod(dataset.input_shape))
+    if features > _MOST_ZCA_FEATURES:
+        raise InputError(
+            f"--input_space=zca takes at most {_MOST_ZCA_FEATURES:,} values for each input, and "
+            f"these have {features:,}. Use a smaller --image_size or another space."
+        )
+    mean = sum(x.sum(axis=0) for x in _blocks(dataset, rows)) / len(rows)
+    centered = ((x - mean).reshape(-1, features) for x in _blocks(dataset, rows))
+    variances, axes = np.linalg.eigh(sum(x.T @ x for x in centered) / len(rows))
+    whitening = (axes / np.sqrt(np.maximum(variances, _LEAST_VARIANCE))) @ axes.T
+    return InputSpace("zca", None, mean, whitening=whitening.astype(np.float32))
+
+
+def _blocks(dataset: Dataset, rows: np.ndarray) -> Iterator[np.ndarray]:
+    return (dataset.inputs(block).astype(np.float64) for block in dataset.blocks(rows))

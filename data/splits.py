@@ -1,0 +1,89 @@
+"""Seeded splits into labelled, unlabelled, validation and test rows."""
+
+import dataclasses
+
+import numpy as np
+
+from data.dataset import TEST, TRAIN, VALIDATION, Dataset, digest_of
+from flags.errors import InputError
+
+_TEST_SHARE = 0.2
+_MOST_HELD_OUT_FOR_TEST = 10_000
+_VALIDATION_SHARE = 0.1
+_MOST_VALIDATION_LABELS = 1_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Row numbers into a Dataset. No row is in two parts."""
+
+    labeled: np.ndarray
+    unlabeled: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+    @property
+    def training(self) -> np.ndarray:
+        return np.concatenate([self.labeled, self.unlabeled])
+
+    @property
+    def digest(self) -> str:
+        return digest_of(*(rows.astype(np.int64) for rows in dataclasses.astuple(self)))
+
+
+def split_rows(
+    dataset: Dataset, labels: int | None, validation_labels: int | None, seed: int, stratify: bool
+) -> Split:
+    """Takes labelled rows from the front of one seeded order, and validation from its back.
+
+    So the seed alone decides which rows are labelled, and more labels only add rows. None
+    stands for all labels, and for a tenth of them, at most 1,000, as validation.
+    """
+    test = rows_for_testing(dataset)
+    pool = np.setdiff1d(dataset.labeled_rows(TRAIN), test)
+    if len(np.unique(dataset.y[pool])) < 2:
+        raise InputError("Training needs labelled examples of at least two classes.")
+    pool = _shuffled(pool, dataset.y, seed, stratify)
+    validation = _shuffled(dataset.labeled_rows(VALIDATION), dataset.y, 0, stratify=True)
+    if len(validation):
+        validation = validation[: _MOST_VALIDATION_LABELS if validation_labels is None else validation_labels]
+    else:
+        if validation_labels is None:
+            spare = len(pool) if labels is None else max(len(pool) - labels, 0)
+            validation_labels = min(int(_VALIDATION_SHARE * len(pool)), _MOST_VALIDATION_LABELS, spare)
+        if validation_labels >= len(pool):
+            raise InputError(
+                f"--validation_labels={validation_labels} leaves none of the {len(pool):,} "
+                "labelled training rows to train on."
+            )
+        pool, validation = np.split(pool, [len(pool) - validation_labels])
+    if labels is not None and labels > len(pool):
+        raise InputError(
+            f"--labels={labels} is more than the {len(pool):,} labelled rows that are left beside "
+            "validation and test. Pass fewer, or --labels=all."
+        )
+    labeled = pool[:labels]
+    taken = np.concatenate([labeled, validation, test])
+    return Split(labeled, np.setdiff1d(np.flatnonzero(dataset.parts == TRAIN), taken), validation, test)
+
+
+def rows_for_testing(dataset: Dataset) -> np.ndarray:
+    """The source's test rows, or else a stratified fifth that no seed changes."""
+    if len(own := dataset.labeled_rows(TEST)):
+        return own
+    pool = _shuffled(dataset.labeled_rows(TRAIN), dataset.y, 0, stratify=True)
+    count = min(max(round(_TEST_SHARE * len(pool)), 1), _MOST_HELD_OUT_FOR_TEST)
+    return np.sort(pool[len(pool) - count :])
+
+
+def _shuffled(rows: np.ndarray, y: np.ndarray, seed: int, stratify: bool) -> np.ndarray:
+    """A random order. If stratified, every stretch of it holds the classes in proportion."""
+    rows = np.random.default_rng(seed).permutation(rows)
+    if not stratify:
+        return rows
+    places = np.zeros(len(rows))
+    for label in np.unique(y[rows]):
+        members = np.flatnonzero(y[rows] == label)
+        # From 0, so that each class's first row comes before any class's second.
+        places[members] = np.arange(len(members)) / max(len(members) - 0.5, 1)
+    return rows[np.argsort(places, kind="stable")]

@@ -1,0 +1,128 @@
+"""tf.data streams in which every batch is a pure function of the seed and the step."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import ArrayLike
+
+from data.labels import UNLABELED, as_labels
+from flags.errors import COUNT, SEED, InputError
+
+Transform = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+"""From a batch of stored inputs and four uniform numbers for each row to the network's inputs."""
+
+_FOREVER = 2**62
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampler:
+    """Draws a fixed number of labelled and of unlabelled rows for each step.
+
+    Each pool is walked in a new order every epoch. The two are interleaved evenly, so that
+    equal slices of a batch, one for each replica, hold equal shares of both.
+    """
+
+    labeled: np.ndarray
+    unlabeled: np.ndarray
+    batch_size: int
+    unlabeled_batch_size: int
+    seed: int
+
+    def draw(self, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of this step's batch, and which of them show their label."""
+        parts = [
+            self._walk(0, self.labeled, self.batch_size, step),
+            self._walk(1, self.unlabeled, self.unlabeled_batch_size, step),
+        ]
+        places = np.concatenate([(np.arange(len(p)) + 0.5) / max(len(p), 1) for p in parts])
+        order = np.argsort(places, kind="stable")
+        return np.concatenate(parts)[order], order < len(parts[0])
+
+    def _walk(self, stream: int, pool: np.ndarray, size: int, step: int) -> np.ndarray:
+        if not len(pool) or not size:
+            return np.zeros(0, np.int64)
+        epochs, places = np.divmod(step * size + np.arange(size), len(pool))
+        orders = ((e, _order(self.seed, stream, e, len(pool))) for e in np.unique(epochs).tolist())
+        return np.concatenate([pool[order[places[epochs == e]]] for e, order in orders])
+
+
+@functools.lru_cache(maxsize=4)
+def _order(seed: int, stream: int, epoch: int, size: int) -> np.ndarray:
+    return np.random.default_rng([seed, stream, epoch]).permutation(size)
+
+
+def stream(
+    x: Any,
+    y: np.ndarray,
+    sampler: Sampler,
+    *,
+    weights: np.ndarray | None = None,
+    transform: Transform | None = None,
+    first_step: int = 0,
+    replica: int = 0,
+    replicas: int = 1,
+) -> tf.data.Dataset:
+    """Endless batches `(x, y)`, or `(x, y, weights)`: one replica's slice of each.
+
+    Rows are fetched with NumPy, so `x` may be memory-mapped and is never copied whole.
+    """
+    size = len(sampler.draw(0)[0]) // replicas
+    mine = slice(replica * size, (replica + 1) * size)
+
+    def fetch(step: np.ndarray) -> tuple[np.ndarray, ...]:
+        rows, shows_label = (part[mine] for part in sampler.draw(int(step)))
+        dice = np.random.default_rng([sampler.seed, 2, int(step)]).random((size * replicas, 4))
+        weight = np.ones(size) if weights is None else weights[rows]
+        labels = np.where(shows_label, y[rows], UNLABELED).astype(np.int32)
+        return x[rows], labels, weight.astype(np.float32), dice[mine].astype(np.float32)
+
+    def batch(step: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        types = [x.dtype, tf.int32, tf.float32, tf.float32]
+        shapes = [x.shape[1:], (), (), (4,)]
+        inputs, labels, weight, dice = (
+            tf.ensure_shape(part, [size, *shape])
+            for part, shape in zip(tf.numpy_function(fetch, [step], types), shapes, strict=True)
+        )
+        inputs = transform(inputs, dice) if transform else tf.cast(inputs, tf.float32)
+        return (inputs, labels) if weights is None else (inputs, labels, weight)
+
+    steps = tf.data.Dataset.range(first_step, _FOREVER)
+    return steps.map(tf.autograph.experimental.do_not_convert(batch)).prefetch(2)
+
+
+def batches(
+    x: ArrayLike,
+    y: ArrayLike,
+    batch_size: int = 64,
+    unlabeled_batch_size: int = 64,
+    *,
+    seed: int = 0,
+    sample_weight: ArrayLike | None = None,
+    first_step: int = 0,
+) -> tf.data.Dataset:
+    """Endless batches of `batch_size` labelled and `unlabeled_batch_size` unlabelled rows.
+
+    `y` is -1 where the label is unknown. With few labels, most uniformly drawn batches would
+    hold none; this draws from two streams. Give `fit` a `steps_per_epoch` with it.
+    """
+    x = np.asarray(x)
+    y = as_labels(y, len(x))
+    sampler = Sampler(
+        np.flatnonzero(y != UNLABELED),
+        np.flatnonzero(y == UNLABELED),
+        COUNT.check("batch_size", batch_size),
+        COUNT.check("unlabeled_batch_size", unlabeled_batch_size),
+        SEED.check("seed", seed),
+    )
+    if not len(sampler.draw(0)[0]):
+        raise InputError(
+            f"A batch would be empty: {len(sampler.labeled)} of the {len(y)} rows have a label, "
+            f"and it is to hold {batch_size} labelled and {unlabeled_batch_size} unlabelled ones."
+        )
+    weights = None if sample_weight is None else np.asarray(sample_weight).reshape(len(y))
+    # An infinite cardinality makes `fit` ask for steps_per_epoch, in place of never ending.
+    return stream(x, y, sampler, weights=weights, first_step=first_step).repeat()

@@ -1,0 +1,1 @@
+"""Error curves, sanity checks, the report and its plots."""

@@ -1,0 +1,1 @@
+"""Command-line flags, turned into frozen and validated settings. Imports no TensorFlow."""

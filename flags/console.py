@@ -1,0 +1,60 @@
+"""What every command does around its work: one message for a mistake, and a quiet start."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+
+from flags.errors import InputError
+from flags.parsing import HelpWanted
+
+
+class RunStopped(RuntimeError):
+    """Work that began and could not finish. The message says why, and what was kept."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def run_command(command: Callable[[Sequence[str]], None], argv: Sequence[str]) -> int:
+    """Runs `command` and returns the process's exit status."""
+    log, screen = logging.getLogger("robustlab"), logging.StreamHandler(sys.stdout)
+    log.addHandler(screen)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        command(argv)
+    except HelpWanted as wanted:
+        print(wanted)
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except RunStopped as stopped:
+        print(stopped, file=sys.stderr)
+        return stopped.status
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    finally:
+        log.removeHandler(screen)
+    return 0
+
+
+@contextlib.contextmanager
+def quiet_start() -> Iterator[None]:
+    """Hides what TensorFlow prints as it loads. Set TF_CPP_MIN_LOG_LEVEL=0 to see it."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+        yield
+        return
+    # The first lines come from C++, before it has read any log level.
+    screen = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(screen, 2)
+            os.close(screen)

@@ -1,0 +1,50 @@
+"""The flags that say where the examples come from. Every command shares them."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Annotated
+
+from flags.errors import InputError, Rule
+from flags.options import Option
+
+SAMPLE = "mnist_sample"
+
+_FILE_ENDINGS = (".npz", ".npy", ".csv", ".tsv", ".txt", ".xlsx", ".xls", ".zip")
+_IMAGE_SIZE = Rule("from 4 to 1024", lambda size: 4 <= size <= 1024)
+
+
+def absolute(text: str) -> str:
+    """A run records absolute paths, so that it can be opened from any folder."""
+    return os.path.abspath(os.path.expanduser(text)) if text else text
+
+
+def existing_path(text: str) -> str:
+    if not os.path.exists(absolute(text)):
+        raise InputError(f"{text!r} does not exist. Paths count from {Path.cwd()}.")
+    return absolute(text)
+
+
+def is_path(dataset: str) -> bool:
+    return os.path.isabs(dataset)
+
+
+def _dataset(text: str) -> str:
+    if text == SAMPLE:
+        return text
+    looks_like_path = text.startswith((".", "/", "~")) or text.lower().endswith(_FILE_ENDINGS)
+    return existing_path(text) if looks_like_path or not text or os.path.exists(text) else text
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    dataset: Annotated[
+        str, Option("mnist_sample (shipped), a tensorflow-datasets name or an .npz file.", read=_dataset)
+    ] = SAMPLE
+    data_dir: Annotated[
+        str | None,
+        Option("Holds downloads and caches. Default: $TFDS_DATA_DIR or ~/tensorflow_datasets.", read=absolute),
+    ] = None
+    image_size: Annotated[
+        int | None, Option("Resizes images to this height and width.", _IMAGE_SIZE)
+    ] = None

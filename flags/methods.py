@@ -1,0 +1,167 @@
+"""One dataclass of settings for each method.
+
+A field is a flag, and an argument of the same name to the method's class. The defaults written
+here suit MNIST in [0, 1] pixels; `defaults_for` moves them to other data.
+"""
+
+import ast
+import dataclasses
+from typing import Annotated, Any, NamedTuple
+
+from flags.data import existing_path
+from flags.errors import (
+    COUNT,
+    FRACTION,
+    NOT_NEGATIVE,
+    NUMBER,
+    POSITIVE,
+    POSITIVE_COUNT,
+    InputError,
+    one_of,
+)
+from flags.options import Option
+
+settings = dataclasses.dataclass(frozen=True, kw_only=True)
+
+Epsilon = Annotated[float, Option("The radius of the training adversary.", NOT_NEGATIVE)]
+AscentSteps = Annotated[int, Option("The steps of the training adversary.", COUNT)]
+WarmupSteps = Annotated[int, Option("The first steps, which ignore unlabelled rows.", COUNT)]
+
+
+class Situation(NamedTuple):
+    """What a method's defaults may depend on."""
+
+    given: dict[str, Any]
+    radii: dict[str, float]  # The usual radius of this data and input space, by norm.
+    is_mnist: bool
+
+
+@settings
+class MethodSettings:
+    @classmethod
+    def defaults_for(cls, situation: Situation) -> dict[str, Any]:
+        """Defaults for this method's flags, and for any other flag of train.py."""
+        return {}
+
+
+@settings
+class SemiSupervisedSettings(MethodSettings):
+    unlabeled_batch_size: Annotated[int, Option("Unlabelled rows in a batch.", POSITIVE_COUNT)] = 64
+    warmup_steps: WarmupSteps = 0
+    weighting: Annotated[
+        str,
+        Option(
+            "Weighs the labelled and the unlabelled mean: equal, or by their shares of the data.",
+            one_of("equal", "shares"),
+        ),
+    ] = "equal"
+
+
+@settings
+class DRLSettings(MethodSettings):
+    gamma: Annotated[
+        float, Option("The price of moving an input; smaller is a stronger adversary.", POSITIVE)
+    ] = 0.8
+    target_radius: Annotated[
+        float | None,
+        Option(
+            "Adapts gamma until inputs move by this mean l2 distance. Unless --gamma is given, "
+            "the default on data other than MNIST is drawn from the data's scale.",
+            POSITIVE,
+        ),
+    ] = None
+    kappa: Annotated[float, Option("Scales the ascent's step.", POSITIVE)] = 1.0
+    ascent_steps: AscentSteps = 2
+
+    @classmethod
+    def defaults_for(cls, situation: Situation) -> dict[str, Any]:
+        is_fixed = situation.is_mnist or "gamma" in situation.given
+        radius = situation.given.get("target_radius", situation.radii["l2"])
+        return {"gamma": cls.gamma / radius**2, "target_radius": None if is_fixed else radius}
+
+
+@settings
+class FastSSDRLSettings(DRLSettings, SemiSupervisedSettings):
+    softmin_lambda: Annotated[
+        float, Option("-inf trusts the best label, 0 averages, inf fears the worst.", NUMBER)
+    ] = -1.0
+    warmup_steps: WarmupSteps = 100
+
+
+@settings
+class SSDRLSettings(FastSSDRLSettings):
+    label_tolerance: Annotated[
+        float, Option("Skips labels whose weight is below this; 0 runs them all.", FRACTION)
+    ] = 0.01
+    chunk_size: Annotated[
+        int, Option("(Row, label) pairs in one pass. It bounds memory.", POSITIVE_COUNT)
+    ] = 128
+
+
+@settings
+class PseudoLabelSettings(SemiSupervisedSettings):
+    threshold: Annotated[
+        float, Option("The least probability at which a pseudo-label counts.", FRACTION)
+    ] = 0.0
+
+
+@settings
+class VATSettings(SemiSupervisedSettings):
+    epsilon: Epsilon = 2.0
+    power_iterations: Annotated[
+        int, Option("Rounds of VAT's search for a direction.", POSITIVE_COUNT)
+    ] = 1
+
+    @classmethod
+    def defaults_for(cls, situation: Situation) -> dict[str, Any]:
+        return {"epsilon": cls.epsilon * situation.radii["l2"]}
+
+
+def read_keywords(text: str) -> dict[str, Any]:
+    """Reads `beta=2, mode="fast"`. Only literals are allowed: nothing is run."""
+    try:
+        call = ast.parse(f"f({text})", mode="eval").body
+        if isinstance(call, ast.Call) and not call.args and all(k.arg for k in call.keywords):
+            return {str(k.arg): ast.literal_eval(k.value) for k in call.keywords}
+    except (SyntaxError, ValueError):
+        pass
+    raise InputError(f"--method_args={text} must look like \"beta=2, mode='fast'\".")
+
+
+def _checked_keywords(text: str) -> str:
+    read_keywords(text)
+    return text
+
+
+@settings
+class OwnMethodSettings(SemiSupervisedSettings):
+    method_args: Annotated[
+        str,
+        Option("The constructor's arguments, such as \"beta=2, mode='fast'\".", read=_checked_keywords),
+    ] = ""
+
+
+METHOD_SETTINGS: dict[str, type[MethodSettings]] = {
+    "ssdrl": SSDRLSettings,
+    "fast_ssdrl": FastSSDRLSettings,
+    "drl": DRLSettings,
+    "pseudo_label": PseudoLabelSettings,
+    "vat": VATSettings,
+    "erm": MethodSettings,
+}
+
+
+def settings_class(method: str) -> type[MethodSettings]:
+    return METHOD_SETTINGS.get(method, OwnMethodSettings)
+
+
+def read_method(text: str) -> str:
+    if text in METHOD_SETTINGS:
+        return text
+    file, _, name = text.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise InputError(
+            f"--method={text} is unknown. Choose from {', '.join(METHOD_SETTINGS)}, "
+            "or name your own as my_file.py:MyMethod."
+        )
+    return f"{existing_path(file)}:{name}"

@@ -1,0 +1,85 @@
+"""Declares a flag as an annotated dataclass field, so that its type, rule and help stand once."""
+
+import dataclasses
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from flags.errors import InputError, Rule
+
+
+class Option(NamedTuple):
+    """Marks a field as a flag: `steps: Annotated[int, Option("Updates.", COUNT)] = 100`."""
+
+    help: str
+    rule: Rule | None = None
+    read: Callable[[str], Any] | None = None  # Only where the field's type does not say how.
+
+
+@dataclasses.dataclass(frozen=True)
+class Flag:
+    name: str
+    kind: Any
+    default: Any
+    option: Option
+
+    def parse(self, text: str) -> Any:
+        """The checked value that `--name=text` stands for."""
+        is_list = typing.get_origin(self.kind) is tuple
+        kind = typing.get_args(self.kind)[0] if is_list else self.kind
+        if not is_list:
+            return self._parse_one(text.strip(), kind)
+        parts = [part.strip() for part in text.split(",")]
+        return tuple(self._parse_one(part, kind) for part in parts if part)
+
+    def _parse_one(self, text: str, kind: type) -> Any:
+        read, expected = _READERS[kind]
+        try:
+            value = (self.option.read or read)(text)
+        except InputError:
+            raise
+        except (ValueError, KeyError, ZeroDivisionError):
+            raise InputError(f"--{self.name}={text} is not {expected}.") from None
+        return self.option.rule.check(f"--{self.name}", value) if self.option.rule else value
+
+
+def flags_of(*settings: type) -> dict[str, Flag]:
+    """The flags that these dataclasses declare. Of two with one name, the first counts."""
+    found: dict[str, Flag] = {}
+    for declaring in settings:
+        hints = typing.get_type_hints(declaring, include_extras=True)
+        for field in dataclasses.fields(declaring):
+            if typing.get_origin(hints[field.name]) is not typing.Annotated:
+                continue
+            kind, option = typing.get_args(hints[field.name])
+            if isinstance(kind, types.UnionType):
+                kind = typing.get_args(kind)[0]
+            found.setdefault(field.name, Flag(field.name, kind, field.default, option))
+    return found
+
+
+def values_for(settings: type, values: dict[str, Any]) -> dict[str, Any]:
+    """Those of `values` that the dataclass has a flag for."""
+    return {name: values[name] for name in flags_of(settings) if name in values}
+
+
+def as_text(value: Any) -> str:
+    """The text that `Flag.parse` reads back as `value`."""
+    if isinstance(value, tuple | list):
+        return ",".join(map(as_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _read_number(text: str) -> float:
+    numerator, slash, denominator = text.partition("/")
+    return float(numerator) / float(denominator) if slash else float(text)
+
+
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+_READERS: dict[type, tuple[Callable[[str], Any], str]] = {
+    str: (str, "text"),
+    int: (int, "a whole number"),
+    float: (_read_number, "a number, such as 0.1 or 8/255"),
+    bool: (lambda text: _TRUTH[text.lower()], "true or false"),
+}

@@ -1,0 +1,183 @@
+"""The flags of train.py, and the frozen settings of one run."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from flags.data import DataConfig, absolute
+from flags.errors import (
+    BATCH_NORM,
+    COUNT,
+    FRACTION,
+    NORM,
+    NOT_NEGATIVE,
+    POSITIVE,
+    POSITIVE_COUNT,
+    SEED,
+    InputError,
+    Rule,
+    one_of,
+)
+from flags.methods import (
+    METHOD_SETTINGS,
+    MethodSettings,
+    OwnMethodSettings,
+    read_method,
+    settings_class,
+)
+from flags.options import Flag, Option, flags_of
+from flags.parsing import Arguments, parse, parse_keywords, read_flagfile, show_help_if_asked
+
+NETWORKS = ("small_cnn", "mnist_cnn", "mnist_cnn_wide", "svhn_cnn", "cifar_cnn", "mlp", "linear")
+RECIPES = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.cfg"))}
+ALL_LABELS = "all"
+
+_SUMMARY = """
+Trains a classifier that stays right under attack, and writes a run folder.
+
+    python train.py --method=ssdrl          (installed: robustlab train --method=ssdrl)
+
+The defaults shown are those for MNIST. A run's flags.cfg holds the values that it used.
+"""
+_LABELS = Rule("2 or more, or all", lambda labels: labels == ALL_LABELS or labels >= 2)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig(DataConfig):
+    """Everything that decides a run, with every default resolved."""
+
+    settings: MethodSettings
+    method: Annotated[
+        str, Option(f"{', '.join(METHOD_SETTINGS)}, or my_file.py:MyMethod.", read=read_method)
+    ] = "ssdrl"
+    network: Annotated[
+        str, Option(f"{', '.join(NETWORKS)}. Tables default to mlp.", one_of(*NETWORKS))
+    ] = "small_cnn"
+    labels: Annotated[
+        int | str,
+        Option(
+            "How many training rows keep their label, or all (the default for your own files).",
+            _LABELS,
+            read=lambda text: text if text == ALL_LABELS else int(text),
+        ),
+    ] = 1000
+    validation_labels: Annotated[
+        int, Option("Labels for validation, on top of --labels; a tenth of a small set.", COUNT)
+    ] = 1000
+    stratify: Annotated[bool, Option("Keeps the classes' proportions among the labels.")] = True
+    input_space: Annotated[
+        str,
+        Option(
+            "The units of radii and gamma: pixel ([0, 1]), signed (x/128 - 1), zca, or standard "
+            "(standard deviations; the default for tables).",
+            one_of("pixel", "signed", "zca", "standard"),
+        ),
+    ] = "pixel"
+    shift: Annotated[
+        int, Option("Shifts images by up to this many pixels; 1/14 of their side.", COUNT)
+    ] = 2
+    flip: Annotated[bool, Option("Mirrors half of the images.")] = False
+    steps: Annotated[int, Option("Updates of the weights.", POSITIVE_COUNT)] = 2000
+    batch_size: Annotated[int, Option("Labelled rows in a batch.", POSITIVE_COUNT)] = 64
+    optimizer: Annotated[str, Option("adam or sgd.", one_of("adam", "sgd"))] = "adam"
+    learning_rate: Annotated[float, Option("The rate before any decay.", POSITIVE)] = 0.004
+    schedule: Annotated[
+        str, Option("The decay to 0: cosine, linear or none.", one_of("cosine", "linear", "none"))
+    ] = "cosine"
+    decay_steps: Annotated[
+        int | None, Option("Decays over this many last steps. Default: over all.", POSITIVE_COUNT)
+    ] = None
+    weight_average: Annotated[
+        float, Option("Exports a moving average of the weights with this momentum.", FRACTION)
+    ] = 0.0
+    keep: Annotated[
+        str,
+        Option("Exports the last weights, or the best on validation.", one_of("last", "best")),
+    ] = "last"
+    batch_norm: Annotated[
+        str,
+        Option("Which statistics passes use: clean, per_pass (the paper's) or frozen.", BATCH_NORM),
+    ] = "clean"
+    eval_norm: Annotated[str, Option("The norm that validation attacks in: l2 or linf.", NORM)] = "l2"
+    eval_epsilon: Annotated[
+        float, Option("Its radius. On other data, drawn from the data's scale.", NOT_NEGATIVE)
+    ] = 1.0
+    validate_every: Annotated[
+        int | None,
+        Option("Steps between rows of the history. Default: a tenth of --steps.", POSITIVE_COUNT),
+    ] = None
+    seed: Annotated[int, Option("Decides first weights, batches and noise.", SEED)] = 0
+    split_seed: Annotated[int, Option("Decides which rows are labelled; follows --seed.", SEED)] = 0
+    precision: Annotated[
+        str,
+        Option(
+            "float32, or mixed precision in float16 or bfloat16.",
+            one_of("float32", "float16", "bfloat16"),
+        ),
+    ] = "float32"
+    xla: Annotated[
+        str, Option("Compiles the step: auto (on a GPU), on or off.", one_of("auto", "on", "off"))
+    ] = "auto"
+    checkpoint_seconds: Annotated[float, Option("Time between checkpoints.", NOT_NEGATIVE)] = 60.0
+
+    def flag_values(self) -> dict[str, Any]:
+        """Each flag of this run and its value."""
+        own = {name: getattr(self, name) for name in flags_of(TrainConfig)}
+        return own | dataclasses.asdict(self.settings)
+
+
+@dataclasses.dataclass(frozen=True)
+class _CommandFlags:
+    recipe: Annotated[
+        str | None, Option(f"A shipped flagfile: {', '.join(RECIPES)}.", one_of(*RECIPES))
+    ] = None
+    out: Annotated[
+        str | None,
+        Option("The run folder. Default: runs/METHOD, with a suffix for other flags.", read=absolute),
+    ] = None
+
+
+METHOD_FLAGS = flags_of(*METHOD_SETTINGS.values(), OwnMethodSettings)
+TRAIN_FLAGS = flags_of(_CommandFlags, TrainConfig) | METHOD_FLAGS
+
+
+def parse_train(argv: Sequence[str]) -> dict[str, Any]:
+    """The checked values that a command line gives, its recipe's and flagfiles' included."""
+    show_help_if_asked(argv, _SUMMARY, help_groups())
+    return merged(parse(argv, TRAIN_FLAGS))
+
+
+def parse_train_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return merged(Arguments(parse_keywords(keywords, TRAIN_FLAGS), {}))
+
+
+def merged(arguments: Arguments) -> dict[str, Any]:
+    """Typed flags over flagfiles over the recipe. Only a typed flag must be of use."""
+    given = arguments.from_files | arguments.typed
+    if recipe := given.pop("recipe", None):
+        given = read_flagfile(RECIPES[recipe], TRAIN_FLAGS) | given
+    method = given.setdefault("method", TrainConfig.method)
+    ignored = METHOD_FLAGS.keys() - flags_of(settings_class(method)).keys()
+    for name in sorted(ignored & arguments.typed.keys()):
+        raise InputError(
+            f"--{name} does nothing for --method={method}. It is for {_users_of(name)}: "
+            "drop it, or change the method."
+        )
+    return {name: value for name, value in given.items() if name not in ignored}
+
+
+def help_groups() -> dict[str, dict[str, Flag]]:
+    data = flags_of(DataConfig)
+    general = {n: f for n, f in flags_of(TrainConfig, _CommandFlags).items() if n not in data}
+    groups = {"Training": general, "Data": data}
+    for name, flag in METHOD_FLAGS.items():
+        defaults = {flags_of(s)[name].default for s in METHOD_SETTINGS.values() if name in flags_of(s)}
+        shown = flag if len(defaults) <= 1 else dataclasses.replace(flag, default="by method")
+        groups.setdefault(f"For {_users_of(name)}", {})[name] = shown
+    return groups
+
+
+def _users_of(flag: str) -> str:
+    methods = METHOD_SETTINGS | {"your own method": OwnMethodSettings}
+    return ", ".join(name for name, settings in methods.items() if flag in flags_of(settings))

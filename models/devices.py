@@ -1,0 +1,30 @@
+"""Sets TensorFlow up for the devices of this machine."""
+
+import keras
+import tensorflow as tf
+
+from attacks.layer_swaps import all_layers
+
+
+def prepare_devices() -> None:
+    """Lets GPU memory grow as needed. Call it before any tensor exists."""
+    for gpu in tf.config.list_physical_devices("GPU"):
+        tf.config.experimental.set_memory_growth(gpu, True)
+    tf.config.list_logical_devices()
+    tf.get_logger().setLevel("ERROR")
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def is_under_xla() -> bool:
+    """Whether the code that is being traced will be compiled by XLA."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def set_precision(network: keras.Model, precision: str) -> None:
+    """Makes every layer compute in this dtype. The weights stay float32."""
+    for layer in all_layers(network):
+        if not isinstance(layer, keras.layers.InputLayer | keras.Model):
+            layer.dtype_policy = precision if precision == "float32" else f"mixed_{precision}"

@@ -1,0 +1,95 @@
+"""Distributionally robust learning (Sinha, Namkoong and Duchi, ICLR 2018)."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from attacks.ascent import Forward, Probe
+from attacks.box import Bounds
+from attacks.wasserstein import wasserstein_ascent
+from flags.errors import COUNT, POSITIVE
+from losses.classification import cross_entropy
+from losses.transport import transport_cost
+from models.method import Method
+from models.step import Step
+
+_ADAPTATION_RATE = 0.05
+_GAMMA_RANGE = 1e4  # How far an adapted gamma may drift from its start, either way.
+
+
+@keras.saving.register_keras_serializable("robustlab")
+class DRL(Method):
+    """Minimises the mean over labelled rows of the adversarial loss
+
+        phi(x, y) = sup_z  l(z, y) - gamma/2 ||z - x||^2.
+
+    Args:
+        gamma: the price of moving an input. A smaller one makes a stronger adversary.
+        kappa: scales the ascent's step, `kappa / (gamma (t + 1))`.
+        ascent_steps: how many steps look for the supremum.
+        target_radius: adapts gamma, from the value given, until the adversary moves inputs
+            by this mean l2 distance. The papers keep gamma fixed, as None does.
+        **options: those of `Method`.
+    """
+
+    uses_unlabeled = False
+
+    def __init__(
+        self,
+        network: keras.Model,
+        gamma: float = 0.5,
+        kappa: float = 1.0,
+        ascent_steps: int = 5,
+        bounds: Bounds = (0.0, 1.0),
+        *,
+        target_radius: float | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(network, bounds=bounds, **options)
+        self._first_gamma = float(POSITIVE.check("gamma", gamma))
+        self.gamma = self.add_weight(
+            shape=(),
+            initializer=keras.initializers.Constant(gamma),
+            trainable=False,
+            aggregation="only_first_replica",
+            name="gamma",
+        )
+        self.kappa = float(POSITIVE.check("kappa", kappa))
+        self.ascent_steps = int(COUNT.check("ascent_steps", ascent_steps))
+        self.target_radius = target_radius
+        if target_radius is not None:
+            POSITIVE.check("target_radius", target_radius)
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        with self.begin_step(data) as step:
+            z = self._ascend(step.forward, step.x, step.labels)
+            step.add_loss("labeled_loss", self._phi(step.forward, z, step.x, step.labels), "labeled")
+        self._track_transport(step, z, "labeled")
+        return self.finish_step(step)
+
+    def _ascend(
+        self, forward: Forward, x: tf.Tensor, labels: tf.Tensor, first: Probe | None = None
+    ) -> tf.Tensor:
+        gamma = tf.convert_to_tensor(self.gamma)
+        return wasserstein_ascent(
+            forward, x, labels, gamma, self.kappa, self.ascent_steps, self.box, first
+        )
+
+    def _phi(self, forward: Forward, z: tf.Tensor, x: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        loss = cross_entropy(forward(z, self.ascent_steps), labels)
+        return loss - tf.convert_to_tensor(self.gamma) * transport_cost(z, x)
+
+    def _track_transport(self, step: Step, z: tf.Tensor, rows: str) -> None:
+        """Logs how far the adversary went, and steers gamma toward the target radius."""
+        cost = transport_cost(z, step.x)
+        step.log("transport_cost", cost, rows)
+        step.log("radius", tf.sqrt(2 * cost), rows)
+        if self.target_radius is None:
+            return
+        gamma = tf.convert_to_tensor(self.gamma)
+        step.log("gamma", gamma)
+        overshoot = step.mean(tf.sqrt(2 * cost), rows) / self.target_radius - 1
+        gamma *= tf.exp(_ADAPTATION_RATE * tf.minimum(overshoot, 1.0))
+        limits = self._first_gamma / _GAMMA_RANGE, self._first_gamma * _GAMMA_RANGE
+        step.assign_after(self.gamma, tf.clip_by_value(gamma, *limits))

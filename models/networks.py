@@ -1,0 +1,95 @@
+"""The built-in networks. Each is plain Keras, from inputs to logits."""
+
+import functools
+from collections.abc import Callable
+
+import keras
+from keras import layers
+
+from flags.errors import InputError
+
+Layers = list[keras.Layer]
+
+
+def _small_cnn(classes: int) -> Layers:
+    return [
+        layers.Conv2D(16, 4, 2, "same", activation="elu"),
+        layers.Conv2D(32, 4, 2, "same", activation="elu"),
+        layers.Flatten(),
+        layers.Dense(100, "elu"),
+        layers.Dense(classes),
+    ]
+
+
+def _mnist_cnn(classes: int) -> Layers:
+    """Table 1a of the supplement of Najafi et al."""
+    convolutions = [layers.Conv2D(64, 4, 2, "same", activation="elu") for _ in range(3)]
+    return [*convolutions, layers.GlobalAveragePooling2D(), layers.Dense(classes)]
+
+
+def _mnist_cnn_wide(classes: int) -> Layers:
+    """The same network as the authors' code builds it."""
+    stack: Layers = []
+    for filters in (64, 128, 256):
+        stack += [layers.ZeroPadding2D(1), layers.Conv2D(filters, 4, 2, activation="elu")]
+    return [*stack, layers.GlobalAveragePooling2D(), layers.Dense(classes)]
+
+
+def _large_cnn(classes: int, normalize_logits: bool) -> Layers:
+    """Table 1b of the supplement, with the paddings and batch-norm constants of the code."""
+
+    def norm() -> keras.Layer:
+        return layers.BatchNormalization(momentum=0.9, epsilon=2e-5)
+
+    def block(filters: int, size: int, padding: str = "same") -> Layers:
+        return [layers.Conv2D(filters, size, padding=padding), norm(), layers.LeakyReLU(0.1)]
+
+    stack: Layers = []
+    for filters in (128, 256):
+        stack += block(filters, 3) + block(filters, 3) + block(filters, 3)
+        stack += [layers.MaxPooling2D(), layers.Dropout(0.5)]
+    stack += block(512, 3, "valid") + block(256, 1) + block(128, 1)
+    stack += [layers.GlobalAveragePooling2D(), layers.Dense(classes)]
+    return [*stack, norm()] if normalize_logits else stack
+
+
+def _mlp(classes: int) -> Layers:
+    hidden = [layers.Dense(width, "relu") for width in (256, 128)]
+    return [layers.Flatten(), *hidden, layers.Dense(classes)]
+
+
+def _linear(classes: int) -> Layers:
+    return [layers.Flatten(), layers.Dense(classes, kernel_initializer="zeros")]
+
+
+_NETWORKS: dict[str, Callable[[int], Layers]] = {
+    "small_cnn": _small_cnn,
+    "mnist_cnn": _mnist_cnn,
+    "mnist_cnn_wide": _mnist_cnn_wide,
+    "svhn_cnn": functools.partial(_large_cnn, normalize_logits=True),
+    "cifar_cnn": functools.partial(_large_cnn, normalize_logits=False),
+    "mlp": _mlp,
+    "linear": _linear,
+}
+_UNCENTERED = {"linear"}
+
+
+def build_network(
+    name: str, input_shape: tuple[int, ...], classes: int, *, center: bool = True
+) -> keras.Model:
+    """A built-in network with fresh weights.
+
+    With `center`, its first layer moves inputs from [0, 1] to [-1, 1]. The networks of
+    Yin et al. take their inputs as they are.
+    """
+    if name not in _NETWORKS:
+        raise InputError(f"There is no network {name!r}. Choose from {', '.join(_NETWORKS)}.")
+    first = [layers.Rescaling(2.0, -1.0)] if center and name not in _UNCENTERED else []
+    stack = _NETWORKS[name](classes)
+    try:
+        return keras.Sequential([keras.Input(input_shape), *first, *stack], name="network")
+    except ValueError:
+        raise InputError(
+            f"The network {name} needs images, and large enough ones; the inputs have the shape "
+            f"{input_shape}. The networks mlp and linear take any shape."
+        ) from None

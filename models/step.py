@@ -1,0 +1,128 @@
+"""One training step, as a method sees it."""
+
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from data.labels import UNLABELED
+from flags.errors import one_of
+from models.passes import Passes, derive_key
+
+_ROWS = one_of("all", "labeled", "unlabeled")
+
+
+class Step:
+    """A batch, the passes through the network, and the objective as it is added up.
+
+    `Method.begin_step` makes one. Gradients are recorded inside its `with` block.
+
+    Attributes:
+        x: the float32 inputs, labelled and unlabelled rows mixed.
+        labels: the int32 labels, with 0 in place of -1 so that any loss can take them.
+        is_labeled: which rows have a label.
+        number: how many steps came before this one.
+        clean_logits: the network's training-mode logits at `x`.
+    """
+
+    def __init__(
+        self,
+        network: keras.Model,
+        batch: tuple[tf.Tensor, tf.Tensor, tf.Tensor | None],
+        number: tf.Tensor,
+        seed: int,
+        batch_norm: str,
+        part_weights: dict[str, Any],
+    ) -> None:
+        self.x, y, sample_weight = batch
+        self.is_labeled = y != UNLABELED
+        self.labels = tf.maximum(y, 0)
+        self.number = number
+        self._network, self._batch_norm, self._part_weights = network, batch_norm, part_weights
+        self._row_weights = 1.0 if sample_weight is None else sample_weight
+        self._replica = tf.distribute.get_replica_context()
+        self._key = derive_key(tf.constant([0, seed], tf.int64), number)
+        labeled = tf.cast(self.is_labeled, tf.float32)
+        self._masks = {"labeled": labeled, "unlabeled": 1 - labeled, "all": tf.ones_like(labeled)}
+        self._counts = {rows: self._total(mask) for rows, mask in self._masks.items()}
+        self._tape = tf.GradientTape()
+        self._loss = tf.constant(0.0)
+        self._logs: dict[str, tuple[tf.Tensor, tf.Tensor]] = {}
+
+    def __enter__(self) -> Self:
+        self._tape.__enter__()
+        masks_key = derive_key(self._key, -1 - self._replica.replica_id_in_sync_group)
+        self._passes = Passes(self._network, self.x, self.is_labeled, self._batch_norm, masks_key)
+        self.clean_logits = self._passes.clean_logits
+        penalties = self._passes.activity_losses + [
+            weight.regularizer(weight)
+            for weight in self._network.trainable_weights
+            if weight.regularizer is not None
+        ]
+        if penalties:
+            self.add_loss("network_penalty", sum(tf.cast(p, tf.float32) for p in penalties))
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._tape.__exit__(*exception)
+
+    def forward(self, x: tf.Tensor, draw: Any = 0) -> tf.Tensor:
+        """Training-mode logits for a perturbed copy of the batch.
+
+        Passes with the same `draw` share their dropout masks; `clean_logits` has draw 0.
+        """
+        return self._passes(x, draw)
+
+    def noise(self, distribution: str = "normal", draw: int = 0) -> tf.Tensor:
+        """Noise in the shape of `x`: standard "normal", or "uniform" in [-1, 1].
+
+        It depends on the seed, the step, `draw` and each row's place in the global batch, so
+        a resumed or distributed run draws what an unbroken run on one device does.
+        """
+        one_of("normal", "uniform").check("distribution", distribution)
+        shape = tf.concat([[self._replica.num_replicas_in_sync], tf.shape(self.x)], axis=0)
+        key = derive_key(self._key, draw)
+        if distribution == "normal":
+            drawn = tf.random.stateless_normal(shape, key, alg="philox")
+        else:
+            drawn = tf.random.stateless_uniform(shape, key, -1.0, 1.0, alg="philox")
+        mine = tf.gather(drawn, self._replica.replica_id_in_sync_group)
+        return tf.ensure_shape(mine, self.x.shape)
+
+    def count(self, rows: str = "all") -> tf.Tensor:
+        """How many "labeled", "unlabeled" or "all" rows the global batch has."""
+        return self._counts[_ROWS.check("rows", rows)]
+
+    def mean(self, values: tf.Tensor, rows: str = "all") -> tf.Tensor:
+        """The mean of one value for each row over the global batch, without a gradient."""
+        total = self._total(tf.stop_gradient(self._masked(values, rows)))
+        return tf.math.divide_no_nan(total, self.count(rows))
+
+    def add_loss(self, name: str, values: tf.Tensor, rows: str = "all") -> None:
+        """Adds the mean of `values` over these rows to the objective, and logs it.
+
+        `values` has one entry for each row of the batch, or is a scalar such as a penalty on
+        the weights. The mean over no rows is 0.
+        """
+        self.log(name, values, rows)
+        weights = self._row_weights if values.shape.rank else 1.0
+        total = tf.reduce_sum(weights * self._masked(values, rows))
+        self._loss += self._part_weights[rows] * tf.math.divide_no_nan(total, self.count(rows))
+
+    def log(self, name: str, values: tf.Tensor, rows: str = "all") -> None:
+        """Puts the mean of `values` over these rows in the logs and the run's history."""
+        self._logs[name] = tf.reduce_sum(self._masked(values, rows)), tf.reduce_sum(self._masks[rows])
+
+    def assign_after(self, variable: keras.Variable, value: tf.Tensor) -> None:
+        """Sets a variable of the method once the gradient has been taken."""
+        self._passes.updates.append((variable, value))
+
+    def _masked(self, values: tf.Tensor, rows: str) -> tf.Tensor:
+        mask = self._masks[_ROWS.check("rows", rows)]
+        values = tf.cast(values, tf.float32)
+        if values.shape.rank > 1:
+            raise ValueError(f"Expected one value for each row or a scalar, got {values.shape}.")
+        return tf.where(mask > 0, values, 0.0)
+
+    def _total(self, values: tf.Tensor) -> tf.Tensor:
+        return self._replica.all_reduce("SUM", tf.reduce_sum(values))

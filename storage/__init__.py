@@ -1,0 +1,1 @@
+"""The run folder, and opening anyone's model."""

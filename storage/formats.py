@@ -1,0 +1,36 @@
+"""Versioned JSON, the form of everything small that robustlab stores."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from data.atomic import write_text
+from flags.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+def as_json(record: dict[str, Any]) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2, allow_nan=False) + "\n"
+
+
+def from_json(text: str | bytes, source: object) -> dict[str, Any]:
+    try:
+        record = json.loads(text)
+        is_newer = record["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{source} is damaged, or was not written by robustlab: {error}.") from None
+    if is_newer:
+        raise InputError(
+            f"{source} has format version {record['format_version']}, and this robustlab reads up "
+            f"to {FORMAT_VERSION}. Upgrade robustlab."
+        )
+    return record
+
+
+def write_json(path: Path, record: dict[str, Any]) -> None:
+    write_text(path, as_json(record))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return from_json(path.read_bytes(), path)

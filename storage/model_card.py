@@ -1,0 +1,45 @@
+"""What travels inside an exported model, beside its weights. Stock loaders pass over it."""
+
+import dataclasses
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from storage.formats import as_json, from_json
+
+_MEMBER = "robustlab.json"
+_IN_SAVED_MODEL = Path("assets.extra") / _MEMBER
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelCard:
+    """Attributes:
+    class_names: the name of each logit.
+    input_space: the space it was trained in, which `eval_epsilon` and `bounds` refer to.
+    data_hash: of the data it was trained on, so that evaluation can keep to the test rows.
+    """
+
+    class_names: list[str]
+    input_space: str
+    bounds: list[float] | None
+    eval_norm: str
+    eval_epsilon: float
+    data_hash: str
+
+    def write_into(self, model: Path) -> None:
+        text = as_json(dataclasses.asdict(self))
+        if model.is_dir():
+            (model / _IN_SAVED_MODEL).parent.mkdir(exist_ok=True)
+            (model / _IN_SAVED_MODEL).write_text(text)
+        else:
+            with zipfile.ZipFile(model, "a") as archive:
+                archive.writestr(_MEMBER, text)
+
+    @classmethod
+    def read_from(cls, model: Path) -> "ModelCard | None":
+        inside: Any = model / _IN_SAVED_MODEL if model.is_dir() else zipfile.Path(model, _MEMBER)
+        if not inside.exists():
+            return None
+        record = from_json(inside.read_bytes(), inside)
+        del record["format_version"]
+        return cls(**record)

@@ -1,0 +1,21 @@
+"""Trains a classifier that stays right under attack. `python train.py --help` lists the flags."""
+
+import sys
+from collections.abc import Sequence
+
+from flags.console import quiet_start, run_command
+from flags.training import parse_train
+
+
+def main(argv: Sequence[str]) -> None:
+    given = parse_train(argv)
+    with quiet_start():
+        from models.devices import prepare_devices
+        from training.run import train
+
+        prepare_devices()
+    train(given)
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(main, sys.argv[1:]))

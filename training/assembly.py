@@ -1,0 +1,94 @@
+"""Builds the network, the method, the optimizer and the stream that a plan describes."""
+
+import dataclasses
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from data.augment import shift_and_flip
+from data.streams import Sampler, stream
+from flags.errors import InputError
+from flags.methods import read_keywords
+from flags.training import TrainConfig
+from models.devices import has_gpu, set_precision
+from models.method import Method
+from models.networks import build_network
+from models.registry import method_class
+from training.plan import Plan
+
+
+def make_network(plan: Plan) -> keras.Model:
+    """The same plan gives the same first weights."""
+    keras.utils.set_random_seed(plan.config.seed)
+    shape, classes = plan.dataset.input_shape, len(plan.dataset.class_names)
+    return build_network(plan.config.network, shape, classes, center=plan.space.name == "pixel")
+
+
+def make_method(plan: Plan) -> Method:
+    """The compiled method, with its optimizer built so that a checkpoint can fill it."""
+    config, network = plan.config, make_network(plan)
+    if config.precision != "float32":
+        set_precision(network, config.precision)
+    method_type, arguments = method_class(config.method), _arguments(plan)
+    try:
+        method = method_type(network, **arguments)
+    except TypeError as error:
+        raise InputError(
+            f"Cannot make {method_type.__name__}: {error}. Check --method_args. Its constructor "
+            "must take the network first, and hand **options on to Method."
+        ) from None
+    xla = {"on": True, "off": False, "auto": has_gpu()}[config.xla]
+    method.compile(_optimizer(config), jit_compile=xla)
+    method.optimizer.build(method.trainable_weights)
+    return method
+
+
+def make_sampler(plan: Plan, method: Method) -> Sampler:
+    config = plan.config
+    unlabeled = getattr(config.settings, "unlabeled_batch_size", 0) * method.uses_unlabeled
+    return Sampler(plan.split.labeled, plan.split.unlabeled, config.batch_size, unlabeled, config.seed)
+
+
+def make_stream(plan: Plan, sampler: Sampler, **position: int) -> tf.data.Dataset:
+    """Batches in the input space. `position` is the first step and the replica."""
+
+    def transform(stored: tf.Tensor, dice: tf.Tensor) -> tf.Tensor:
+        x = tf.cast(shift_and_flip(stored, dice, plan.config.shift, plan.config.flip), tf.float32)
+        return plan.space.apply(x / 255 if stored.dtype == tf.uint8 else x)
+
+    return stream(plan.dataset.x, plan.dataset.y, sampler, transform=transform, **position)
+
+
+def _arguments(plan: Plan) -> dict[str, Any]:
+    config = plan.config
+    arguments = dataclasses.asdict(config.settings)
+    arguments |= {"bounds": plan.space.bounds, "batch_norm": config.batch_norm, "seed": config.seed}
+    arguments.pop("unlabeled_batch_size", None)
+    if arguments.pop("weighting", None) == "shares":
+        arguments["labeled_share"] = len(plan.split.labeled) / len(plan.split.training)
+    own = read_keywords(arguments.pop("method_args", ""))
+    return arguments | own
+
+
+def _optimizer(config: TrainConfig) -> keras.Optimizer:
+    optimizer = {"adam": keras.optimizers.Adam, "sgd": keras.optimizers.SGD}[config.optimizer]
+    return optimizer(config.learning_rate if config.schedule == "none" else _schedule(config))
+
+
+def _schedule(config: TrainConfig) -> keras.optimizers.schedules.LearningRateSchedule:
+    schedules, rate = keras.optimizers.schedules, config.learning_rate
+    length = min(config.decay_steps or config.steps, config.steps)
+    shape = schedules.CosineDecay if config.schedule == "cosine" else schedules.PolynomialDecay
+    decay = shape(rate, length, 0.0)
+    return _Delayed(decay, config.steps - length)
+
+
+class _Delayed(keras.optimizers.schedules.LearningRateSchedule):
+    """Holds a schedule at its first value for `delay` steps."""
+
+    def __init__(self, schedule: Any, delay: int) -> None:
+        self.schedule, self.delay = schedule, delay
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        return self.schedule(tf.maximum(tf.cast(step, tf.int64) - self.delay, 0))

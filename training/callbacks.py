@@ -1,0 +1,119 @@
+"""The callbacks that watch a run: weight averaging, validation, the history, the progress bar."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from attacks.attacker import Attacker, Rows
+from attacks.classifier import Classifier
+from data.atomic import write_text
+from evaluation.progress import progress_bar
+from training.plan import Plan
+from training.state import RunState
+
+_ATTACK_STEPS = 10
+
+
+class Publish(keras.callbacks.Callback):
+    """Keeps the published twin at the network's weights, or at their moving average."""
+
+    def __init__(self, state: RunState, momentum: float) -> None:
+        super().__init__()
+        self._state, self._momentum = state, momentum
+        self._blend = tf.function(self._blend_weights, autograph=False)
+        self._blended_at = state.step
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._update(epoch)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self._momentum:
+            self._update(batch)
+
+    def _update(self, step: int) -> None:
+        if step > self._blended_at:
+            # The cap lets the average forget the random first weights quickly.
+            self._blend(tf.constant(min(self._momentum, step / (step + 9))))
+            self._blended_at = step
+
+    def _blend_weights(self, momentum: tf.Tensor) -> None:
+        twins = zip(self._state.published.weights, self._state.method.network.weights, strict=True)
+        for average, weight in twins:
+            is_averaged = self._momentum and "float" in weight.dtype
+            average.assign(weight + momentum * (average - weight) if is_averaged else weight.value)
+
+
+class Validate(keras.callbacks.Callback):
+    """Adds the validation error, clean and under a short PGD, to the logs. It is a trend only."""
+
+    def __init__(self, state: RunState, plan: Plan) -> None:
+        super().__init__()
+        self._state, self._plan = state, plan
+        classifier = Classifier.of(state.published, plan.inputs(plan.split.labeled[:2]))
+        self._attacker = Attacker(classifier, plan.config.eval_norm, state.method.box)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if not len(self._plan.split.validation):
+            return
+        blocks = self._plan.blocks(self._plan.split.validation)
+        wrong, broken = np.concatenate([self._errors(Rows.untargeted(*b)) for b in blocks], axis=1)
+        logs.update(validation_error=wrong.mean().item(), validation_pgd_error=broken.mean().item())
+        earlier = [row["validation_pgd_error"] for row in self._state.history]
+        if self._plan.config.keep == "best" and broken.mean() <= min(earlier, default=1):
+            self._state.best_weights = self._state.published.get_weights()
+
+    def _errors(self, rows: Rows) -> np.ndarray:
+        wrong = self._attacker.logits(rows.x).argmax(axis=1) != rows.labels
+        radius = self._plan.config.eval_epsilon
+        found = self._attacker.pgd(rows, radius, _ATTACK_STEPS, (1.0, 0.1), start=rows.x)
+        return np.stack([wrong, wrong | (found.score < 0)])
+
+
+class History(keras.callbacks.Callback):
+    """Writes history.csv and TensorBoard's logs."""
+
+    def __init__(self, state: RunState, folder: Path) -> None:
+        super().__init__()
+        self._state, self._folder = state, folder
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._board = tf.summary.create_file_writer(str(self._folder / "tensorboard"))
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._state.history.append({"step": epoch, **logs})
+        table = io.StringIO()
+        writer = csv.DictWriter(table, self._state.history[-1], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(self._state.history)
+        write_text(self._folder / "history.csv", table.getvalue())
+        with self._board.as_default(step=epoch):
+            for name, value in logs.items():
+                tf.summary.scalar(name, value)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._board.close()
+
+
+class Progress(keras.callbacks.Callback):
+    def __init__(self, steps: range) -> None:
+        super().__init__()
+        self._steps = steps
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._bar = progress_bar("Training", self._steps.stop, "step", self._steps.start)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        error = logs.get("validation_error")
+        validation = "" if error is None else f", validation error {error:.1%}"
+        self._bar.set_postfix_str(f"loss {logs['loss']:.3f}{validation}", refresh=False)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._bar.update()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._bar.close()

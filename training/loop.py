@@ -1,0 +1,60 @@
+"""The one training loop: `strategy.run` on the method's `train_step`, with Keras callbacks."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from models.devices import has_gpu
+from models.method import Method
+
+Streams = Callable[..., tf.data.Dataset]
+"""Takes `first_step`, `replica` and `replicas`, and gives that replica's batches."""
+
+
+def run_steps(
+    method: Method,
+    streams: Streams,
+    steps: range,
+    report_every: int,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+) -> None:
+    """Runs these steps. To a callback, a batch and an epoch are both numbered by steps done.
+
+    An epoch ends every `report_every` steps and at the last one; its logs are the means since
+    the one before. `on_train_batch_end` comes after that, so that a checkpoint taken there
+    holds everything up to its step. Its logs hold the latest loss, as a tensor.
+    """
+    strategy = method.distribute_strategy
+    batches = iter(_placed(streams, steps.start))
+    train_step = method.train_step
+    if method.jit_compile:
+        train_step = tf.function(train_step, jit_compile=True, autograph=False)
+
+    @tf.function(autograph=False)
+    def advance(batches: Any) -> tf.Tensor:
+        losses = strategy.run(lambda batch: train_step(batch)["loss"], args=(next(batches),))
+        return strategy.reduce("MEAN", losses, axis=None)
+
+    for callback in callbacks:
+        callback.set_model(method)
+        callback.on_train_begin()
+    try:
+        for done in range(steps.start + 1, steps.stop + 1):
+            loss = advance(batches)
+            if done % report_every == 0 or done == steps.stop:
+                logs = {name: float(value) for name, value in method.get_metrics_result().items()}
+                method.reset_metrics()
+                for callback in callbacks:
+                    callback.on_epoch_end(done, logs)
+            for callback in callbacks:
+                callback.on_train_batch_end(done, {"loss": loss})
+    finally:
+        for callback in callbacks:
+            callback.on_train_end()
+
+
+def _placed(streams: Streams, first_step: int) -> tf.data.Dataset:
+    batches = streams(first_step=first_step)
+    return batches.apply(tf.data.experimental.prefetch_to_device("/GPU:0")) if has_gpu() else batches

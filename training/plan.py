@@ -1,0 +1,116 @@
+"""From the flags that were given to everything that a run needs, with each default resolved."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from data.dataset import TRAIN, Dataset
+from data.scale import SAMPLE_SIZE, customary_radii, radii_from
+from data.sources import load_dataset
+from data.spaces import InputSpace, fit_space
+from data.splits import Split, split_rows
+from flags.data import SAMPLE, DataConfig, is_path
+from flags.errors import InputError
+from flags.methods import METHOD_SETTINGS, Situation, settings_class
+from flags.options import values_for
+from flags.radii import check_radius
+from flags.training import ALL_LABELS, TrainConfig
+
+# These say where things are or how often to save, and do not change the weights.
+_OUTSIDE_IDENTITY = {"dataset", "data_dir", "checkpoint_seconds"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    config: TrainConfig
+    dataset: Dataset
+    split: Split
+    space: InputSpace
+
+    def inputs(self, rows: np.ndarray) -> np.ndarray:
+        """These rows in the input space."""
+        return np.asarray(self.space.apply(self.dataset.inputs(rows)))
+
+    def blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """These rows' inputs and labels, in pieces of bounded size."""
+        for block in self.dataset.blocks(rows):
+            yield self.inputs(block), self.dataset.y[block]
+
+    def identity(self) -> dict[str, Any]:
+        """What a folder must have been made with for this run to go on in it."""
+        flags = self.config.flag_values()
+        identity = {f"--{name}": flags[name] for name in flags if name not in _OUTSIDE_IDENTITY}
+        if self.config.method not in METHOD_SETTINGS:
+            file, _, identity["--method"] = self.config.method.rpartition(":")
+            identity["the method file's hash"] = _hash_of(Path(file))
+        return identity | {"the data's hash": self.dataset.digest}
+
+
+def make_plan(given: dict[str, Any], dataset: Dataset | None = None) -> Plan:
+    """Flags that were given win over the method's defaults, and those over the data's."""
+    source = DataConfig(**values_for(DataConfig, given))
+    dataset = load_dataset(source) if dataset is None else dataset
+    settings = settings_class(given["method"])
+    values = _data_defaults(source, dataset, given) | given
+
+    labels = values["labels"]
+    split = split_rows(
+        dataset,
+        None if labels == ALL_LABELS else labels,
+        values.get("validation_labels"),
+        values["split_seed"],
+        values.get("stratify", TrainConfig.stratify),
+    )
+    space = fit_space(values["input_space"], dataset, split.training)
+    radii = customary_radii(source.dataset, space.name) or _measured_radii(dataset, split, space)
+    situation = Situation(given, radii, is_mnist=source.dataset in (SAMPLE, "mnist"))
+    values |= settings.defaults_for(situation) | given
+    values.setdefault("eval_epsilon", radii[values.setdefault("eval_norm", TrainConfig.eval_norm)])
+    values["validation_labels"] = len(split.validation)
+
+    config = TrainConfig(
+        settings=settings(**values_for(settings, values)), **values_for(TrainConfig, values)
+    )
+    plan = Plan(config, dataset, split, space)
+    _check(plan)
+    return plan
+
+
+def _data_defaults(source: DataConfig, dataset: Dataset, given: dict[str, Any]) -> dict[str, Any]:
+    is_small = len(dataset.labeled_rows(TRAIN)) < 2 * TrainConfig.labels  # type: ignore[operator]
+    return {
+        "labels": ALL_LABELS if is_path(source.dataset) or is_small else TrainConfig.labels,
+        "network": TrainConfig.network if dataset.is_image else "mlp",
+        "input_space": "pixel" if dataset.is_pixels else "standard",
+        "shift": round(min(dataset.input_shape[:2]) / 14) if dataset.is_image else 0,
+        "split_seed": given.get("seed", TrainConfig.seed),
+    }
+
+
+def _measured_radii(dataset: Dataset, split: Split, space: InputSpace) -> dict[str, float]:
+    rows = split.labeled[: min(SAMPLE_SIZE, 2**24 // int(np.prod(dataset.input_shape)))]
+    return radii_from(np.asarray(space.apply(tf.constant(dataset.inputs(rows)))), dataset.y[rows])
+
+
+def _check(plan: Plan) -> None:
+    config, flags = plan.config, plan.config.flag_values()
+    if (config.shift or config.flip) and not plan.dataset.is_image:
+        raise InputError(
+            f"--shift and --flip are for images, and the inputs have the shape {plan.dataset.input_shape}."
+        )
+    if config.keep == "best" and not config.validation_labels:
+        raise InputError("--keep=best needs validation rows. Pass --validation_labels above 0.")
+    shape, bounds = plan.dataset.input_shape, plan.space.bounds
+    check_radius("--eval_epsilon", config.eval_epsilon, config.eval_norm, bounds, shape)
+    if "epsilon" in flags:
+        check_radius("--epsilon", flags["epsilon"], flags.get("norm", "l2"), bounds, shape)
+
+
+def _hash_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]

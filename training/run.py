@@ -1,0 +1,87 @@
+"""From flags to a finished run folder. The commands and the Python API all come through here."""
+
+import functools
+import logging
+from pathlib import Path
+from typing import Any
+
+from data.dataset import digest_of
+from evaluation.figures import as_png
+from evaluation.history_plot import plot_history
+from storage.checkpoints import load_checkpoint
+from storage.exporting import export_model
+from storage.formats import write_json
+from storage.model_card import ModelCard
+from storage.run_folder import RunFolder
+from training.assembly import make_method, make_network, make_sampler, make_stream
+from training.callbacks import History, Progress, Publish, Validate
+from training.loop import run_steps
+from training.outcome import result_of
+from training.plan import Plan, make_plan
+from training.safety import Checkpoints, StopIfNotFinite
+from training.state import RunState
+from training.summary import describe_plan, describe_result
+
+_log = logging.getLogger("robustlab")
+
+
+def train(given: dict[str, Any]) -> RunFolder:
+    """Trains, resumes, or finds the run already finished."""
+    plan = make_plan(given)
+    folder = RunFolder(Path(given.get("out") or _default_folder(given, plan)).absolute())
+    # Built before the folder is touched, so that a mistake leaves nothing behind.
+    state = RunState(make_method(plan), make_network(plan))
+    with folder.claim(plan.identity()):
+        if folder.is_finished:
+            _log.info("This run has finished already, and is not trained again.")
+        else:
+            _log.info(describe_plan(plan, state.method.uses_unlabeled))
+            advance(plan, state, folder, plan.config.steps)
+            finish(plan, state, folder)
+    _log.info(describe_result(folder.result(), folder.path))
+    return folder
+
+
+def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> None:
+    """Trains up to `last_step`, from the folder's newest checkpoint if it has one."""
+    config = plan.config
+    folder.write_flags(config.flag_values())
+    if checkpoint := load_checkpoint(folder.checkpoints):
+        state.restore(checkpoint)
+        _log.info("Resuming from step %d.", state.step)
+    steps = range(state.step, last_step)
+    callbacks = [
+        StopIfNotFinite(),
+        Publish(state, config.weight_average),
+        Validate(state, plan),
+        History(state, folder.path),
+        Progress(steps),
+        Checkpoints(state, folder.checkpoints, config.checkpoint_seconds, last_step),
+    ]
+    streams = functools.partial(make_stream, plan, make_sampler(plan, state.method))
+    report_every = config.validate_every or max(config.steps // 10, 20)
+    run_steps(state.method, streams, steps, report_every, callbacks)
+
+
+def finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
+    config, bounds = plan.config, plan.space.bounds
+    if state.best_weights:
+        state.published.set_weights(state.best_weights)
+    card = ModelCard(
+        class_names=list(plan.dataset.class_names),
+        input_space=plan.space.name,
+        bounds=bounds and list(bounds),
+        eval_norm=config.eval_norm,
+        eval_epsilon=config.eval_epsilon,
+        data_hash=plan.dataset.digest,
+    )
+    export_model(folder, plan.space.in_front_of(state.published), card)
+    (folder.path / "history.png").write_bytes(as_png(plot_history(state.history)))
+    write_json(folder.result_file, result_of(plan, state))
+
+
+def _default_folder(given: dict[str, Any], plan: Plan) -> Path:
+    """The same command comes back to the same folder, and any other gets its own."""
+    name = given["method"].rpartition(":")[2]
+    is_plain = given.keys() == {"method"} and name == given["method"]
+    return Path("runs") / (name if is_plain else f"{name}-{digest_of(plan.identity())[:6]}")

@@ -1,0 +1,52 @@
+"""Everything about a run in progress that a checkpoint must hold."""
+
+import dataclasses
+import time
+from typing import Any
+
+import keras
+import numpy as np
+
+from models.method import Method
+from storage.checkpoints import Checkpoint
+
+
+@dataclasses.dataclass
+class RunState:
+    """Attributes:
+    published: a float32 twin of the method's network on one device, which is validated and
+        exported. It holds the moving average of the weights, or a copy of them.
+    best_weights: the twin's weights at the best row of the history, with --keep=best.
+    """
+
+    method: Method
+    published: keras.Model
+    step: int = 0
+    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    best_weights: list[np.ndarray] = dataclasses.field(default_factory=list)
+    started: float = dataclasses.field(default_factory=time.monotonic)
+
+    @property
+    def seconds(self) -> float:
+        """Wall time of this run, its earlier sittings included."""
+        return time.monotonic() - self.started
+
+    def checkpoint(self) -> Checkpoint:
+        arrays = {group: [v.numpy() for v in variables] for group, variables in self._variables().items()}
+        progress = {"history": self.history, "seconds": self.seconds}
+        return Checkpoint(self.step, progress, arrays | {"best": self.best_weights})
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        for group, variables in self._variables().items():
+            for variable, value in zip(variables, checkpoint.arrays[group], strict=True):
+                variable.assign(value)
+        self.step, self.history = checkpoint.step, checkpoint.progress["history"]
+        self.best_weights = checkpoint.arrays["best"]
+        self.started -= checkpoint.progress["seconds"]
+
+    def _variables(self) -> dict[str, list[Any]]:
+        return {
+            "method": self.method.weights,
+            "optimizer": self.method.optimizer.variables,
+            "published": self.published.weights,
+        }

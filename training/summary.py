@@ -1,0 +1,51 @@
+"""What a run says on the screen, before it starts and when it has ended."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data.dataset import TEST, VALIDATION
+from evaluation.intervals import interval, with_interval
+from training.plan import Plan
+
+_NAMES_SHOWN = 12
+
+
+def describe_plan(plan: Plan, uses_unlabeled: bool) -> str:
+    config, dataset, split = plan.config, plan.dataset, plan.split
+    counts = np.bincount(dataset.y[split.labeled], minlength=len(dataset.class_names))
+    classes = [f"{name} ({count:,})" for name, count in zip(dataset.class_names, counts, strict=True)]
+    low, high = interval(0.1, len(split.test))
+
+    def origin(part: int) -> str:
+        return "" if len(dataset.labeled_rows(part)) else " (held out)"
+
+    lines = [
+        f"Data:     {Path(config.dataset).name}, inputs of {'x'.join(map(str, dataset.input_shape))} "
+        f"in the {plan.space.name} space",
+        f"Rows:     {len(split.labeled):,} labelled, {len(split.unlabeled):,} unlabelled"
+        f"{'' if uses_unlabeled else ' (unused)'}, {len(split.validation):,} more labels for "
+        f"validation{origin(VALIDATION)}, {len(split.test):,} for the test{origin(TEST)}",
+        f"Labels:   {', '.join(classes[:_NAMES_SHOWN])}"
+        + (f" and {len(classes) - _NAMES_SHOWN} more classes" if classes[_NAMES_SHOWN:] else ""),
+        f"Interval: a test error of 10% would be known to lie from {low:.1%} to {high:.1%}",
+        f"Method:   {Path(config.method).name} on {Path(config.network).name}, {config.steps:,} steps",
+        *(f"Note:     {note}" for note in dataset.notes),
+    ]
+    if missing := [name for name, count in zip(dataset.class_names, counts, strict=True) if not count]:
+        lines.append(f"Warning:  no labelled training row has the class {', '.join(missing[:_NAMES_SHOWN])}.")
+    if uses_unlabeled and not len(split.unlabeled):
+        lines.append("Note:     there are no unlabelled rows for this method to use.")
+    return "\n".join(lines)
+
+
+def describe_result(result: dict[str, Any], folder: Path) -> str:
+    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    lines = [
+        f"Clean test error: {with_interval(result['clean_error'], result['test_examples'])} on "
+        f"{result['test_examples']:,} examples, after {result['seconds']:.0f} s",
+        *(f"Warning:  {warning}" for warning in result["warnings"]),
+        f"The run is in {shown}. To attack it, evaluate with --model={shown}",
+    ]
+    return "\n".join(lines)
