@@ -11,10 +11,10 @@ def main(argv: Sequence[str]) -> None:
     given = parse_train(argv)
     with quiet_start():
         from models.devices import prepare_devices
-        from training.run import train
+        from training.run import train_with
 
         prepare_devices()
-    train(given)
+    train_with(given)
 
 
 if __name__ == "__main__":

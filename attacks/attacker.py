@@ -14,6 +14,7 @@ from attacks.ball import Ball
 from attacks.box import Box
 from attacks.classifier import Classifier
 from attacks.pgd import fgsm, pgd
+from attacks.square import DICE, square
 from attacks.wasserstein import projected_gradient_method, wasserstein_ascent
 from attacks.worst_case import Found, Problem
 from losses.classification import log_odds_against, targeted_dlr, targeted_margin
@@ -84,7 +85,7 @@ class Attacker:
         def kernel(problem: Problem, start: tf.Tensor, steps: tf.Tensor, *sizes: Any) -> Found:
             return pgd(problem, _loss(loss, problem), problem.ball.project(start), steps, *sizes)
 
-        start = self.random_start(rows, radius) if start is None else start
+        start = self.scatter(rows.x, radius) if start is None else start
         settings = np.int32(steps), *map(np.float32, sizes)
         return self._attack(("pgd", loss), kernel, rows, radius, [start], settings)
 
@@ -92,8 +93,13 @@ class Attacker:
         def kernel(problem: Problem, start: tf.Tensor) -> Found:
             return apgd(problem, _loss(loss, problem), problem.ball.project(start), steps)
 
-        start = self.random_start(rows, radius)
+        start = self.scatter(rows.x, radius)
         return self._attack(("apgd", loss, steps), kernel, rows, radius, [start])
+
+    def square(self, rows: Rows, radius: float, queries: int) -> Found:
+        noise = self.random.random(rows.x.shape, np.float32) * 2 - 1
+        dice = self.random.random((len(rows), queries, DICE), np.float32)
+        return self._attack(("square", queries), square, rows, radius, [noise, dice])
 
     def pgm(self, rows: Rows, radius: float, steps: int) -> Found:
         def kernel(p: Problem) -> Found:
@@ -106,13 +112,15 @@ class Attacker:
             z = wasserstein_ascent(p.forward, p.ball.x, p.labels, gamma, kappa, steps, self.box)
             return p.judge(z)
 
-        return self._attack(("wasserstein", steps, kappa), kernel, rows, 0.0, [], [np.float32(gamma)])
+        return self._attack(
+            ("wasserstein", steps, kappa), kernel, rows, 0.0, [], [np.float32(gamma)]
+        )
 
-    def random_start(self, rows: Rows, radius: float) -> np.ndarray:
-        """Uniform in the l-inf ball, or about on the l2 sphere. The attack projects it."""
-        noise = self.random.random(rows.x.shape, np.float32) * 2 - 1
-        scale = radius if self.norm == "linf" else radius * (3 / np.prod(rows.x.shape[1:])) ** 0.5
-        return rows.x + np.float32(scale) * noise
+    def scatter(self, x: np.ndarray, radius: float) -> np.ndarray:
+        """Random points around `x`: uniform in the l-inf ball, or about on the l2 sphere."""
+        noise = self.random.random(x.shape, np.float32) * 2 - 1
+        scale = radius if self.norm == "linf" else radius * (3 / np.prod(x.shape[1:])) ** 0.5
+        return x + np.float32(scale) * noise
 
     def _attack(
         self,

@@ -27,6 +27,20 @@ class Classifier:
     classes: int
     outputs: str
     network: keras.Model | None
+    model: Callable[..., Any]
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """The classes that the model's own output gives, or -1 where it is not a number.
+
+        It shares no code with the attacks, so that it can judge them.
+        """
+        options = {} if self.network is None else {"training": False}
+        scores = (
+            tf.cast(self.model(tf.constant(x), **options), tf.float32).numpy().reshape(len(x), -1)
+        )
+        threshold = 0.0 if self.outputs == "logits" else 0.5
+        classes = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > threshold
+        return np.where(np.isnan(scores).any(axis=1), -1, classes)
 
     @classmethod
     def of(cls, model: Callable[..., Any], sample: np.ndarray) -> "Classifier":
@@ -58,7 +72,7 @@ class Classifier:
                 return tf.math.log(tf.maximum(result, _SMALLEST_PROBABILITY))
             return result
 
-        return cls(logits, max(values.shape[1], 2), outputs, network)
+        return cls(logits, max(values.shape[1], 2), outputs, network, model)
 
 
 def _try_on(run: Callable[[tf.Tensor], Any], sample: np.ndarray) -> tf.Tensor:

@@ -56,7 +56,10 @@ def _convolve_blocks(layer: keras.layers.Conv2D, x: tf.Tensor, kernel: Any) -> t
     stride = layer.strides[0]
     rows, columns = x.shape[1:3]
     if layer.padding == "same":
-        totals = [-rows % stride + kernel.shape[0] - stride, -columns % stride + kernel.shape[1] - stride]
+        totals = [
+            -rows % stride + kernel.shape[0] - stride,
+            -columns % stride + kernel.shape[1] - stride,
+        ]
         x = tf.pad(x, [(0, 0), *((total // 2, total - total // 2) for total in totals), (0, 0)])
     else:
         x = x[:, : rows - rows % stride, : columns - columns % stride]

@@ -35,4 +35,7 @@ def pgd(
 
 def projected_steps(ball: Ball, size: Any) -> Move:
     """The rule that takes a steepest step of this size and projects it back."""
-    return lambda at, memory: (ball.project(at.z + size * ball.direction(at.z, at.gradient)), memory)
+    return lambda at, memory: (
+        ball.project(at.z + size * ball.direction(at.z, at.gradient)),
+        memory,
+    )

@@ -11,6 +11,8 @@ from attacks.box import Box
 from losses.classification import cross_entropy
 from losses.transport import row_sum
 
+PAPER_STEPS = 15  # Of either attack, in evaluation.
+
 
 def wasserstein_ascent(
     forward: Forward,

@@ -84,7 +84,11 @@ def _read_arrays(builder: Any, image_size: int | None) -> dict[str, Any]:
     if image_size is None and None in sides:
         raise InputError(f"The images of {builder.name} differ in size. Pass --image_size.")
     sides = [image_size] * 2 if image_size else sides
-    counts = {name: builder.info.splits[name].num_examples for name in _PARTS if name in builder.info.splits}
+    counts = {
+        name: builder.info.splits[name].num_examples
+        for name in _PARTS
+        if name in builder.info.splits
+    }
     if not counts:
         raise InputError(f"{builder.name} has no split named train, validation or test.")
     shape = sum(counts.values()), *sides, channels or 3
@@ -93,7 +97,9 @@ def _read_arrays(builder: Any, image_size: int | None) -> dict[str, Any]:
     def pair(example: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         image = example[image_key]
         if image_size:
-            image = tf.saturate_cast(tf.round(tf.image.resize(image, sides, antialias=True)), tf.uint8)
+            image = tf.saturate_cast(
+                tf.round(tf.image.resize(image, sides, antialias=True)), tf.uint8
+            )
         return tf.broadcast_to(image, shape[1:]), example[label_key]
 
     x, y, done = np.empty(shape, np.uint8), np.empty(shape[0], np.int32), 0

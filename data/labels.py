@@ -19,7 +19,9 @@ def as_labels(y: ArrayLike, rows: int, classes: int | None = None) -> np.ndarray
     if labels.min(initial=0) < UNLABELED:
         raise InputError(f"Label {labels.min()} is not allowed: only -1 marks an unlabelled row.")
     if classes is not None and labels.max(initial=0) >= classes:
-        hint = " -1 stored as uint8 becomes 255: use astype(int) first." * (labels.max() == 255).item()
+        hint = (
+            " -1 stored as uint8 becomes 255: use astype(int) first." * (labels.max() == 255).item()
+        )
         raise InputError(
             f"Label {labels.max()} is too large for a model with {classes} classes.{hint}"
         )

@@ -43,7 +43,9 @@ class InputSpace:
 
     def _layer(self, shape: tuple[int, ...]) -> keras.Layer:
         if self.whitening is None:
-            mean, variance = (np.broadcast_to(v, shape[-1:]).tolist() for v in (self.mean, self.deviation**2))
+            mean, variance = (
+                np.broadcast_to(v, shape[-1:]).tolist() for v in (self.mean, self.deviation**2)
+            )
             return keras.layers.Normalization(mean=mean, variance=variance, name=LAYER_NAME)
         dense = keras.layers.Dense(len(self.whitening), trainable=False)
         stack = [keras.Input(shape), keras.layers.Flatten(), dense, keras.layers.Reshape(shape)]

@@ -46,11 +46,15 @@ def split_rows(
     pool = _shuffled(pool, dataset.y, seed, stratify)
     validation = _shuffled(dataset.labeled_rows(VALIDATION), dataset.y, 0, stratify=True)
     if len(validation):
-        validation = validation[: _MOST_VALIDATION_LABELS if validation_labels is None else validation_labels]
+        validation = validation[
+            : _MOST_VALIDATION_LABELS if validation_labels is None else validation_labels
+        ]
     else:
         if validation_labels is None:
             spare = len(pool) if labels is None else max(len(pool) - labels, 0)
-            validation_labels = min(int(_VALIDATION_SHARE * len(pool)), _MOST_VALIDATION_LABELS, spare)
+            validation_labels = min(
+                int(_VALIDATION_SHARE * len(pool)), _MOST_VALIDATION_LABELS, spare
+            )
         if validation_labels >= len(pool):
             raise InputError(
                 f"--validation_labels={validation_labels} leaves none of the {len(pool):,} "
@@ -64,7 +68,9 @@ def split_rows(
         )
     labeled = pool[:labels]
     taken = np.concatenate([labeled, validation, test])
-    return Split(labeled, np.setdiff1d(np.flatnonzero(dataset.parts == TRAIN), taken), validation, test)
+    return Split(
+        labeled, np.setdiff1d(np.flatnonzero(dataset.parts == TRAIN), taken), validation, test
+    )
 
 
 def rows_for_testing(dataset: Dataset) -> np.ndarray:

@@ -15,7 +15,9 @@ def plot_history(history: list[dict[str, float]]) -> Figure:
         "Validation error (%)": [name for name in history[0] if name.startswith("validation_")],
     }
     losses = [name for name in names if not any(name in group for group in groups.values())]
-    groups = {title: group for title, group in ({"Loss": losses or ["loss"]} | groups).items() if group}
+    groups = {
+        title: group for title, group in ({"Loss": losses or ["loss"]} | groups).items() if group
+    }
     figure, axes = panels(len(groups))
     steps = [row["step"] for row in history]
     for panel, (title, group) in zip(axes, groups.items(), strict=True):

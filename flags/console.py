@@ -3,8 +3,10 @@
 import contextlib
 import logging
 import os
+import platform
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from flags.errors import InputError
 from flags.parsing import HelpWanted
@@ -42,10 +44,18 @@ def run_command(command: Callable[[Sequence[str]], None], argv: Sequence[str]) -
     return 0
 
 
+def short_path(path: Path) -> Path:
+    """The path as a user would type it from here."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 @contextlib.contextmanager
 def quiet_start() -> Iterator[None]:
     """Hides what TensorFlow prints as it loads. Set TF_CPP_MIN_LOG_LEVEL=0 to see it."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    if platform.machine() in ("x86_64", "AMD64"):
+        # TensorFlow leaves oneDNN off on some processors where it is the faster back end.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         yield
         return

@@ -39,11 +39,17 @@ def _dataset(text: str) -> str:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig:
     dataset: Annotated[
-        str, Option("mnist_sample (shipped), a tensorflow-datasets name or an .npz file.", read=_dataset)
+        str,
+        Option(
+            "mnist_sample (shipped), a tensorflow-datasets name or an .npz file.", read=_dataset
+        ),
     ] = SAMPLE
     data_dir: Annotated[
         str | None,
-        Option("Holds downloads and caches. Default: $TFDS_DATA_DIR or ~/tensorflow_datasets.", read=absolute),
+        Option(
+            "Holds downloads and caches. Default: $TFDS_DATA_DIR or ~/tensorflow_datasets.",
+            read=absolute,
+        ),
     ] = None
     image_size: Annotated[
         int | None, Option("Resizes images to this height and width.", _IMAGE_SIZE)

@@ -137,7 +137,9 @@ def _checked_keywords(text: str) -> str:
 class OwnMethodSettings(SemiSupervisedSettings):
     method_args: Annotated[
         str,
-        Option("The constructor's arguments, such as \"beta=2, mode='fast'\".", read=_checked_keywords),
+        Option(
+            "The constructor's arguments, such as \"beta=2, mode='fast'\".", read=_checked_keywords
+        ),
     ] = ""
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from flags.errors import InputError, Rule
@@ -24,12 +24,15 @@ class Flag:
     default: Any
     option: Option
 
+    @property
+    def is_list(self) -> bool:
+        return typing.get_origin(self.kind) is tuple
+
     def parse(self, text: str) -> Any:
         """The checked value that `--name=text` stands for."""
-        is_list = typing.get_origin(self.kind) is tuple
-        kind = typing.get_args(self.kind)[0] if is_list else self.kind
-        if not is_list:
-            return self._parse_one(text.strip(), kind)
+        if not self.is_list:
+            return self._parse_one(text.strip(), self.kind)
+        kind = typing.get_args(self.kind)[0]
         parts = [part.strip() for part in text.split(",")]
         return tuple(self._parse_one(part, kind) for part in parts if part)
 
@@ -66,7 +69,7 @@ def values_for(settings: type, values: dict[str, Any]) -> dict[str, Any]:
 
 def as_text(value: Any) -> str:
     """The text that `Flag.parse` reads back as `value`."""
-    if isinstance(value, tuple | list):
+    if isinstance(value, Iterable) and not isinstance(value, str):
         return ",".join(map(as_text, value))
     return str(value).lower() if isinstance(value, bool) else str(value)
 

@@ -81,7 +81,8 @@ def _describe(flag: Flag) -> str:
 def _parse_words(words: Sequence[str], flags: Mapping[str, Flag]) -> dict[str, Any]:
     values = absl_flags.FlagValues()
     for name, flag in flags.items():
-        define: Any = absl_flags.DEFINE_bool if flag.kind is bool else absl_flags.DEFINE_string
+        define: Any = absl_flags.DEFINE_multi_string if flag.is_list else absl_flags.DEFINE_string
+        define = absl_flags.DEFINE_bool if flag.kind is bool else define
         define(name, None, flag.option.help, flag_values=values)
     try:
         strays = values(["robustlab", *words])[1:]

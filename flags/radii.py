@@ -13,7 +13,9 @@ def check_radius(
         return
     low, high = bounds
     is_one_grey_level = norm == "linf" and radius == 1 == high - low
-    if is_one_grey_level or radius > (high - low) * (1 if norm == "linf" else math.prod(shape) ** 0.5):
+    if is_one_grey_level or radius > (high - low) * (
+        1 if norm == "linf" else math.prod(shape) ** 0.5
+    ):
         size = "covers all of" if is_one_grey_level else "is larger than"
         raise InputError(
             f"{name}={radius:g} {size} the input range [{low:g}, {high:g}]. "

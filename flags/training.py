@@ -99,7 +99,9 @@ class TrainConfig(DataConfig):
         str,
         Option("Which statistics passes use: clean, per_pass (the paper's) or frozen.", BATCH_NORM),
     ] = "clean"
-    eval_norm: Annotated[str, Option("The norm that validation attacks in: l2 or linf.", NORM)] = "l2"
+    eval_norm: Annotated[str, Option("The norm that validation attacks in: l2 or linf.", NORM)] = (
+        "l2"
+    )
     eval_epsilon: Annotated[
         float, Option("Its radius. On other data, drawn from the data's scale.", NOT_NEGATIVE)
     ] = 1.0
@@ -134,7 +136,9 @@ class _CommandFlags:
     ] = None
     out: Annotated[
         str | None,
-        Option("The run folder. Default: runs/METHOD, with a suffix for other flags.", read=absolute),
+        Option(
+            "The run folder. Default: runs/METHOD, with a suffix for other flags.", read=absolute
+        ),
     ] = None
 
 
@@ -172,7 +176,9 @@ def help_groups() -> dict[str, dict[str, Flag]]:
     general = {n: f for n, f in flags_of(TrainConfig, _CommandFlags).items() if n not in data}
     groups = {"Training": general, "Data": data}
     for name, flag in METHOD_FLAGS.items():
-        defaults = {flags_of(s)[name].default for s in METHOD_SETTINGS.values() if name in flags_of(s)}
+        defaults = {
+            flags_of(s)[name].default for s in METHOD_SETTINGS.values() if name in flags_of(s)
+        }
         shown = flag if len(defaults) <= 1 else dataclasses.replace(flag, default="by method")
         groups.setdefault(f"For {_users_of(name)}", {})[name] = shown
     return groups

@@ -17,9 +17,15 @@ def batch_labels(y: tf.Tensor) -> tf.Tensor:
 def assert_valid(x: tf.Tensor, y: tf.Tensor, classes: int, box: Box) -> None:
     tf.debugging.Assert(
         tf.reduce_all((y >= UNLABELED) & (y < classes)),
-        [f"A label is outside -1 to {classes - 1}; -1 stored as uint8 becomes 255. Largest:", tf.reduce_max(y)],
+        [
+            f"A label is outside -1 to {classes - 1}; -1 stored as uint8 becomes 255. Largest:",
+            tf.reduce_max(y),
+        ],
     )
     tf.debugging.Assert(
         tf.reduce_all(box.holds(x)),
-        [f"An input is outside the bounds {box}: normalise inside the model. Largest:", tf.reduce_max(x)],
+        [
+            f"An input is outside the bounds {box}: normalise inside the model. Largest:",
+            tf.reduce_max(x),
+        ],
     )

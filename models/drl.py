@@ -64,7 +64,9 @@ class DRL(Method):
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:
             z = self._ascend(step.forward, step.x, step.labels)
-            step.add_loss("labeled_loss", self._phi(step.forward, z, step.x, step.labels), "labeled")
+            step.add_loss(
+                "labeled_loss", self._phi(step.forward, z, step.x, step.labels), "labeled"
+            )
         self._track_transport(step, z, "labeled")
         return self.finish_step(step)
 

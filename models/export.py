@@ -24,7 +24,9 @@ def export_saved_model(network: keras.Model, path: str | os.PathLike[str]) -> No
 
 def input_shape_of(network: keras.Model) -> tuple[int | None, ...]:
     """The shape of one input. A subclassed model knows it once it has been called."""
-    shape = getattr(network, "input_shape", None) or (network.get_build_config() or {}).get("input_shape")
+    shape = getattr(network, "input_shape", None) or (network.get_build_config() or {}).get(
+        "input_shape"
+    )
     if not shape or not all(size is None or isinstance(size, int) for size in shape):
         raise InputError("The network must have a single input, and have been built or called.")
     return tuple(shape[1:])

@@ -150,7 +150,9 @@ class Method(keras.Model):
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         return super().train_on_batch(*self._checked_arrays(x, y), *args, **kwargs)
 
-    def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any) -> None:
+    def export(
+        self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any
+    ) -> None:
         """Exports the bare network. A SavedModel takes `inputs`, gives `logits` and `probabilities`."""
         if format == "tf_saved_model":
             export_saved_model(self.network, filepath)

@@ -34,7 +34,12 @@ class Passes:
         batch_norm: str,
         key: tf.Tensor,
     ) -> None:
-        self._network, self._is_labeled, self._mode, self._key = network, is_labeled, batch_norm, key
+        self._network, self._is_labeled, self._mode, self._key = (
+            network,
+            is_labeled,
+            batch_norm,
+            key,
+        )
         self._seed_states = [v for v in network.variables if v.name == "seed_generator_state"]
         self._norms = [
             layer

@@ -58,7 +58,9 @@ class SSDRL(FastSSDRL):
             weighs = labels_that_weigh(logits, self.softmin_lambda, self.label_tolerance)
             in_play = ~step.is_labeled & (step.number >= self.warmup_steps)
             kept = is_first | (weighs & in_play[:, None])
-            other_phi = pair_losses(step, kept & ~is_first, self._ascend, self._phi, self.chunk_size)
+            other_phi = pair_losses(
+                step, kept & ~is_first, self._ascend, self._phi, self.chunk_size
+            )
             phi = tf.where(is_first, first_phi[:, None], other_phi)
 
             step.add_loss("labeled_loss", first_phi, "labeled")

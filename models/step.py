@@ -111,7 +111,10 @@ class Step:
 
     def log(self, name: str, values: tf.Tensor, rows: str = "all") -> None:
         """Puts the mean of `values` over these rows in the logs and the run's history."""
-        self._logs[name] = tf.reduce_sum(self._masked(values, rows)), tf.reduce_sum(self._masks[rows])
+        self._logs[name] = (
+            tf.reduce_sum(self._masked(values, rows)),
+            tf.reduce_sum(self._masks[rows]),
+        )
 
     def assign_after(self, variable: keras.Variable, value: tf.Tensor) -> None:
         """Sets a variable of the method once the gradient has been taken."""

@@ -11,7 +11,9 @@ FORMAT_VERSION = 1
 
 
 def as_json(record: dict[str, Any]) -> str:
-    return json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2, allow_nan=False) + "\n"
+    return (
+        json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2, allow_nan=False) + "\n"
+    )
 
 
 def from_json(text: str | bytes, source: object) -> dict[str, Any]:
@@ -19,7 +21,9 @@ def from_json(text: str | bytes, source: object) -> dict[str, Any]:
         record = json.loads(text)
         is_newer = record["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{source} is damaged, or was not written by robustlab: {error}.") from None
+        raise InputError(
+            f"{source} is damaged, or was not written by robustlab: {error}."
+        ) from None
     if is_newer:
         raise InputError(
             f"{source} has format version {record['format_version']}, and this robustlab reads up "

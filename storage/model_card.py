@@ -17,6 +17,7 @@ class ModelCard:
     class_names: the name of each logit.
     input_space: the space it was trained in, which `eval_epsilon` and `bounds` refer to.
     data_hash: of the data it was trained on, so that evaluation can keep to the test rows.
+    mean, deviation: of each column or channel, in the standard space.
     """
 
     class_names: list[str]
@@ -25,6 +26,8 @@ class ModelCard:
     eval_norm: str
     eval_epsilon: float
     data_hash: str
+    mean: list[float] | None = None
+    deviation: list[float] | None = None
 
     def write_into(self, model: Path) -> None:
         text = as_json(dataclasses.asdict(self))

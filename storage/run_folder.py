@@ -80,7 +80,9 @@ def _refuse_strangers(identity_file: Path, kind: str) -> None:
     if identity_file.exists():
         return
     names = sorted(path.name for path in identity_file.parent.glob("*"))
-    strangers = [n for n in names if n not in _HARMLESS and not n.startswith(f"{identity_file.name}.")]
+    strangers = [
+        n for n in names if n not in _HARMLESS and not n.startswith(f"{identity_file.name}.")
+    ]
     if strangers:
         raise InputError(
             f"{identity_file.parent} is not a robustlab {kind}: it holds {', '.join(strangers[:3])}"

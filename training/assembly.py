@@ -47,7 +47,9 @@ def make_method(plan: Plan) -> Method:
 def make_sampler(plan: Plan, method: Method) -> Sampler:
     config = plan.config
     unlabeled = getattr(config.settings, "unlabeled_batch_size", 0) * method.uses_unlabeled
-    return Sampler(plan.split.labeled, plan.split.unlabeled, config.batch_size, unlabeled, config.seed)
+    return Sampler(
+        plan.split.labeled, plan.split.unlabeled, config.batch_size, unlabeled, config.seed
+    )
 
 
 def make_stream(plan: Plan, sampler: Sampler, **position: int) -> tf.data.Dataset:

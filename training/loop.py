@@ -57,4 +57,6 @@ def run_steps(
 
 def _placed(streams: Streams, first_step: int) -> tf.data.Dataset:
     batches = streams(first_step=first_step)
-    return batches.apply(tf.data.experimental.prefetch_to_device("/GPU:0")) if has_gpu() else batches
+    return (
+        batches.apply(tf.data.experimental.prefetch_to_device("/GPU:0")) if has_gpu() else batches
+    )

@@ -5,9 +5,12 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from data.dataset import digest_of
 from evaluation.figures import as_png
 from evaluation.history_plot import plot_history
+from flags.training import parse_train_keywords
 from storage.checkpoints import load_checkpoint
 from storage.exporting import export_model
 from storage.formats import write_json
@@ -25,7 +28,15 @@ from training.summary import describe_plan, describe_result
 _log = logging.getLogger("robustlab")
 
 
-def train(given: dict[str, Any]) -> RunFolder:
+def train(**flags: Any) -> Path:
+    """Does what train.py does with these flags, and returns the run folder.
+
+    For example `train(method="ssdrl", labels=100, out="runs/few")`.
+    """
+    return train_with(parse_train_keywords(flags)).path
+
+
+def train_with(given: dict[str, Any]) -> RunFolder:
     """Trains, resumes, or finds the run already finished."""
     plan = make_plan(given)
     folder = RunFolder(Path(given.get("out") or _default_folder(given, plan)).absolute())
@@ -64,18 +75,20 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
 
 
 def finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
-    config, bounds = plan.config, plan.space.bounds
+    config, space = plan.config, plan.space
     if state.best_weights:
         state.published.set_weights(state.best_weights)
     card = ModelCard(
         class_names=list(plan.dataset.class_names),
-        input_space=plan.space.name,
-        bounds=bounds and list(bounds),
+        input_space=space.name,
+        bounds=list(space.bounds) if space.bounds else None,
         eval_norm=config.eval_norm,
         eval_epsilon=config.eval_epsilon,
         data_hash=plan.dataset.digest,
+        mean=np.ravel(space.mean).tolist() if space.name == "standard" else None,
+        deviation=np.ravel(space.deviation).tolist() if space.name == "standard" else None,
     )
-    export_model(folder, plan.space.in_front_of(state.published), card)
+    export_model(folder, space.in_front_of(state.published), card)
     (folder.path / "history.png").write_bytes(as_png(plot_history(state.history)))
     write_json(folder.result_file, result_of(plan, state))
 

@@ -54,14 +54,21 @@ class Checkpoints(keras.callbacks.Callback):
 
     def __init__(self, state: RunState, folder: Path, seconds: float, last_step: int) -> None:
         super().__init__()
-        self._state, self._folder, self._seconds, self._last_step = state, folder, seconds, last_step
+        self._state, self._folder, self._seconds, self._last_step = (
+            state,
+            folder,
+            seconds,
+            last_step,
+        )
         self._saved_at = time.monotonic()
         self._signal: int | None = None
         self._handlers: dict[int, Any] = {}
 
     def on_train_begin(self, logs: Any = None) -> None:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {n: signal.signal(n, self._note) for n in (signal.SIGINT, signal.SIGTERM)}
+            self._handlers = {
+                n: signal.signal(n, self._note) for n in (signal.SIGINT, signal.SIGTERM)
+            }
 
     def on_train_end(self, logs: Any = None) -> None:
         for number, handler in self._handlers.items():

@@ -32,7 +32,9 @@ class RunState:
         return time.monotonic() - self.started
 
     def checkpoint(self) -> Checkpoint:
-        arrays = {group: [v.numpy() for v in variables] for group, variables in self._variables().items()}
+        arrays = {
+            group: [v.numpy() for v in variables] for group, variables in self._variables().items()
+        }
         progress = {"history": self.history, "seconds": self.seconds}
         return Checkpoint(self.step, progress, arrays | {"best": self.best_weights})
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from data.dataset import TEST, VALIDATION
 from evaluation.intervals import interval, with_interval
+from flags.console import short_path
 from training.plan import Plan
 
 _NAMES_SHOWN = 12
@@ -15,7 +16,9 @@ _NAMES_SHOWN = 12
 def describe_plan(plan: Plan, uses_unlabeled: bool) -> str:
     config, dataset, split = plan.config, plan.dataset, plan.split
     counts = np.bincount(dataset.y[split.labeled], minlength=len(dataset.class_names))
-    classes = [f"{name} ({count:,})" for name, count in zip(dataset.class_names, counts, strict=True)]
+    classes = [
+        f"{name} ({count:,})" for name, count in zip(dataset.class_names, counts, strict=True)
+    ]
     low, high = interval(0.1, len(split.test))
 
     def origin(part: int) -> str:
@@ -33,15 +36,19 @@ def describe_plan(plan: Plan, uses_unlabeled: bool) -> str:
         f"Method:   {Path(config.method).name} on {Path(config.network).name}, {config.steps:,} steps",
         *(f"Note:     {note}" for note in dataset.notes),
     ]
-    if missing := [name for name, count in zip(dataset.class_names, counts, strict=True) if not count]:
-        lines.append(f"Warning:  no labelled training row has the class {', '.join(missing[:_NAMES_SHOWN])}.")
+    if missing := [
+        name for name, count in zip(dataset.class_names, counts, strict=True) if not count
+    ]:
+        lines.append(
+            f"Warning:  no labelled training row has the class {', '.join(missing[:_NAMES_SHOWN])}."
+        )
     if uses_unlabeled and not len(split.unlabeled):
         lines.append("Note:     there are no unlabelled rows for this method to use.")
     return "\n".join(lines)
 
 
 def describe_result(result: dict[str, Any], folder: Path) -> str:
-    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    shown = short_path(folder)
     lines = [
         f"Clean test error: {with_interval(result['clean_error'], result['test_examples'])} on "
         f"{result['test_examples']:,} examples, after {result['seconds']:.0f} s",

@@ -1,0 +1,133 @@
+"""The Square attack (Andriushchenko, Croce, Flammarion and Hein, ECCV 2020). It needs no gradient.
+
+A random search: each query changes one square window, and the change is kept if the margin
+falls. An input that is not an image is treated as a strip one pixel high.
+"""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from attacks.ball import unit_length
+from attacks.worst_case import Found, Problem
+from losses.transport import row_sum
+
+_FIRST_SHARE = 0.8  # Of the pixels, in the first windows. The paper's choice for robust models.
+_HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000]) / 10_000
+DICE = 8
+"""Uniform numbers that each row needs for each query."""
+
+
+def square(problem: Problem, noise: tf.Tensor, dice: tf.Tensor) -> Found:
+    """`noise` is shaped like the inputs, in [-1, 1]; `dice` is (rows, queries, DICE), in [0, 1)."""
+    ball, queries = problem.ball, tf.shape(dice)[1]
+    shape = tuple(ball.x.shape[1:])
+    grid = shape if len(shape) == 3 else (1, math.prod(shape), 1)
+    propose = _linf_proposal if ball.norm == "linf" else _l2_proposal
+
+    def as_image(values: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(values, [-1, *grid])
+
+    def judged(offset: tf.Tensor) -> Found:
+        return problem.judge(ball.project(ball.x + tf.reshape(offset, tf.shape(ball.x))))
+
+    def query(t: tf.Tensor, best: Found) -> tuple[tf.Tensor, Found]:
+        halvings = tf.reduce_sum(tf.cast(t / queries > _HALVINGS, tf.float32))
+        sides = _window_sides(_FIRST_SHARE * 0.5**halvings, grid, 1 if ball.norm == "linf" else 3)
+        offset = propose(as_image(best.z - ball.x), ball.radius, sides, dice[:, t])
+        best = best.or_worse(judged(offset))
+        return t + 1, Found(
+            tf.ensure_shape(best.z, ball.x.shape), tf.ensure_shape(best.score, [None])
+        )
+
+    signs = tf.sign(as_image(noise))
+    start = tf.broadcast_to(signs[:, :1], tf.shape(signs)) if ball.norm == "linf" else _tiles(signs)
+    return tf.while_loop(
+        lambda t, best: (t < queries) & tf.reduce_any(best.score >= 0),
+        query,
+        (0, judged(ball.radius * start)),
+    )[1]
+
+
+def _window_sides(share: tf.Tensor, grid: tuple[int, ...], least: int) -> tf.Tensor:
+    area = share * grid[0] * grid[1]
+    side = tf.round(area if grid[0] == 1 else tf.sqrt(area))
+    return tf.minimum(tf.maximum(side, least), np.float32(grid[:2]))
+
+
+def _places(offset: tf.Tensor, sides: tf.Tensor, dice: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each pixel's row and column, counted from the corner of a window that the dice place."""
+    height, width = offset.shape[1:3]
+    corner = tf.floor(dice * (np.float32([height, width]) - sides + 1))[:, None, None, :]
+    rows, columns = tf.range(float(height))[:, None, None], tf.range(float(width))[:, None]
+    return rows - corner[..., :1], columns - corner[..., 1:]
+
+
+def _inside(places: tuple[tf.Tensor, tf.Tensor], sides: tf.Tensor) -> tf.Tensor:
+    rows, columns = places
+    return ((rows >= 0) & (rows < sides[0])) & ((columns >= 0) & (columns < sides[1]))
+
+
+def _channel_signs(die: tf.Tensor, channels: int) -> tf.Tensor:
+    """The binary digits of one uniform number, as a sign for each channel."""
+    digits = tf.floor(die[:, None] * np.float32(2.0 ** (1 + np.arange(channels) % 16))) % 2
+    return (2 * digits - 1)[:, None, None, :]
+
+
+def _linf_proposal(
+    offset: tf.Tensor, radius: tf.Tensor, sides: tf.Tensor, dice: tf.Tensor
+) -> tf.Tensor:
+    """Sets a window to a corner of the ball."""
+    window = _inside(_places(offset, sides, dice[:, :2]), sides)
+    signs = _channel_signs(dice[:, 2], offset.shape[-1])
+    # A query that changes nothing is wasted: take the opposite corner then.
+    changes = row_sum(tf.cast(window & (offset * signs < 0), tf.float32)) > 0
+    return tf.where(window, radius * tf.where(changes, signs, -signs), offset)
+
+
+def _l2_proposal(
+    offset: tf.Tensor, radius: tf.Tensor, sides: tf.Tensor, dice: tf.Tensor
+) -> tf.Tensor:
+    """Moves the length in a second window, and any that is unused, into a bump in the first."""
+    places, channels = _places(offset, sides, dice[:, :2]), offset.shape[-1]
+    first = _inside(places, sides)
+    both = first | _inside(_places(offset, sides, dice[:, 3:5]), sides)
+
+    def squares(values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.square(values), axis=[1, 2], keepdims=True)
+
+    def unit(values: tf.Tensor) -> tf.Tensor:
+        return values * tf.math.rsqrt(squares(values) + 1e-20)
+
+    upright = _dipole(*places, sides[0], sides[1])
+    sideways = _dipole(*places[::-1], sides[1], sides[0])
+    bump = tf.where(first, tf.where(dice[:, 5, None, None, None] < 0.5, upright, sideways), 0.0)
+    pattern = unit(bump) * _channel_signs(dice[:, 2], channels) + unit(tf.where(first, offset, 0.0))
+    unused = tf.nn.relu(tf.square(radius) - row_sum(tf.square(offset))) / channels
+    length = tf.sqrt(squares(tf.where(both, offset, 0.0)) + unused)
+    return tf.where(both, length * unit(pattern), offset)
+
+
+def _dipole(along: tf.Tensor, across: tf.Tensor, length: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+    """Two peaks of opposite sign, one in each half of the window.
+
+    The paper's rings of height `sum 1/j^2` are taken in their continuous form.
+    """
+    half = tf.floor(length / 2)
+    is_first = along < half
+    middle = tf.where(is_first, tf.floor(half / 2), half + tf.floor((length - half) / 2))
+    ring = tf.maximum(tf.abs(along - middle), tf.abs(across - tf.floor(width / 2)))
+    height = 1 / (ring + 0.6) - 1 / (tf.floor(tf.maximum(length, width) / 2) + 1.6)
+    return tf.where(is_first, height, -height)
+
+
+def _tiles(signs: tf.Tensor) -> tf.Tensor:
+    """The l2 start: a five by five grid of bumps with random signs, of length 1 in all."""
+    rows, columns = (np.arange(side) for side in signs.shape[1:3])
+    tall, wide = max(len(rows) // 5, 1), max(len(columns) // 5, 1)
+    tile_signs = tf.gather(
+        tf.gather(signs, rows - rows % tall, axis=1), columns - columns % wide, axis=2
+    )
+    inside = np.float32(rows % tall)[:, None, None], np.float32(columns % wide)[:, None]
+    return unit_length(tile_signs * _dipole(*inside, float(tall), float(wide)))

@@ -1,0 +1,22 @@
+"""Attacks any Keras model and writes a report. `python eval.py --help` lists the flags."""
+
+import sys
+from collections.abc import Sequence
+
+from flags.console import quiet_start, run_command, short_path
+from flags.evaluation import parse_eval
+
+
+def main(argv: Sequence[str]) -> None:
+    given = parse_eval(argv)
+    with quiet_start():
+        from evaluation.entry import evaluate_command
+        from models.devices import prepare_devices
+
+        prepare_devices()
+    report, folder = evaluate_command(given)
+    print(f"{report}\nThe full report is {short_path(folder / 'report.html')}")
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(main, sys.argv[1:]))

@@ -1,0 +1,224 @@
+"""Sanity checks on an evaluation: signs that the error found is far below the true one.
+
+They follow Carlini et al. (2019), the warnings of AutoAttack (Croce and Hein, 2020) and the
+indicators of attack failure of Pintor et al. (2022).
+"""
+
+import collections
+import dataclasses
+import functools
+import math
+
+import numpy as np
+
+from attacks.attacker import Attacker, Rows
+from attacks.hunt import Hunt
+from attacks.suite import BLACK_BOX, DOUBLED, Attack
+from attacks.wasserstein import PAPER_STEPS
+from attacks.worst_case import Found
+from evaluation.outcome import Outcome
+from flags.evaluation import PAPER_ATTACKS
+
+_SAMPLE_SIZE = 128
+_STEPS = 20
+_BLACK_BOX_GAIN, _DOUBLING_GAIN = 0.002, 0.005
+_NOISE = 2  # Examples by which two random attacks may differ without meaning anything.
+_MASKING = (
+    "The gradients mislead the attack, so the true error may be far higher. Remove steps that "
+    "have no useful gradient, such as rounding, or write an attack for this defence."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Check:
+    """`status` is "pass", "warn" or "fail". `advice` says what to do unless it passed."""
+
+    name: str
+    status: str
+    detail: str
+    advice: str = ""
+
+
+def _check(
+    name: str, detail: str, advice: str, *, warn: object = False, fail: object = False
+) -> Check:
+    status = "fail" if fail else "warn" if warn else "pass"
+    return Check(name, status, detail, "" if status == "pass" else advice)
+
+
+class Checks:
+    """Runs short attacks of its own on a sample of the examples."""
+
+    def __init__(
+        self, outcome: Outcome, attacker: Attacker, attack: str, radii: list[float], main: int
+    ) -> None:
+        self._outcome, self._attacker, self._attack = outcome, attacker, attack
+        self._radius, self._radii = radii[main], radii
+        count = len(outcome.predictions)
+        size = min(count, _SAMPLE_SIZE, max(2**21 // math.prod(outcome.subject.input_shape), 16))
+        self._positions = np.arange(size) * count // size
+        self._rows = outcome.subject.rows(self._positions)
+        self._wrong = outcome.wrong[self._positions]
+        self._raw = {radius: self._pgd(radius) for radius in radii}
+
+    def run(self) -> list[Check]:
+        return [
+            self._repeatable(),
+            self._logits(),
+            self._gradients(),
+            self._many_steps(),
+            self._black_box(),
+            self._monotone(),
+            self._unbounded(),
+            self._doubling(),
+            self._radius_zero(),
+            self._not_constant(),
+            self._verified(),
+        ]
+
+    def _pgd(self, radius: float) -> np.ndarray:
+        return self._attacker.pgd(self._rows, radius, _STEPS, (2.0, 0.0)).score < 0
+
+    def _share(self, flags: np.ndarray) -> str:
+        return f"{np.sum(flags)} of {len(flags)}"
+
+    def _repeatable(self) -> Check:
+        first, second = (self._attacker.logits(self._rows.x) for _ in range(2))
+        scale = np.nanmax(np.abs(first), initial=0)
+        differs = ~np.isclose(first, second, rtol=0, atol=1e-5 * scale, equal_nan=True).all(axis=1)
+        return _check(
+            "repeated passes agree",
+            f"The outputs of {self._share(differs)} examples changed between two passes.",
+            "The model is random at inference, and these attacks assume that it is not. Turn the "
+            "noise off, or use an attack that averages over it. Do not cite this error.",
+            fail=differs.any(),
+        )
+
+    def _logits(self) -> Check:
+        outputs = self._attacker.classifier.outputs
+        details = {
+            "logits": "The model gives logits.",
+            "softmax": "The model ends in a softmax or sigmoid; the logits before it were attacked.",
+            "probabilities": "The model gives probabilities; their logarithms were attacked.",
+        }
+        advice = "Probabilities that round to 0 have no gradient. Export the logits."
+        return _check(
+            "outputs are logits", details[outputs], advice, warn=outputs == "probabilities"
+        )
+
+    def _gradients(self) -> Check:
+        gradients = self._attacker.gradients(self._rows).reshape(len(self._rows), -1)
+        useless = ~np.isfinite(gradients).all(axis=1) | ~gradients.any(axis=1)
+        detail = f"{self._share(useless)} examples have a gradient that is zero or not finite."
+        return _check(
+            "gradients exist", detail, _MASKING, warn=useless.any(), fail=useless.mean() > 0.1
+        )
+
+    def _many_steps(self) -> Check:
+        one = self._wrong | (self._attacker.fgsm(self._rows, self._radius, "margin").score < 0)
+        many = self._wrong | self._raw[self._radius]
+        detail = f"One step breaks {self._share(one)}, and {_STEPS} steps break {np.sum(many)}."
+        return _check("many steps beat one", detail, _MASKING, warn=one.sum() > many.sum() + _NOISE)
+
+    def _black_box(self) -> Check:
+        if self._attack == "square":
+            found = self._outcome.broken[self._outcome.main, self._positions]
+            gained, among = int(np.sum(found & ~self._wrong & ~self._raw[self._radius])), len(found)
+        else:
+            gained, among = self._gained(BLACK_BOX)
+        is_high = gained > _BLACK_BOX_GAIN * among
+        is_strongest = self._attack in ("strong", "square")
+        return _check(
+            "black box does not beat gradients",
+            f"The Square attack broke {gained} of {among} examples that gradients had not.",
+            _MASKING if is_strongest else "This attack is too weak here. Use --attack=strong.",
+            warn=is_high,
+            fail=is_high and gained > _NOISE,
+        )
+
+    def _doubling(self) -> Check:
+        gained, among = self._gained(DOUBLED)
+        return _check(
+            "doubling the steps changes little",
+            f"Twice the steps, on the closest examples, broke {gained} more of {among}.",
+            "The attack has not converged. Use --attack=strong, with a higher --effort if need be.",
+            warn=gained > _DOUBLING_GAIN * among,
+        )
+
+    def _gained(self, stage: str) -> tuple[int, int]:
+        if self._attack in PAPER_ATTACKS:
+            return self._sample_tally[stage], len(self._rows)
+        return max(tally[stage] for tally in self._outcome.tallies), len(self._outcome.predictions)
+
+    @functools.cached_property
+    def _sample_tally(self) -> collections.Counter[str]:
+        """The paper's attacks ask for no second opinions, so these are asked about PGM here."""
+        hunt = Hunt(self._attacker, self._rows, self._radius)
+        hunt.run("clean", lambda rows: self._attacker.pgm(rows, 0.0, PAPER_STEPS), hunt.standing())
+        hunt.run(
+            "pgm", lambda rows: self._attacker.pgm(rows, hunt.radius, PAPER_STEPS), hunt.standing()
+        )
+        Attack("pgd", PAPER_STEPS).second_opinions(hunt)
+        return hunt.tally
+
+    def _monotone(self) -> Check:
+        errors = np.array([np.sum(self._wrong | self._raw[radius]) for radius in self._radii])
+        return _check(
+            "error grows with the radius",
+            f"PGD, run afresh at each radius, breaks {', '.join(map(str, errors))} of {len(self._rows)}.",
+            _MASKING,
+            warn=np.any(np.maximum.accumulate(errors) - errors > _NOISE),
+        )
+
+    def _unbounded(self) -> Check:
+        box, x = self._attacker.box, self._rows.x
+        width = np.max(box.high - box.low) if box.is_bounded else 10 * max(np.ptp(x), 1)
+        radius = float(width) * (1 if self._attacker.norm == "linf" else math.sqrt(x[0].size))
+        hunt = Hunt(self._attacker, self._rows, radius)
+        for size in (0.1, 0.01, 1.0):
+            attack = functools.partial(self._from_clean, radius=radius, size=size)
+            hunt.run_on_each_rival("unbounded", attack, most=3)
+        left = hunt.scores >= 0
+        return _check(
+            "an unbounded attack succeeds",
+            f"With the whole input range to move in, {self._share(left)} examples are still right.",
+            "Features that the adversary may not move can explain this."
+            if box.fixed.any()
+            else _MASKING,
+            warn=left.any(),
+            fail=left.mean() > 0.05 and not box.fixed.any(),
+        )
+
+    def _from_clean(self, rows: Rows, radius: float, size: float) -> Found:
+        return self._attacker.pgd(rows, radius, 2 * _STEPS, (size, size / 10), start=rows.x)
+
+    def _radius_zero(self) -> Check:
+        differs = self._pgd(0.0) != self._wrong
+        return _check(
+            "radius 0 gives the clean error",
+            f"At radius 0 the attack and the plain model disagree on {self._share(differs)} examples.",
+            "The model's output depends on chance or on the rest of the batch. Make it deterministic.",
+            warn=differs.any(),
+            fail=differs.sum() > 1,
+        )
+
+    def _not_constant(self) -> Check:
+        predicted, present = (
+            len(np.unique(y)) for y in (self._outcome.predictions, self._outcome.subject.labels)
+        )
+        return _check(
+            "the model is not constant",
+            f"It predicts {predicted} different classes on examples of {present}.",
+            "A model that gives one class cannot be moved, and is useless. Train it again.",
+            fail=predicted == 1 < present,
+        )
+
+    def _verified(self) -> Check:
+        rejected = self._outcome.rejected
+        return _check(
+            "every counted example is valid",
+            f"{rejected} of the attack's points failed the final test, and were not counted.",
+            "Its points should be finite, in the ball and the box, and misclassified. The model may "
+            "be random, or compute in low precision. The true error is likely higher.",
+            warn=rejected > _NOISE,
+        )

@@ -1,0 +1,70 @@
+"""Finds the test examples for the models at hand, and never the rows that they were trained on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from attacks.box import Bounds
+from data.dataset import TEST, Dataset
+from data.labels import UNLABELED, as_labels
+from data.sources import load_dataset
+from data.splits import rows_for_testing
+from evaluation.subject import Examples
+from flags.data import DataConfig
+from flags.errors import InputError
+from flags.options import values_for
+from storage.opening import Opened
+
+
+def from_arrays(
+    x: ArrayLike, y: ArrayLike, bounds: Bounds, fixed_features: ArrayLike | None
+) -> Examples:
+    inputs = np.asarray(x, np.float32)
+    if inputs.ndim < 2 or not len(inputs):
+        raise InputError(
+            f"x has the shape {inputs.shape}. It must be a batch of one or more inputs."
+        )
+    labels = as_labels(y, len(inputs))
+    if np.any(labels == UNLABELED):
+        raise InputError("An evaluation needs a label for every row, and y holds -1.")
+    return Examples("the given data", inputs.__getitem__, labels, None, bounds, fixed_features)
+
+
+def source_of(models: Sequence[Opened], given: dict[str, Any]) -> DataConfig:
+    """The flags that were given, over those of the first run."""
+    run = next((opened.run for opened in models if opened.run), None)
+    return DataConfig(**values_for(DataConfig, (run.flags() if run else {}) | given))
+
+
+def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, Any]) -> Examples:
+    dataset = load_dataset(source)
+    name = Path(source.dataset).name
+    is_own_data = [opened.card.data_hash == dataset.digest for opened in models if opened.card]
+    if "dataset" not in given and not all(is_own_data):
+        raise InputError(
+            f"{name} is not, or is no longer, the data that every model was trained on. "
+            "Name the data to evaluate on with --dataset."
+        )
+    rows, notes = _test_rows(dataset, any(is_own_data))
+    bounds = given.get("bounds") or ((0.0, 1.0) if dataset.is_pixels else None)
+    return Examples(
+        name,
+        lambda i: dataset.inputs(rows[i]),
+        dataset.y[rows],
+        dataset.class_names,
+        bounds,
+        notes=notes,
+    )
+
+
+def _test_rows(dataset: Dataset, was_trained_on: bool) -> tuple[np.ndarray, tuple[str, ...]]:
+    if was_trained_on or len(dataset.labeled_rows(TEST)):
+        return rows_for_testing(dataset), dataset.notes
+    rows = np.flatnonzero(dataset.y != UNLABELED)
+    if not len(rows):
+        raise InputError("The data has no labelled rows to evaluate on.")
+    note = "The data has no test part, so all its labelled rows were used. If the model was trained on any of them, these errors are too low."
+    return rows, (*dataset.notes, note)

@@ -1,0 +1,131 @@
+"""The attacks as functions from a model and arrays to attacked inputs.
+
+Each returns float32 inputs in the shape of `x`: for each row the worst point that was found.
+A row that is misclassified already comes back as it is, except from the paper's two attacks.
+`threat` may hold `bounds` (default `(0, 1)`), `fixed_features`, `batch_size` and `seed`.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from evaluation.entry import Model
+from evaluation.evaluate import attack_subject, attacker_for, subjects_for, threat_for
+from evaluation.examples import from_arrays
+from flags.evaluation import parse_attack_keywords
+from storage.opening import open_model
+
+
+def strong_attack(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    epsilon: float,
+    norm: str = "linf",
+    *,
+    effort: float = 1.0,
+    **threat: Any,
+) -> np.ndarray:
+    """The ensemble that `evaluate` uses by default."""
+    return _attack("strong", model, x, y, epsilon=epsilon, norm=norm, effort=effort, **threat)
+
+
+def fgsm(
+    model: Model, x: ArrayLike, y: ArrayLike, epsilon: float, norm: str = "linf", **threat: Any
+) -> np.ndarray:
+    """One step, to the worst point of ball and box for the linearised cross-entropy."""
+    return _attack("fgsm", model, x, y, epsilon=epsilon, norm=norm, **threat)
+
+
+def pgd(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    epsilon: float,
+    norm: str = "linf",
+    *,
+    steps: int = 40,
+    restarts: int = 1,
+    step_size: float | None = None,
+    **threat: Any,
+) -> np.ndarray:
+    """PGD on cross-entropy from random starts. `step_size` is in radii; by default 2.5 / steps."""
+    settings = {"steps": steps, "restarts": restarts, "step_size": step_size}
+    return _attack("pgd", model, x, y, epsilon=epsilon, norm=norm, **settings, **threat)
+
+
+def apgd(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    epsilon: float,
+    norm: str = "linf",
+    *,
+    steps: int = 100,
+    restarts: int = 1,
+    loss: str | None = None,
+    **threat: Any,
+) -> np.ndarray:
+    """Auto-PGD on "cross_entropy", on the targeted "dlr", or by default on both."""
+    settings = {"steps": steps, "restarts": restarts, "loss": loss}
+    return _attack("apgd", model, x, y, epsilon=epsilon, norm=norm, **settings, **threat)
+
+
+def square_attack(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    epsilon: float,
+    norm: str = "linf",
+    *,
+    steps: int = 5000,
+    restarts: int = 1,
+    **threat: Any,
+) -> np.ndarray:
+    """The gradient-free Square attack, with `steps` queries."""
+    settings = {"steps": steps, "restarts": restarts}
+    return _attack("square", model, x, y, epsilon=epsilon, norm=norm, **settings, **threat)
+
+
+def linear_attack(
+    model: Model, x: ArrayLike, y: ArrayLike, epsilon: float, norm: str = "linf", **threat: Any
+) -> np.ndarray:
+    """The exact attack on a linear model: it breaks every example that can be broken."""
+    return _attack("linear", model, x, y, epsilon=epsilon, norm=norm, **threat)
+
+
+def pgm(
+    model: Model, x: ArrayLike, y: ArrayLike, epsilon: float, *, steps: int = 15, **threat: Any
+) -> np.ndarray:
+    """The l2 projected gradient method of Najafi et al.; the last iterate."""
+    return _attack("pgm", model, x, y, epsilon=epsilon, steps=steps, **threat)
+
+
+def wasserstein_attack(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    gamma: float,
+    *,
+    steps: int = 15,
+    kappa: float = 1.0,
+    **threat: Any,
+) -> np.ndarray:
+    """The ascent on `l(z, y) - gamma/2 ||z - x||^2` of Najafi et al.; the last iterate."""
+    return _attack("wasserstein", model, x, y, gamma=gamma, steps=steps, kappa=kappa, **threat)
+
+
+def _attack(name: str, model: Model, x: ArrayLike, y: ArrayLike, **options: Any) -> np.ndarray:
+    examples = from_arrays(
+        x, y, options.pop("bounds", (0.0, 1.0)), options.pop("fixed_features", None)
+    )
+    config = parse_attack_keywords(options | {"attack": name, "save_adversarial": True})
+    # Without its card a model is attacked in raw inputs, which is what the caller gets back.
+    (subject,) = subjects_for([dataclasses.replace(open_model(model), card=None)], examples, config)
+    threat = threat_for(subject, config)
+    attacker = attacker_for(subject, threat.norm, config)
+    outcome = attack_subject(subject, attacker, threat, config, is_checked=False)
+    assert outcome.adversarial is not None
+    return outcome.adversarial[-1]

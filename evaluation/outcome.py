@@ -1,0 +1,90 @@
+"""What the attacks found on one model, and the independent check that each find must pass."""
+
+import collections
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from attacks.attacker import Rows
+from evaluation.subject import Subject
+
+_GALLERY_SIZE = 8
+_ROUNDING = 1e-6  # Relative. float32 cannot hold x + 8/255 exactly.
+_JUDGED_AT_ONCE = 128
+
+
+class Exhibit(NamedTuple):
+    clean: np.ndarray
+    attacked: np.ndarray
+    label: int
+    prediction: int
+
+
+@dataclasses.dataclass
+class Outcome:
+    """The first axis of `broken`, `tallies`, `adversarial` and `measures` is the attack's strength.
+
+    Attributes:
+        strengths: radii in rising order; for the Wasserstein attack, falling gammas.
+        main: the strength that the report dwells on.
+        broken: misclassified under attack. Examples that are wrong when clean count.
+        tallies: how many examples each stage of the attack was the first to break.
+        rejected: claims of the attack that failed the independent check.
+        measures: further means over the examples, by name.
+    """
+
+    subject: Subject
+    strengths: list[float]
+    main: int
+    predictions: np.ndarray
+    broken: np.ndarray
+    tallies: list[collections.Counter[str]]
+    adversarial: np.ndarray | None
+    rejected: int = 0
+    gallery: list[Exhibit] = dataclasses.field(default_factory=list)
+    measures: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, subject: Subject, strengths: list[float], main: int, keep: bool) -> "Outcome":
+        shape = len(strengths), len(subject.labels)
+        kept = np.zeros((*shape, *subject.input_shape), np.float32) if keep else None
+        tallies = [collections.Counter[str]() for _ in strengths]
+        return cls(
+            subject, strengths, main, np.zeros(shape[1], int), np.zeros(shape, bool), tallies, kept
+        )
+
+    @property
+    def wrong(self) -> np.ndarray:
+        return self.predictions != self.subject.labels
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        pieces = (x[i : i + _JUDGED_AT_ONCE] for i in range(0, len(x), _JUDGED_AT_ONCE))
+        return np.concatenate([np.zeros(0, int), *map(self.subject.classifier.predict, pieces)])
+
+    def confirm(self, rows: Rows, z: np.ndarray, norm: str, radius: float) -> np.ndarray:
+        """Which points are finite, inside ball and box, and misclassified. It trusts no attack."""
+        box, axes = self.subject.box, tuple(range(1, z.ndim))
+        offset = np.abs(z.astype(np.float64) - rows.x)
+        slack = _ROUNDING * np.maximum(np.abs(rows.x), np.abs(z))
+        excess = np.maximum(offset - slack, 0)
+        distance = (
+            excess.max(axis=axes) if norm == "linf" else np.sqrt(np.sum(excess**2, axis=axes))
+        )
+        is_inside = np.all(box.holds(z) & ~(box.fixed & (offset > 0)), axis=axes)
+        is_valid = is_inside & (distance <= radius * (1 + _ROUNDING))
+        return is_valid & (self.predict(z) != rows.labels)
+
+    def record(
+        self, level: int, positions: np.ndarray, rows: Rows, z: np.ndarray, broken: np.ndarray
+    ) -> None:
+        self.broken[level, positions] = broken
+        if self.adversarial is not None:
+            self.adversarial[level, positions] = z
+        if level == self.main:
+            shown = np.flatnonzero(broken & ~self.wrong[positions])[
+                : _GALLERY_SIZE - len(self.gallery)
+            ]
+            self.gallery += map(
+                Exhibit, rows.x[shown], z[shown], rows.labels[shown], self.predict(z[shown])
+            )

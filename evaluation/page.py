@@ -1,0 +1,77 @@
+"""Renders report.html: one file, with no scripts and nothing to fetch."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from evaluation.figures import as_png
+from evaluation.outcome import Outcome
+from evaluation.plots import MOST_CLASSES_DRAWN, exhibit_images, plot_classes, plot_errors
+from evaluation.tables import result_table, strength_of
+
+
+def render_report(
+    header: dict[str, Any], models: list[dict[str, Any]], outcomes: list[Outcome]
+) -> str:
+    sections = [
+        model
+        | {
+            "strength": strength_of(model["results"][model["main_result"]]),
+            "class_plot": plot_classes(model),
+            "gallery": _gallery(outcome),
+        }
+        for model, outcome in zip(models, outcomes, strict=True)
+    ]
+    return render(
+        "report.html.j2",
+        **header,
+        models=sections,
+        table=result_table(models),
+        error_plot=plot_errors(header, models),
+        most_classes_drawn=MOST_CLASSES_DRAWN,
+    )
+
+
+def render(template: str, **values: Any) -> str:
+    """Everything is escaped, so users' text stays text."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"png": _data_url, "percent": lambda share: f"{share:.2%}"}
+    return environment.get_template(template).render(values)
+
+
+def _gallery(outcome: Outcome) -> list[dict[str, Any]]:
+    subject, box = outcome.subject, outcome.subject.box
+    if len(subject.input_shape) != 3:
+        return []
+    bounds = (box.low.min(), box.high.max()) if box.is_bounded else None
+    names = [*subject.class_names, "not a number"]
+    return [
+        {
+            "images": exhibit_images(exhibit, bounds),
+            "label": names[exhibit.label],
+            "prediction": names[exhibit.prediction],
+        }
+        for exhibit in outcome.gallery
+    ]
+
+
+def _data_url(picture: Figure | np.ndarray) -> str:
+    if isinstance(picture, Figure):
+        png = as_png(picture)
+    else:
+        buffer = io.BytesIO()
+        Image.fromarray(picture).save(buffer, "png")
+        png = buffer.getvalue()
+    return "data:image/png;base64," + base64.b64encode(png).decode()

@@ -1,0 +1,72 @@
+"""The report's plots, drawn from the records of report.json."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
+
+from evaluation.figures import literal, panels
+from evaluation.outcome import Exhibit
+from evaluation.record import NORM_NAMES
+
+MOST_CLASSES_DRAWN = 30
+
+
+def plot_errors(header: dict[str, Any], models: list[dict[str, Any]]) -> Figure:
+    """Error against the attack's strength; beside it the adversarial loss, where there is one."""
+    has_loss = "adversarial_loss" in models[0]["results"][0]
+    is_priced = header["attack"] == "wasserstein"
+    figure, axes = panels(1 + has_loss, width=5.2 if has_loss else 7, height=3.8)
+    for model in models:
+        results = model["results"]
+        strengths = [1 / row["gamma"] if is_priced else row["epsilon"] for row in results]
+        if has_loss:
+            axes[1].plot(
+                strengths, np.array([row["adversarial_loss"] for row in results], float), marker="o"
+            )
+        if not is_priced and strengths[0] > 0:
+            clean = {"robust_error": model["clean_error"], "interval": model["clean_interval"]}
+            strengths, results = [0, *strengths], [clean, *results]
+        errors = [100 * row["robust_error"] for row in results]
+        (line,) = axes[0].plot(strengths, errors, marker="o", label=literal(model["name"]))
+        low, high = 100 * np.array([row["interval"] for row in results]).T
+        axes[0].fill_between(strengths, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    radius = f"{NORM_NAMES[header['norm']]} radius ({header['input_space']} space)"
+    for panel, label in zip(
+        axes, ("error (%), with its 95% interval", "mean adversarial loss"), strict=False
+    ):
+        panel.set(xlabel="1 / gamma" if is_priced else radius, ylabel=label)
+        if is_priced:
+            panel.set_xscale("log")
+            panel.xaxis.set_major_formatter(ScalarFormatter())
+        panel.set_ylim(bottom=0)
+    axes[0].legend(frameon=False)
+    return figure
+
+
+def plot_classes(model: dict[str, Any]) -> Figure:
+    classes = sorted(model["classes"], key=lambda row: row["attacked_recall"])[:MOST_CLASSES_DRAWN]
+    classes = [row for row in model["classes"] if row in classes]
+    figure, (panel,) = panels(1, width=7, height=1.1 + 0.24 * len(classes))
+    places = np.arange(len(classes))
+    for key, label in (("clean_recall", "clean"), ("attacked_recall", "attacked")):
+        errors = [100 * (1 - row[key]) for row in classes]
+        panel.barh(places + (0.19 if label == "attacked" else -0.19), errors, 0.38, label=label)
+    panel.set_yticks(places, [literal(row["name"][:30]) for row in classes])
+    panel.set(xlabel="error (%)")
+    panel.invert_yaxis()
+    figure.legend(frameon=False, loc="outside upper right", ncols=2)
+    return figure
+
+
+def exhibit_images(exhibit: Exhibit, bounds: tuple[float, float] | None) -> list[np.ndarray]:
+    """The clean image, the perturbation stretched around grey, and the attacked image, in uint8."""
+    low, high = bounds or (exhibit.clean.min(), exhibit.clean.max())
+    offset = exhibit.attacked - exhibit.clean
+    clean, attacked = ((image - low) / max(high - low, 1e-12) for image in exhibit[:2])
+    images = [clean, 0.5 + offset / (2 * max(np.abs(offset).max(), 1e-12)), attacked]
+    channels = slice(3) if offset.shape[-1] >= 3 else 0
+    return [
+        np.round(255 * np.clip(image[..., channels], 0, 1)).astype(np.uint8) for image in images
+    ]

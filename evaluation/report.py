@@ -1,0 +1,99 @@
+"""The result of an evaluation."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data.atomic import replacing, write_text
+from evaluation.outcome import Outcome
+from evaluation.page import render_report
+from evaluation.record import NORM_NAMES
+from evaluation.tables import aligned, result_table
+from flags.errors import InputError
+from storage.formats import FORMAT_VERSION, read_json, write_json
+
+
+class Report:
+    """What `evaluate` returns. `print` it for the table, or `save` it for the page.
+
+    `clean_error`, `results`, `checks` and `adversarial` are those of the first model.
+    `models` holds every model's record, as in report.json.
+    """
+
+    def __init__(
+        self, header: dict[str, Any], models: list[dict[str, Any]], outcomes: list[Outcome]
+    ) -> None:
+        self._header, self._outcomes = header, outcomes
+        self.models = models
+        self.clean_error: float = models[0]["clean_error"]
+        self.results: list[dict[str, Any]] = models[0]["results"]
+        self.checks: list[dict[str, Any]] = models[0]["checks"]
+        self.adversarial = outcomes[0].adversarial
+
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of report.json."""
+        first = {"clean_error": self.clean_error, "results": self.results, "checks": self.checks}
+        return {"format_version": FORMAT_VERSION, **self._header, **first, "models": self.models}
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes report.json, report.html and, if they were kept, the attacked inputs."""
+        folder = Path(folder)
+        check_report_folder(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(folder / "report.json", self.to_dict())
+        write_text(folder / "report.html", render_report(self._header, self.models, self._outcomes))
+        for number, outcome in enumerate(self._outcomes):
+            if outcome.adversarial is not None:
+                _save_adversarial(
+                    folder / f"adversarial{f'-{number + 1}' * (number > 0)}.npz", outcome
+                )
+
+    def __str__(self) -> str:
+        header = self._header
+        lines = [
+            f"{', '.join(model['name'] for model in self.models)} on {header['examples']:,} examples of "
+            f"{header['dataset']}: {header['attack']} attack, {NORM_NAMES[header['norm']]}, "
+            f"{header['input_space']} space",
+            aligned(result_table(self.models)),
+            *(f"Note: {note}" for note in header["notes"]),
+        ]
+        for model in self.models:
+            doubts = [check for check in model["checks"] if check["status"] != "pass"]
+            title = f" on {model['name']}" * (len(self.models) > 1)
+            lines.append(
+                f"Checks{title}: {len(model['checks']) - len(doubts)} of {len(model['checks'])} pass."
+            )
+            lines += [
+                f"  {c['status'].upper()} {c['name']}: {c['detail']} {c['advice']}" for c in doubts
+            ]
+        if header["attack"] not in ("strong", "linear"):
+            lines.append("This is a single attack. For a figure to cite, use the strong one.")
+        return "\n".join(lines)
+
+
+def check_report_folder(folder: Path) -> None:
+    """An earlier report may be replaced, and nobody else's files."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Pass a folder as --out.")
+    if (folder / "report.json").exists():
+        read_json(folder / "report.json")
+    elif (folder / "report.html").exists():
+        raise InputError(
+            f"{folder} holds a report.html that is not robustlab's. Pass another --out."
+        )
+
+
+def _save_adversarial(path: Path, outcome: Outcome) -> None:
+    assert outcome.adversarial is not None
+    with replacing(path) as file:
+        np.savez(
+            file,
+            format_version=FORMAT_VERSION,
+            x_adversarial=outcome.adversarial,
+            y=outcome.subject.labels,
+            is_error=outcome.broken,
+            strengths=outcome.strengths,
+            input_space=outcome.subject.space,
+        )

@@ -1,0 +1,161 @@
+"""A model and its test examples, checked against each other before any work starts."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from attacks.attacker import Rows
+from attacks.box import Bounds, Box
+from attacks.classifier import Classifier
+from data.spaces import LAYER_NAME
+from flags.errors import InputError
+from storage.model_card import ModelCard
+from storage.opening import Opened
+
+_BLOCK_VALUES = 2**20
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Labelled test examples, fetched when needed.
+
+    Attributes:
+        fetch: from positions to raw float32 inputs.
+        class_names: the names that `labels` index; None if they index the model's outputs.
+        bounds: those of the raw inputs.
+    """
+
+    name: str
+    fetch: Callable[[np.ndarray], np.ndarray]
+    labels: np.ndarray
+    class_names: tuple[str, ...] | None
+    bounds: Bounds
+    fixed_features: Any = None
+    notes: tuple[str, ...] = ()
+
+    def limited_to(self, count: int | None) -> "Examples":
+        """The first `count`, or as many spread evenly if the examples are grouped by class."""
+        if count is None or count >= len(self.labels):
+            return self
+        is_grouped = np.count_nonzero(np.diff(self.labels)) < len(np.unique(self.labels))
+        kept = np.arange(count) * len(self.labels) // count if is_grouped else np.arange(count)
+        return dataclasses.replace(
+            self, fetch=lambda i: self.fetch(kept[i]), labels=self.labels[kept]
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """What is attacked: a classifier, its examples and their box, all in one input space."""
+
+    name: str
+    classifier: Classifier
+    inputs: Callable[[np.ndarray], np.ndarray]
+    labels: np.ndarray
+    class_names: tuple[str, ...]
+    box: Box
+    space: str
+    card: ModelCard | None
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.inputs(np.arange(1)).shape[1:]
+
+    def rows(self, positions: np.ndarray) -> Rows:
+        return Rows.untargeted(self.inputs(positions), self.labels[positions])
+
+    def blocks(self) -> Iterator[tuple[np.ndarray, Rows]]:
+        """Equal pieces of bounded size, so that memory does not grow with the examples."""
+        size = max(_BLOCK_VALUES // math.prod(self.input_shape), 64)
+        pieces = math.ceil(len(self.labels) / size)
+        for positions in np.array_split(np.arange(len(self.labels)), pieces):
+            yield positions, self.rows(positions)
+
+
+def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) -> Subject:
+    """A run is attacked in the space that it was trained in, a bare model in its own inputs."""
+    sample = examples.fetch(np.arange(min(len(examples.labels), 16)))
+    model, space, to_space = opened.model, "pixel", None
+    box = Box.of(examples.bounds, examples.fixed_features)
+    if not (box.low.min() == 0 and box.high.max() == 1):
+        space = "raw"
+    reshaped = _fitted(opened, sample.shape[1:])
+    card = opened.card
+    if card and card.input_space != "pixel":
+        if card.input_space == "standard" and in_pixels:
+            raise InputError(f"{opened.name} does not take pixels. Drop --input_space=pixel.")
+        if card.input_space == "standard" or (opened.run and not in_pixels):
+            space, (to_space, reshaped) = card.input_space, _cut_at_space(model, card)
+            box = Box.of(card.bounds and (card.bounds[0], card.bounds[1]), examples.fixed_features)
+
+    def inputs(positions: np.ndarray) -> np.ndarray:
+        raw = examples.fetch(positions)
+        return raw if to_space is None else np.asarray(to_space(raw), np.float32)
+
+    classifier = Classifier.of(reshaped, inputs(np.arange(len(sample))))
+    labels, names = _matched_labels(opened, examples, classifier.classes)
+    subject = Subject(opened.name, classifier, inputs, labels, names, box, space, card)
+    for _, rows in subject.blocks():
+        box.check(rows.x)
+    return subject
+
+
+def _fitted(opened: Opened, shape: tuple[int, ...]) -> Any:
+    """The model, behind a reshape if it takes one-channel images without the channel, or flat."""
+    wanted, model = opened.input_shape, opened.model
+    if wanted is None or tf.TensorShape(wanted).is_compatible_with(shape):
+        return model
+    alike = [shape[:-1], (math.prod(shape),)] if shape[-1] == 1 else [(*shape, 1)]
+    if wanted not in alike:
+        raise InputError(
+            f"{opened.name} takes inputs of shape {wanted}, but the data's have the shape {shape}. "
+            "Pass the data that it was made for with --dataset, or resize with --image_size."
+        )
+    if isinstance(model, keras.Model):
+        return keras.Sequential([keras.Input(shape), keras.layers.Reshape(wanted), model])
+    return lambda x: model(tf.reshape(x, [-1, *wanted]))
+
+
+def _cut_at_space(model: Any, card: ModelCard) -> tuple[Callable[[np.ndarray], Any], Any]:
+    """The map into the input space, and the rest of the model."""
+    if isinstance(model, keras.Model):
+        return model.get_layer(LAYER_NAME), model.layers[-1]
+    mean, deviation = np.float32(card.mean), np.float32(card.deviation)
+    return lambda x: (x - mean) / deviation, lambda z: model(z * deviation + mean)
+
+
+def _matched_labels(
+    opened: Opened, examples: Examples, classes: int
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The labels as indices of the model's outputs, by name where the model knows its names."""
+    labels, names = examples.labels, examples.class_names
+    numbers = tuple(map(str, range(classes)))
+    own = tuple(opened.card.class_names) if opened.card else None
+    if names is None:
+        if labels.max() >= classes:
+            raise InputError(
+                f"Label {labels.max()} is too large for {opened.name}, which has {classes} classes."
+            )
+        return labels, own or numbers
+    if own is None:
+        own = numbers if set(names) < set(numbers) and numbers[-1] in names else names
+        if len(own) != classes:
+            raise InputError(
+                f"{opened.name} has {classes} outputs, but the data has {len(names)} classes. "
+                "Pass the data that it was made for with --dataset."
+            )
+    index = {name.casefold(): i for i, name in enumerate(own)} | {
+        name: i for i, name in enumerate(own)
+    }
+    mapped = np.array([index.get(name, index.get(name.casefold(), -1)) for name in names], np.int32)
+    if unknown := [names[label] for label in np.unique(labels) if mapped[label] < 0]:
+        raise InputError(
+            f"The data has classes that {opened.name} does not know: {', '.join(unknown[:10])}. "
+            f"Its classes are {', '.join(own[:20])}."
+        )
+    return mapped[labels], own

@@ -1,0 +1,142 @@
+"""The flags of eval.py."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from flags.data import DataConfig, absolute, existing_path
+from flags.errors import NORM, NOT_NEGATIVE, POSITIVE, POSITIVE_COUNT, SEED, InputError, one_of
+from flags.options import Option, flags_of
+from flags.parsing import parse, parse_keywords, show_help_if_asked
+
+ATTACKS = ("strong", "fgsm", "pgd", "apgd", "square", "linear", "pgm", "wasserstein")
+PAPER_ATTACKS = ("pgm", "wasserstein")
+
+_SUMMARY = """
+Attacks a model, checks the result, and writes report.html and report.json.
+
+    python eval.py --model=runs/ssdrl          (installed: robustlab eval --model=runs/ssdrl)
+"""
+_USED_BY = {
+    "epsilon": tuple(name for name in ATTACKS if name != "wasserstein"),
+    "effort": ("strong",),
+    "steps": ("pgd", "apgd", "square", *PAPER_ATTACKS),
+    "restarts": ("pgd", "apgd", "square"),
+    "step_size": ("pgd",),
+    "loss": ("apgd",),
+    "gamma": ("wasserstein",),
+    "kappa": ("wasserstein",),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AttackConfig:
+    """How to attack. These are also the keyword arguments of `robustlab.evaluate`."""
+
+    attack: Annotated[str, Option(f"{', '.join(ATTACKS)}.", one_of(*ATTACKS))] = "strong"
+    norm: Annotated[
+        str | None, Option("linf or l2. Default: the run's --eval_norm, else linf.", NORM)
+    ] = None
+    epsilon: Annotated[
+        tuple[float, ...],
+        Option(
+            "Radii, such as 0.1,8/255. Default: a range around the run's --eval_epsilon.",
+            NOT_NEGATIVE,
+        ),
+    ] = ()
+    effort: Annotated[float, Option("Multiplies the strong attack's budget.", POSITIVE)] = 1.0
+    steps: Annotated[
+        int | None,
+        Option("Default: pgd 40, apgd 100, square 5000, pgm and wasserstein 15.", POSITIVE_COUNT),
+    ] = None
+    restarts: Annotated[int, Option("Random starts of pgd, apgd or square.", POSITIVE_COUNT)] = 1
+    step_size: Annotated[
+        float | None, Option("pgd's step, in radii. Default: 2.5 / steps.", POSITIVE)
+    ] = None
+    loss: Annotated[
+        str | None,
+        Option("apgd's loss: cross_entropy or dlr. Default: both.", one_of("cross_entropy", "dlr")),
+    ] = None
+    gamma: Annotated[
+        tuple[float, ...],
+        Option("The Wasserstein attack's prices. Default: 20 down to 0.01.", POSITIVE),
+    ] = ()
+    kappa: Annotated[
+        float | None, Option("Scales its step. Default: the run's, else 1.", POSITIVE)
+    ] = None
+    input_space: Annotated[
+        str | None,
+        Option("pixel attacks a signed or zca run in [0, 1] pixels instead.", one_of("pixel")),
+    ] = None
+    examples: Annotated[
+        int | None, Option("How many test examples to attack. Default: all.", POSITIVE_COUNT)
+    ] = None
+    batch_size: Annotated[
+        int | None, Option("Rows in one pass. Default: suits the inputs' size.", POSITIVE_COUNT)
+    ] = None
+    seed: Annotated[int, Option("Decides the random starts.", SEED)] = 0
+    save_adversarial: Annotated[
+        bool, Option("Keeps the attacked inputs, as floats, for adversarial.npz.")
+    ] = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _CommandFlags:
+    model: Annotated[
+        tuple[str, ...],
+        Option(
+            "A run folder, a .keras file or a SavedModel. Several are compared.", read=existing_path
+        ),
+    ] = ()
+    bounds: Annotated[
+        tuple[float, ...],
+        Option("low,high of the inputs, or -inf,inf. Default: the model's own, or 0,1 for images."),
+    ] = ()
+    out: Annotated[
+        str | None,
+        Option(
+            "The report's folder. Default: in the run folder, or under reports/.", read=absolute
+        ),
+    ] = None
+
+
+EVAL_FLAGS = flags_of(_CommandFlags, AttackConfig, DataConfig)
+
+
+def parse_eval(argv: Sequence[str]) -> dict[str, Any]:
+    data = {
+        "dataset": dataclasses.replace(
+            EVAL_FLAGS["dataset"], default="the run's, else mnist_sample"
+        )
+    }
+    groups = {
+        "Model": flags_of(_CommandFlags),
+        "Attack": flags_of(AttackConfig),
+        "Data": flags_of(DataConfig) | data,
+    }
+    show_help_if_asked(argv, _SUMMARY, groups)
+    typed, from_files = parse(argv, EVAL_FLAGS)
+    given = from_files | typed
+    if not given.get("model"):
+        raise InputError("Pass --model: a run folder, a .keras file or a SavedModel folder.")
+    if len(given.get("bounds", (0, 1))) != 2:
+        raise InputError("--bounds takes two numbers, such as --bounds=0,1.")
+    _check_use(given, typed)
+    return given
+
+
+def parse_attack_keywords(keywords: Mapping[str, Any]) -> AttackConfig:
+    given = parse_keywords(keywords, flags_of(AttackConfig))
+    _check_use(given, given)
+    return AttackConfig(**given)
+
+
+def _check_use(given: Mapping[str, Any], typed: Mapping[str, Any]) -> None:
+    attack = given.get("attack", AttackConfig.attack)
+    for name, attacks in _USED_BY.items():
+        if name in typed and attack not in attacks:
+            raise InputError(
+                f"--{name} does nothing for --attack={attack}. It is for {', '.join(attacks)}."
+            )
+    if attack in PAPER_ATTACKS and given.get("norm", "l2") != "l2":
+        raise InputError(f"--attack={attack} works in l2 only. Drop --norm={given['norm']}.")

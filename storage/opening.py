@@ -1,0 +1,102 @@
+"""Opens anyone's model: a run folder, a .keras file or a SavedModel."""
+
+import dataclasses
+import os
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from flags.errors import InputError
+from models import registry  # noqa: F401  Registers the methods, so that a saved one loads.
+from models.export import input_shape_of
+from models.method import Method
+from storage.model_card import ModelCard
+from storage.run_folder import RunFolder
+
+
+@dataclasses.dataclass(frozen=True)
+class Opened:
+    """A model that takes raw inputs, and what is known about it."""
+
+    name: str
+    model: keras.Model | Callable[[tf.Tensor], tf.Tensor]
+    input_shape: tuple[int | None, ...] | None
+    card: ModelCard | None = None
+    run: RunFolder | None = None
+
+
+def open_model(source: keras.Model | str | os.PathLike[str]) -> Opened:
+    if isinstance(source, keras.Model):
+        return _from_keras(source.name, source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"Expected a Keras model or a path, not {type(source).__name__}.")
+    path = Path(source)
+    run = RunFolder(path)
+    if run.is_run:
+        if not run.is_finished:
+            raise InputError(
+                f"The run in {path} has not finished. Repeat its command to resume it."
+            )
+        run.result()  # Refuses a format that is too new.
+        return dataclasses.replace(open_model(run.model_file), name=path.resolve().name, run=run)
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if (path / "saved_model.pb").exists():
+        return _from_saved_model(path)
+    if path.suffix != ".keras":
+        raise InputError(f"{path} is not a run folder, a .keras file or a SavedModel folder.")
+    opened = _from_keras(path.stem, load_keras(path))
+    return dataclasses.replace(opened, card=ModelCard.read_from(path))
+
+
+def load_keras(path: Path) -> keras.Model:
+    """Loads in safe mode, so that no code in the file is run."""
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is damaged or incomplete: a .keras file is a zip archive.")
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # Keras and h5py raise many kinds for a bad file.
+        raise InputError(
+            f"Cannot load {path} in safe mode: {_first_sentence(error)} It is damaged, or it has a "
+            "Lambda or custom layer. If you trust it, load it in Python and pass the model itself."
+        ) from None
+
+
+def _from_keras(name: str, model: keras.Model) -> Opened:
+    network = model.network if isinstance(model, Method) else model
+    try:
+        return Opened(name, network, input_shape_of(network))
+    except InputError:
+        return Opened(name, network, None)  # The first call will tell whether the data fits.
+
+
+def _from_saved_model(path: Path) -> Opened:
+    try:
+        loaded = tf.saved_model.load(str(path))
+    except Exception as error:  # As for Keras: protobuf, checkpoint and OS errors.
+        raise InputError(f"The SavedModel {path} is damaged: {_first_sentence(error)}") from None
+    serve = loaded.signatures.get("serving_default")
+    specs = {} if serve is None else serve.structured_input_signature[1]
+    if len(specs) != 1:
+        raise InputError(f"{path} needs a signature serving_default with a single input.")
+    ((name, spec),) = specs.items()
+    outputs = list(serve.structured_outputs)
+    known = [key for key in ("logits", "probabilities") if key in outputs]
+    if len(outputs) > 1 and not known:
+        raise InputError(f"{path} gives {', '.join(outputs)}. Name one of them logits.")
+    if not spec.dtype.is_floating or spec.shape.rank is None or spec.shape[0] is not None:
+        raise InputError(f"{path} takes {spec}. An attack needs floats, in batches of any size.")
+
+    def model(x: tf.Tensor, _owner: Any = loaded) -> tf.Tensor:
+        return serve(**{name: tf.cast(x, spec.dtype)})[(known or outputs)[0]]
+
+    return Opened(path.resolve().name, model, tuple(spec.shape[1:]), ModelCard.read_from(path))
+
+
+def _first_sentence(error: Exception) -> str:
+    text = " ".join(str(error).split()).partition(". ")[0][:300]
+    return text.rstrip(".") + "."
