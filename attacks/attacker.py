@@ -16,8 +16,10 @@ from attacks.classifier import Classifier
 from attacks.pgd import fgsm, pgd
 from attacks.square import DICE, square
 from attacks.wasserstein import projected_gradient_method, wasserstein_ascent
-from attacks.worst_case import Found, Problem
+from attacks.worst_case import Found, Problem, finite
 from losses.classification import log_odds_against, targeted_dlr, targeted_margin
+
+_SCOUTING_RADII = 2.0, 20.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +91,22 @@ class Attacker:
         settings = np.int32(steps), *map(np.float32, sizes)
         return self._attack(("pgd", loss), kernel, rows, radius, [start], settings)
 
+    def scouted_pgd(self, rows: Rows, radius: float, steps: int) -> Found:
+        """PGD on the margin, started where the gradient at a random, distant point leads.
+
+        A uniform start barely moves a unit's input, since its many terms cancel. A gradient
+        from afar is a coherent direction, and comes from other linear pieces of the network.
+        """
+
+        def kernel(problem: Problem, scout: tf.Tensor, steps: tf.Tensor) -> Found:
+            loss = _loss("margin", problem)
+            heading = finite(probe(problem.forward, loss, scout).gradient)
+            return pgd(problem, loss, problem.ball.farthest(heading), steps, 1.0, 0.05)
+
+        reach = np.exp(self.random.uniform(*np.log(_SCOUTING_RADII), len(rows)))
+        scouts = self.scatter(rows.x, radius * reach.reshape(-1, *[1] * (rows.x.ndim - 1)))
+        return self._attack(("scouted",), kernel, rows, radius, [scouts], [np.int32(steps)])
+
     def apgd(self, rows: Rows, radius: float, steps: int, loss: str = "cross_entropy") -> Found:
         def kernel(problem: Problem, start: tf.Tensor) -> Found:
             return apgd(problem, _loss(loss, problem), problem.ball.project(start), steps)
@@ -116,11 +134,11 @@ class Attacker:
             ("wasserstein", steps, kappa), kernel, rows, 0.0, [], [np.float32(gamma)]
         )
 
-    def scatter(self, x: np.ndarray, radius: float) -> np.ndarray:
+    def scatter(self, x: np.ndarray, radius: float | np.ndarray) -> np.ndarray:
         """Random points around `x`: uniform in the l-inf ball, or about on the l2 sphere."""
         noise = self.random.random(x.shape, np.float32) * 2 - 1
         scale = radius if self.norm == "linf" else radius * (3 / np.prod(x.shape[1:])) ** 0.5
-        return x + np.float32(scale) * noise
+        return x + np.asarray(scale, np.float32) * noise
 
     def _attack(
         self,

@@ -78,8 +78,8 @@ class TrainConfig(DataConfig):
         int, Option("Shifts images by up to this many pixels; 1/14 of their side.", COUNT)
     ] = 2
     flip: Annotated[bool, Option("Mirrors half of the images.")] = False
-    steps: Annotated[int, Option("Updates of the weights.", POSITIVE_COUNT)] = 2000
-    batch_size: Annotated[int, Option("Labelled rows in a batch.", POSITIVE_COUNT)] = 64
+    steps: Annotated[int, Option("Updates of the weights.", POSITIVE_COUNT)] = 1400
+    batch_size: Annotated[int, Option("Labelled rows in a batch.", POSITIVE_COUNT)] = 32
     optimizer: Annotated[str, Option("adam or sgd.", one_of("adam", "sgd"))] = "adam"
     learning_rate: Annotated[float, Option("The rate before any decay.", POSITIVE)] = 0.004
     schedule: Annotated[

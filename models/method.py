@@ -160,12 +160,14 @@ class Method(keras.Model):
             self.network.export(filepath, format, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        return keras.saving.serialize_keras_object(self._arguments())
+        return keras.saving.serialize_keras_object(self._arguments() | {"seed": self.seed})
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         arguments = keras.saving.deserialize_keras_object(config, custom_objects)
-        return cls(*arguments["args"], **arguments["kwargs"])
+        method = cls(*arguments["args"], **arguments["kwargs"])
+        method.seed = arguments["seed"]
+        return method
 
     def _compiled_logs(
         self, x: tf.Tensor, labels: tf.Tensor, logits: tf.Tensor, weights: tf.Tensor

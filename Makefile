@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# For a GPU: make demo EXTRAS=gpu
+EXTRAS ?=
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint gpu-test benchmark-tools
+
+demo: .venv/with-$(EXTRAS)
+	$(BIN)/python train.py --method=ssdrl
+	$(BIN)/python eval.py --model=runs/ssdrl
+
+test: lint
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+gpu-test: .venv/with-dev .venv/with-gpu
+	$(BIN)/python -m pytest -m gpu --capture=no tests/test_gpu.py
+
+benchmark-tools: .venv/with-benchmarks
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "robustlab needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/with-: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/with-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[$*]"
+	@touch $@

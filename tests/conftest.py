@@ -1,0 +1,59 @@
+import os
+
+# Two test processes share the cores; more threads would only fight.
+for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+from pathlib import Path  # noqa: E402
+
+import numpy as np  # noqa: E402
+import pytest  # noqa: E402
+
+from tests.helpers import ROOT  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "ROBUSTLAB_TEST_DATA" not in os.environ:
+        pytest.skip("ROBUSTLAB_TEST_DATA does not name a folder of full data sets")
+    return Path(os.environ["ROBUSTLAB_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def sample():
+    with np.load(ROOT / "data/mnist_sample/mnist_sample.npz") as arrays:
+        return dict(arrays)
+
+
+@pytest.fixture(scope="session")
+def digits(sample):
+    """MNIST at 14x14 in [0, 1]: training inputs and labels, then 200 test inputs and labels."""
+
+    def small(x):
+        return (x.reshape(-1, 14, 2, 14, 2, 1).mean(axis=(2, 4)) / 255).astype(np.float32)
+
+    x, y = small(sample["x_train"][:3000]), sample["y_train"][:3000].astype(int)
+    return x, y, small(sample["x_test"][:200]), sample["y_test"][:200].astype(int)
+
+
+@pytest.fixture(scope="session")
+def digits_file(digits, tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "digits.npz"
+    x, y, x_test, y_test = digits
+    np.savez(path, x_train=x[:600], y_train=y[:600], x_test=x_test, y_test=y_test)
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained(digits):
+    """A small ReLU network that has learnt the digits."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Flatten(), keras.layers.Dense(32, "relu"), keras.layers.Dense(10)]
+    network = keras.Sequential([keras.Input((14, 14, 1)), *layers], name="plain")
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    network.compile(keras.optimizers.Adam(0.01), loss)
+    network.fit(*digits[:2], batch_size=100, epochs=5, verbose=0)
+    return network

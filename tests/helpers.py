@@ -1,0 +1,88 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parent.parent
+
+
+def command(script, *flags, cwd=None, env=None):
+    """Runs a command in a process of its own, as a user would."""
+    words = [sys.executable, str(ROOT / script), *map(str, flags)]
+    return subprocess.run(words, cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True)
+
+
+def tiny_network(shape=(6, 6, 1), classes=4, batch_norm=False, dropout=False, seed=0):
+    import keras
+
+    keras.utils.set_random_seed(seed)
+    stack = [keras.Input(shape), keras.layers.Conv2D(3, 2, 2)]
+    stack += [keras.layers.BatchNormalization(momentum=0.9)] * batch_norm + [keras.layers.ELU()]
+    stack += [keras.layers.Dropout(0.5)] * dropout
+    return keras.Sequential([*stack, keras.layers.Flatten(), keras.layers.Dense(classes)])
+
+
+def tiny_batch(rows=12, shape=(6, 6, 1), classes=4, seed=0):
+    """Every second row is unlabelled."""
+    random = np.random.default_rng(seed)
+    y = np.where(np.arange(rows) % 2, -1, random.integers(classes, size=rows))
+    return random.random((rows, *shape), np.float32), y.astype(np.int32)
+
+
+def dense_network(weights, shape=None, activation="relu"):
+    """Dense layers with these kernels and biases, in Keras' order."""
+    import keras
+
+    stack = [keras.Input(shape or (len(weights[0]),)), keras.layers.Flatten()]
+    stack += [keras.layers.Dense(len(bias), activation) for bias in weights[1:-1:2]]
+    network = keras.Sequential([*stack, keras.layers.Dense(len(weights[-1]))])
+    network.set_weights([np.float32(weight) for weight in weights])
+    return network
+
+
+def sgd_gradient(method, x, y, **compiling):
+    """The gradient of a method's objective, read off one SGD step at rate 1; and the logs."""
+    import keras
+
+    before = [weight.numpy() for weight in method.network.trainable_weights]
+    method.compile(keras.optimizers.SGD(1.0), **compiling)
+    logs = method.train_on_batch(x, y, return_dict=True)
+    after = method.network.trainable_weights
+    return flat([old - new.numpy() for old, new in zip(before, after, strict=True)]), logs
+
+
+def flat(arrays):
+    return np.concatenate([np.ravel(array) for array in arrays])
+
+
+def error_of(network, x, y):
+    return np.mean(np.argmax(network(x), axis=1) != y)
+
+
+def method_of(name, **network):
+    """A built-in method on a tiny network that it can train."""
+    from models.registry import METHODS
+
+    return METHODS[name](tiny_network(**network), seed=3)
+
+
+def weights_of(run):
+    import keras
+
+    return flat(keras.saving.load_model(run / "model.keras").get_weights())
+
+
+def least_linear_margins(kernel, bias, x, y, radius, norm):
+    """The least margin of a linear model over ball and [0, 1] box, by bisection in float64."""
+    margins = np.full((len(x), len(bias)), np.inf)
+    for rival in range(len(bias)):
+        w, low, high = kernel.T[y] - kernel[:, rival], np.zeros((len(x), 1)), np.full((len(x), 1), 1e6)
+        for _ in range(80):
+            t = (low + high) / 2
+            fits = np.linalg.norm(np.clip(x - t * w, 0, 1) - x, axis=1, keepdims=True) <= radius
+            low, high = np.where(fits, t, low), np.where(fits, high, t)
+        z = np.clip(x - (radius * np.sign(w) if norm == "linf" else low * w), 0, 1)
+        margins[y != rival, rival] = (np.sum(w * z, axis=1) + bias[y] - bias[rival])[y != rival]
+    return margins.min(axis=1)

@@ -1,0 +1,110 @@
+"""The base class as a Keras model."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import robustlab
+from tests.helpers import flat, sgd_gradient, tiny_batch, tiny_network
+
+
+def compiled(kind=robustlab.FastSSDRL, **compiling):
+    method = kind(tiny_network(), seed=0)
+    method.compile(keras.optimizers.SGD(0.1), **compiling)
+    return method
+
+
+def test_fit_on_arrays_finds_the_few_labels_in_every_batch():
+    x, y = tiny_batch(rows=400)
+    y[8:] = -1
+    losses = []
+    record = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: method.reset_metrics(),
+        on_train_batch_end=lambda _, logs: losses.append(float(logs["labeled_loss"])),
+    )
+    method = compiled()
+    method.fit(x, y, batch_size=16, callbacks=[record], verbose=0)
+    assert len(losses) == 25
+    assert min(losses) > 0
+
+
+def test_logs_are_means_over_the_epoch():
+    parts = [tiny_batch(seed=seed) for seed in range(3)]
+    stepwise, fitted = compiled(), compiled()
+    each = [stepwise.train_on_batch(*part, return_dict=True)["labeled_loss"] for part in parts]
+    dataset = tf.data.Dataset.from_tensor_slices(tuple(map(np.stack, zip(*parts, strict=True))))
+    assert fitted.fit(dataset, verbose=0).history["labeled_loss"] == pytest.approx([np.mean(each)])
+
+
+def test_label_shapes_and_class_weights():
+    x, y = tiny_batch()
+
+    def weights(labels, **options):
+        method = compiled(robustlab.ERM)
+        method.fit(x, labels, verbose=0, **options)
+        return flat(method.get_weights())
+
+    plain = weights(y)
+    np.testing.assert_array_equal(weights(y[:, None]), plain)
+    np.testing.assert_array_equal(weights(y[:, None] == np.arange(4)), plain)
+    start = flat(compiled(robustlab.ERM).get_weights())
+    doubled = weights(y, class_weight=dict.fromkeys(range(4), 2.0))
+    np.testing.assert_allclose(doubled - start, 2 * (plain - start), atol=1e-6)
+
+
+def test_minus_one_in_uint8_is_refused():
+    x, y = tiny_batch()
+    with pytest.raises(robustlab.InputError, match="-1 stored as uint8 becomes 255"):
+        compiled().fit(x, y.astype(np.uint8))
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_a_stream_with_bad_labels_is_refused_before_any_update(xla):
+    x, y = tiny_batch()
+    method = compiled(jit_compile=xla)
+    before = flat(method.network.get_weights())
+    with pytest.raises(tf.errors.InvalidArgumentError, match="outside -1 to 3"):
+        method.fit(tf.data.Dataset.from_tensors((x, y.astype(np.uint8))), verbose=0)
+    np.testing.assert_array_equal(flat(method.network.get_weights()), before)
+
+
+def test_data_outside_the_bounds_is_refused():
+    x, y = tiny_batch()
+    with pytest.raises(robustlab.InputError, match="normalise inside the model"):
+        compiled().fit(255 * x, y)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"gamma": 0}, {"softmin_lambda": np.nan}, {"ascent_steps": 1.5}, {"bounds": (1, 0)}, {"label_tolerance": 1}],
+)
+def test_bad_settings_are_named(settings):
+    with pytest.raises(robustlab.InputError, match=next(iter(settings))):
+        robustlab.SSDRL(tiny_network(), **settings)
+
+
+def test_an_unbuilt_network_trains_and_exports(tmp_path):
+    x, y = tiny_batch()
+    method = robustlab.SSDRL(keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(4)]))
+    method.compile(optimizer="adam")
+    method.fit(robustlab.batches(x, y, 4, 4), steps_per_epoch=2, verbose=0)
+    method.export(tmp_path / "model")
+    loaded = tf.saved_model.load(tmp_path / "model")
+    served = loaded.signatures["serving_default"](inputs=x[:3])
+    np.testing.assert_allclose(served["logits"], method(x[:3]), atol=1e-6)
+
+
+def test_float16_gets_loss_scaling():
+    from models.devices import set_precision
+
+    method = robustlab.ERM(tiny_network())
+    set_precision(method.network, "float16")
+    method.compile("adam")
+    assert isinstance(method.optimizer, keras.optimizers.LossScaleOptimizer)
+
+
+def test_fixed_features_never_move():
+    fixed = np.ones((6, 6, 1), bool)
+    _, logs = sgd_gradient(robustlab.FastSSDRL(tiny_network(), fixed_features=fixed), *tiny_batch())
+    assert logs["transport_cost"] == 0

@@ -1,0 +1,78 @@
+"""What holds for every method in the registry."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import robustlab
+from flags.methods import METHOD_SETTINGS
+from models.registry import METHODS
+from tests.helpers import flat, method_of, sgd_gradient, tiny_batch
+
+pytestmark = pytest.mark.parametrize("name", METHODS)
+
+
+def test_it_has_its_own_step_and_settings(name):
+    assert "train_step" in vars(METHODS[name])
+    assert name in METHOD_SETTINGS
+
+
+def test_xla_agrees_with_graph_mode_and_compiles_once(name):
+    graph, xla = method_of(name, batch_norm=True), method_of(name, batch_norm=True)
+    steps = []
+    for method, is_compiled in ((graph, False), (xla, True)):
+        method.compile(keras.optimizers.SGD(0.1))
+        method.optimizer.build(method.trainable_weights)
+        method(tiny_batch()[0])
+        steps.append(tf.function(method.train_step, jit_compile=is_compiled, autograph=False))
+    programs = set()
+    for labeled in (6, 12, 0, 1):  # Either part may be empty.
+        x, y = tiny_batch(seed=labeled)
+        batch = tf.constant(x), tf.constant(np.where(np.arange(12) < labeled, abs(y), -1))
+        losses = [float(step(batch)["loss"]) for step in steps]
+        assert np.isfinite(losses[0])
+        assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+        # XLA recompiles when a shape, or a value that it has folded in, changes.
+        programs.add(steps[1].experimental_get_compiler_ir(batch)(stage="hlo").count("\n"))
+    assert steps[1].experimental_get_tracing_count() == len(programs) == 1
+    assert np.isfinite(flat(xla.get_weights())).all()
+    np.testing.assert_allclose(flat(xla.network.get_weights()), flat(graph.network.get_weights()), atol=2e-4)
+
+
+def test_it_fits_saves_and_goes_on_like_any_keras_model(name, tmp_path):
+    x, y = tiny_batch(rows=40)
+    method = method_of(name, batch_norm=True, dropout=True)
+    method.compile("adam", metrics=["accuracy"])
+    history = method.fit(x, y, batch_size=8, epochs=2, validation_split=0.2, verbose=0).history
+    assert np.isfinite(history["loss"] + history["val_loss"] + history["accuracy"]).all()
+
+    logits = method.predict(x[y >= 0], verbose=0)
+    loss, accuracy = method.evaluate(x, y, batch_size=7, verbose=0)
+    assert accuracy == pytest.approx(np.mean(logits.argmax(1) == y[y >= 0]))
+    assert loss == pytest.approx(np.mean(robustlab.cross_entropy(logits, y[y >= 0])), rel=1e-5)
+
+    method.save(tmp_path / "method.keras")
+    loaded = keras.saving.load_model(tmp_path / "method.keras")
+    assert type(loaded) is type(method)
+    for model in (method, loaded):
+        model.train_on_batch(x[:8], y[:8])
+    np.testing.assert_allclose(flat(loaded.get_weights()), flat(method.get_weights()), atol=1e-6)
+
+
+def test_mixed_precision_stays_close_to_float32(name):
+    from models.devices import set_precision
+
+    exact, half = method_of(name), method_of(name)
+    set_precision(half.network, "float16")
+    x, y = tiny_batch()
+    half(x)
+    # The first loss scale overflows on purpose, so start from one that does not.
+    half.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(1.0), initial_scale=256))
+    before = flat(half.network.get_weights())
+    half.train_on_batch(x, y)
+    expected, _ = sgd_gradient(exact, x, y)
+    found = before - flat(half.network.get_weights())
+    assert half.network(x).dtype == tf.float16
+    assert found @ expected > 0.95 * np.linalg.norm(found) * np.linalg.norm(expected)
+    assert np.linalg.norm(found) == pytest.approx(np.linalg.norm(expected), rel=0.2)
