@@ -11,7 +11,7 @@ import tensorflow as tf
 from attacks.layer_swaps import fast_convolutions
 from flags.errors import InputError
 
-_SMALLEST_PROBABILITY = 1e-37
+SMALLEST_PROBABILITY = 1e-30
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Classifier:
                 first = 1 - result if outputs == "probabilities" else tf.zeros_like(result)
                 result = tf.concat([first, result], axis=1)
             if outputs == "probabilities":
-                return tf.math.log(tf.maximum(result, _SMALLEST_PROBABILITY))
+                return tf.math.log(tf.maximum(result, SMALLEST_PROBABILITY))
             return result
 
         return cls(logits, max(values.shape[1], 2), outputs, network, model)

@@ -17,7 +17,7 @@ from attacks.linear import is_linear
 LONGEST_STEPS = 50
 
 _TARGETS = 9
-_SCREENING_STEPS = 2
+_SCREENING_STEPS = 3
 _LEAST_PAIRS = 32
 _UNTARGETED_SHARE = 0.05
 
@@ -31,7 +31,12 @@ class _Round(NamedTuple):
     starts: int
 
 
-_ROUNDS = (_Round(0.8, 6, 1, 1), _Round(0.2, 12, 2, 2), _Round(0.06, 14, 3, 6), _Round(0.02, 20, 3, 12))
+_ROUNDS = (
+    _Round(0.8, 6, 1, 1),
+    _Round(0.2, 12, 2, 2),
+    _Round(0.06, 14, 3, 6),
+    _Round(0.02, 20, 3, 12),
+)
 
 
 def strong(hunt: Hunt, effort: float = 1.0) -> None:
@@ -44,7 +49,9 @@ def strong(hunt: Hunt, effort: float = 1.0) -> None:
     def budget(per_example: float) -> int:
         return math.ceil(scale * max(per_example * len(hunt.rows), _LEAST_PAIRS))
 
-    screen = functools.partial(attacker.scouted_pgd, radius=radius, steps=math.ceil(scale * _SCREENING_STEPS))
+    screen = functools.partial(
+        attacker.scouted_pgd, radius=radius, steps=math.ceil(scale * _SCREENING_STEPS)
+    )
     pairs = hunt.run_on_each_rival("screening", screen, most=math.ceil(max(scale, 1) * _TARGETS))
     for share, steps, waves, starts in _ROUNDS:
         attack = functools.partial(attacker.scouted_pgd, radius=radius, steps=steps)

@@ -30,10 +30,17 @@ def main() -> None:
     x, y = (part[:_EXAMPLES] for part in published.mnist())
     network = published.network(_NETWORK)
     # One batch of all images is the setting in which ART is fastest here.
-    common = {"estimator": art_classifier(network), "eps": _EPSILON, "batch_size": _EXAMPLES, "verbose": False}
+    common = {
+        "estimator": art_classifier(network),
+        "eps": _EPSILON,
+        "batch_size": _EXAMPLES,
+        "verbose": False,
+    }
 
     def art_apgd(loss: str, restarts: int) -> Callable[[], np.ndarray]:
-        attack = AutoProjectedGradientDescent(eps_step=2 * _EPSILON, max_iter=100, nb_random_init=restarts, loss_type=loss, **common)
+        attack = AutoProjectedGradientDescent(
+            eps_step=2 * _EPSILON, max_iter=100, nb_random_init=restarts, loss_type=loss, **common
+        )
         return functools.partial(attack.generate, x, np.eye(10, dtype=np.float32)[y])
 
     def run(attack: Callable[[], np.ndarray], seed: int = 0) -> tuple[np.ndarray, float]:
@@ -46,13 +53,20 @@ def main() -> None:
     print(f"{hardware()}; the first {_EXAMPLES:,} test images, {_NETWORK} at l-inf {_EPSILON}\n")
     print("| Attack | Error | Seconds |\n|---|---|---|")
     for restarts in (1, 5):
-        first, second = (run(art_apgd(loss, restarts)) for loss in ("cross_entropy", "difference_logits_ratio"))
+        first, second = (
+            run(art_apgd(loss, restarts)) for loss in ("cross_entropy", "difference_logits_ratio")
+        )
         name = f"ART APGD-CE + APGD-DLR, {restarts} start{'s (its default)' * (restarts > 1)}"
-        print(f"| {name} | {np.mean(first[0] | second[0]):.1%} | {first[1] + second[1]:.1f} |", flush=True)
+        print(
+            f"| {name} | {np.mean(first[0] | second[0]):.1%} | {first[1] + second[1]:.1f} |",
+            flush=True,
+        )
     wrong, seconds = run(lambda: robustlab.strong_attack(network, x, y, _EPSILON))
     print(f"| robustlab strong | {wrong.mean():.1%} | {seconds:.1f} |")
 
-    art_pgd = ProjectedGradientDescent(eps_step=_EPSILON / 10, max_iter=40, num_random_init=1, **common)
+    art_pgd = ProjectedGradientDescent(
+        eps_step=_EPSILON / 10, max_iter=40, num_random_init=1, **common
+    )
     pairs: dict[str, tuple[Callable[[], np.ndarray], Callable[..., np.ndarray]]] = {
         "PGD, 40 steps of 0.01": (
             functools.partial(art_pgd.generate, x, y),
@@ -63,13 +77,18 @@ def main() -> None:
             functools.partial(robustlab.apgd, network, x, y, _EPSILON, loss="cross_entropy"),
         ),
     }
-    print(f"\n| Mean of {_SEEDS} seeds | ART | Seconds | robustlab | Seconds |\n|---|---|---|---|---|")
+    print(
+        f"\n| Mean of {_SEEDS} seeds | ART | Seconds | robustlab | Seconds |\n|---|---|---|---|---|"
+    )
     for name, (theirs, ours) in pairs.items():
         sides = (
             [run(theirs, seed) for seed in range(_SEEDS)],
             [run(functools.partial(ours, seed=seed)) for seed in range(_SEEDS)],
         )
-        cells = (f"{np.mean([r[0] for r in runs]):.2%} | {np.mean([r[1] for r in runs]):.1f}" for runs in sides)
+        cells = (
+            f"{np.mean([r[0] for r in runs]):.2%} | {np.mean([r[1] for r in runs]):.1f}"
+            for runs in sides
+        )
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

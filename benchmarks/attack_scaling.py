@@ -17,7 +17,9 @@ def measure(examples: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    print(f"{hardware()}\n\n| Examples | Seconds | Peak MB, with all 10,000 loaded |\n|---|---|---|")
+    print(
+        f"{hardware()}\n\n| Examples | Seconds | Peak MB, with all 10,000 loaded |\n|---|---|---|"
+    )
     for examples in (1_000, 3_000, 10_000):
         with multiprocessing.get_context("spawn").Pool(1) as fresh_process:
             seconds, peak = fresh_process.apply(measure, (examples,))

@@ -20,10 +20,19 @@ def errors(batch_norm: str, seed: int) -> tuple[float, float]:
     batches = make_stream(plan, make_sampler(plan, make_method(plan)))
     stack = [keras.Input((28, 28, 1))]
     for filters in (16, 32):
-        stack += [layers.Conv2D(filters, 4, 2, "same"), layers.BatchNormalization(momentum=0.9), layers.LeakyReLU(0.1)]
+        stack += [
+            layers.Conv2D(filters, 4, 2, "same"),
+            layers.BatchNormalization(momentum=0.9),
+            layers.LeakyReLU(0.1),
+        ]
     stack += [layers.Flatten(), layers.Dropout(0.2), layers.Dense(100, "elu"), layers.Dense(10)]
     method = robustlab.FastSSDRL(
-        keras.Sequential(stack), gamma=0.8, ascent_steps=2, warmup_steps=100, batch_norm=batch_norm, seed=seed
+        keras.Sequential(stack),
+        gamma=0.8,
+        ascent_steps=2,
+        warmup_steps=100,
+        batch_norm=batch_norm,
+        seed=seed,
     )
     method.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.004, _STEPS)))
     method.fit(batches, steps_per_epoch=_STEPS, verbose=0)
@@ -35,10 +44,15 @@ def errors(batch_norm: str, seed: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    print(f"{hardware()}\n\n| --batch_norm | Validation error, % | Under PGD at l2 radius 1, % |\n|---|---|---|")
+    print(
+        f"{hardware()}\n\n| --batch_norm | Validation error, % | Under PGD at l2 radius 1, % |\n|---|---|---|"
+    )
     for batch_norm in ("clean", "per_pass"):
         found = 100 * np.array([errors(batch_norm, seed) for seed in range(_SEEDS)])
-        cells = (", ".join(f"{error:.1f}" for error in column) + f" (mean {column.mean():.1f})" for column in found.T)
+        cells = (
+            ", ".join(f"{error:.1f}" for error in column) + f" (mean {column.mean():.1f})"
+            for column in found.T
+        )
         print(f"| {batch_norm} | {' | '.join(cells)} |")
 
 

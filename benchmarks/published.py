@@ -46,7 +46,11 @@ def network(name: str) -> keras.Model:
     with np.load(data_folder() / "networks" / f"mnist_{name}.npz") as arrays:
         pairs = [(arrays[f"W{i}"], arrays[f"b{i}"]) for i in range(1, len(arrays) // 2 + 1)]
     stack = [keras.Input((28, 28, 1))]
-    stack += [keras.layers.Conv2D(len(b), 4, 2, "same", activation="relu") for w, b in pairs if w.ndim == 4]
+    stack += [
+        keras.layers.Conv2D(len(b), 4, 2, "same", activation="relu")
+        for w, b in pairs
+        if w.ndim == 4
+    ]
     stack += [keras.layers.Flatten()]
     stack += [keras.layers.Dense(len(b), "relu") for w, b in pairs[:-1] if w.ndim == 2]
     model = keras.Sequential([*stack, keras.layers.Dense(10)], name=name)

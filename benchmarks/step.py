@@ -25,8 +25,8 @@ _RUN: dict[str, Any] = {
     "network": "mnist_cnn",
     "input_space": "signed",
     "gamma": 0.5,
-    "ascent_steps": 5,
-    "steps": 1000,
+    "ascent_steps": 2,
+    "steps": 2000,
     "batch_size": 64,
     "learning_rate": 0.004,
     "warmup_steps": 200,
@@ -52,7 +52,9 @@ def main(folder: str = "runs/benchmark-step") -> None:
     _print_times(network, batches, ascents)
 
 
-def _method(kind: type[robustlab.Method], network: keras.Model, optimizer: Any, **options: Any) -> Any:
+def _method(
+    kind: type[robustlab.Method], network: keras.Model, optimizer: Any, **options: Any
+) -> Any:
     twin = keras.models.clone_model(network)
     twin.set_weights(network.get_weights())
     method = kind(twin, bounds=(-1.0, 1.0), **options)
@@ -74,7 +76,9 @@ def _print_skipping(network: keras.Model, batches: list[Any]) -> float:
 
     sgd = keras.optimizers.SGD
     cases = {
-        f"label_tolerance={tolerance}": gradients(_method(robustlab.SSDRL, network, sgd(1.0), label_tolerance=tolerance))
+        f"label_tolerance={tolerance}": gradients(
+            _method(robustlab.SSDRL, network, sgd(1.0), label_tolerance=tolerance)
+        )
         for tolerance in (0, 0.001, 0.01)
     } | {"fast_ssdrl": gradients(_method(robustlab.FastSSDRL, network, sgd(1.0)))}
     exact = cases["label_tolerance=0"][0]
@@ -87,7 +91,9 @@ def _print_skipping(network: keras.Model, batches: list[Any]) -> float:
 
 def _print_times(network: keras.Model, batches: list[Any], ascents: float) -> None:
     def ours(kind: type[robustlab.Method]) -> Callable[[int], object]:
-        step = tf.function(_method(kind, network, keras.optimizers.Adam(0.0)).train_step, autograph=False)
+        step = tf.function(
+            _method(kind, network, keras.optimizers.Adam(0.0)).train_step, autograph=False
+        )
         return lambda i: float(step(batches[i % _BATCHES])["loss"])
 
     def theirs(fast: bool) -> Callable[[int], object]:
@@ -103,12 +109,16 @@ def _print_times(network: keras.Model, batches: list[Any], ascents: float) -> No
     times = interleaved_medians({name: step for name, (step, _) in steps.items()}, _BATCHES)
     square = tf.random.normal((2048, 2048))
     peak = 2 * 2048**3 / min(seconds_of(lambda: (square @ square).numpy()) for _ in range(8))
-    print(f"\n| Step | ms | FLOP floor at {peak / 1e9:.0f} GFLOP/s, ms | Loss of one batch |\n|---|---|---|---|")
+    print(
+        f"\n| Step | ms | FLOP floor at {peak / 1e9:.0f} GFLOP/s, ms | Loss of one batch |\n|---|---|---|---|"
+    )
     for name, (step, labels) in steps.items():
         floor = 64 * (1 + labels) * _PASSES * _PASS_FLOPS / peak
         print(f"| {name} | {1000 * times[name]:.0f} | {1000 * floor:.0f} | {step(0):.3f} |")
     torch_full, _, full, fast = times.values()
-    print(f"\nssdrl is {torch_full / full:.1f} times as fast as PyTorch's, and costs {full / fast:.2f} times fast_ssdrl.")
+    print(
+        f"\nssdrl is {torch_full / full:.1f} times as fast as PyTorch's, and costs {full / fast:.2f} times fast_ssdrl."
+    )
 
 
 if __name__ == "__main__":

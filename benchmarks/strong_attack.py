@@ -12,7 +12,9 @@ from benchmarks.timing import hardware
 
 def main(*names: str) -> None:
     x, y = published.mnist()
-    print(f"{hardware()}\n\n| Network | epsilon | Found | Truth | Seconds | Checks passed |\n|---|---|---|---|---|---|")
+    print(
+        f"{hardware()}\n\n| Network | epsilon | Found | Truth | Seconds | Checks passed |\n|---|---|---|---|---|---|"
+    )
     for name in names or published.NETWORKS:
         epsilon = published.NETWORKS[name].epsilon
         report = robustlab.evaluate(published.network(name), x, y, norm="linf", epsilon=epsilon)

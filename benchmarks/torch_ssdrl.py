@@ -34,7 +34,9 @@ class TorchSSDRL:
             loss = loss + self._phi(unlabeled, guesses).mean()
         else:
             # Label by label: one batch of all 640 pairs falls out of the cache and is slower.
-            phi = torch.stack([self._phi(unlabeled, torch.full((len(unlabeled),), k)) for k in range(10)])
+            phi = torch.stack(
+                [self._phi(unlabeled, torch.full((len(unlabeled),), k)) for k in range(10)]
+            )
             loss = loss - (torch.logsumexp(-phi, 0) - math.log(10)).mean()
         self._optimizer.zero_grad()
         loss.backward()

@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from attacks.attacker import Attacker, Rows
+from attacks.classifier import SMALLEST_PROBABILITY
 from attacks.hunt import Hunt
 from attacks.suite import BLACK_BOX, DOUBLED, Attack
 from attacks.wasserstein import PAPER_STEPS
@@ -101,9 +102,14 @@ class Checks:
             "softmax": "The model ends in a softmax or sigmoid; the logits before it were attacked.",
             "probabilities": "The model gives probabilities; their logarithms were attacked.",
         }
-        advice = "Probabilities that round to 0 have no gradient. Export the logits."
+        runner_up = np.sort(self._attacker.logits(self._rows.x), axis=1)[:, -2]
+        is_saturated = np.mean(runner_up <= np.log(2 * SMALLEST_PROBABILITY)) > 0.01
         return _check(
-            "outputs are logits", details[outputs], advice, warn=outputs == "probabilities"
+            "outputs are logits",
+            details[outputs],
+            "Probabilities that round to 0 hide how close an attack came. Export the logits.",
+            warn=outputs == "probabilities",
+            fail=outputs == "probabilities" and is_saturated,
         )
 
     def _gradients(self) -> Check:

@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from attacks.layer_swaps import all_layers, fast_convolutions, swapped
+from models.noise import derive_key
 
 Statistics = dict[int, tuple[tf.Tensor, tf.Tensor]]
 
@@ -137,9 +138,3 @@ def _moments_apart(
     mean, tracked_mean = average(x)
     variance, tracked_variance = average(tf.math.squared_difference(x, mean))
     return (mean, variance), (tracked_mean, tracked_variance)
-
-
-def derive_key(key: tf.Tensor, number: Any) -> tf.Tensor:
-    """A new stateless seed, unrelated to `key` and to that of any other `number`."""
-    seed = tf.stack([key[0] * 2**31 + key[1], tf.cast(number, tf.int64)])
-    return tf.random.stateless_uniform([2], seed, 0, 2**31 - 1, tf.int64, alg="philox")

@@ -7,9 +7,11 @@ import tensorflow as tf
 
 from data.labels import UNLABELED
 from flags.errors import one_of
-from models.passes import Passes, derive_key
+from models.noise import derive_key, normal_noise, uniform_noise
+from models.passes import Passes
 
 _ROWS = one_of("all", "labeled", "unlabeled")
+_NOISES = {"normal": normal_noise, "uniform": uniform_noise}
 
 
 class Step:
@@ -79,13 +81,9 @@ class Step:
         It depends on the seed, the step, `draw` and each row's place in the global batch, so
         a resumed or distributed run draws what an unbroken run on one device does.
         """
-        one_of("normal", "uniform").check("distribution", distribution)
+        draw_noise = _NOISES[one_of(*_NOISES).check("distribution", distribution)]
         shape = tf.concat([[self._replica.num_replicas_in_sync], tf.shape(self.x)], axis=0)
-        key = derive_key(self._key, draw)
-        if distribution == "normal":
-            drawn = tf.random.stateless_normal(shape, key, alg="philox")
-        else:
-            drawn = tf.random.stateless_uniform(shape, key, -1.0, 1.0, alg="philox")
+        drawn = draw_noise(shape, derive_key(self._key, draw))
         mine = tf.gather(drawn, self._replica.replica_id_in_sync_group)
         return tf.ensure_shape(mine, self.x.shape)
 

@@ -11,7 +11,9 @@ ROOT = Path(__file__).parent.parent
 def command(script, *flags, cwd=None, env=None):
     """Runs a command in a process of its own, as a user would."""
     words = [sys.executable, str(ROOT / script), *map(str, flags)]
-    return subprocess.run(words, cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True)
+    return subprocess.run(
+        words, cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True
+    )
 
 
 def tiny_network(shape=(6, 6, 1), classes=4, batch_norm=False, dropout=False, seed=0):
@@ -78,7 +80,11 @@ def least_linear_margins(kernel, bias, x, y, radius, norm):
     """The least margin of a linear model over ball and [0, 1] box, by bisection in float64."""
     margins = np.full((len(x), len(bias)), np.inf)
     for rival in range(len(bias)):
-        w, low, high = kernel.T[y] - kernel[:, rival], np.zeros((len(x), 1)), np.full((len(x), 1), 1e6)
+        w, low, high = (
+            kernel.T[y] - kernel[:, rival],
+            np.zeros((len(x), 1)),
+            np.full((len(x), 1), 1e6),
+        )
         for _ in range(80):
             t = (low + high) / 2
             fits = np.linalg.norm(np.clip(x - t * w, 0, 1) - x, axis=1, keepdims=True) <= radius

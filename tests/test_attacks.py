@@ -15,7 +15,14 @@ from attacks.classifier import Classifier
 from attacks.hunt import Hunt
 from attacks.linear import is_linear
 from attacks.worst_case import Found
-from tests.helpers import dense_network, error_of, flat, least_linear_margins, tiny_batch, tiny_network
+from tests.helpers import (
+    dense_network,
+    error_of,
+    flat,
+    least_linear_margins,
+    tiny_batch,
+    tiny_network,
+)
 
 UNIT = Box.of((0, 1))
 ATTACKS = {
@@ -34,7 +41,8 @@ def distances(z, x, norm):
 def linear_problem(classes, seed=0):
     """Half of the features sit on a side of the box, as MNIST's pixels do."""
     random = np.random.default_rng(seed)
-    weights = [random.normal(size=(20, classes)), random.normal(size=classes)]
+    kernel = random.normal(size=(20, classes))
+    weights = [kernel, -kernel.sum(axis=0) / 2]
     x = np.clip(random.normal(0.5, 0.8, (200, 20)), 0, 1).astype(np.float32)
     return weights, x, np.argmax(x @ weights[0] + weights[1], axis=1)
 
@@ -59,8 +67,12 @@ def test_the_l2_ball_cut_by_the_box_against_a_solver(seed):
     def solved(objective):
         return minimize(objective, x, bounds=[(0, 1)] * 12, constraints=inside, tol=1e-12).x
 
-    np.testing.assert_allclose(ball.farthest(np.float32([gradient]))[0], solved(lambda z: -gradient @ z), atol=1e-4)
-    np.testing.assert_allclose(ball.project(np.float32([near]))[0], solved(lambda z: np.sum((z - near) ** 2)), atol=1e-4)
+    np.testing.assert_allclose(
+        ball.farthest(np.float32([gradient]))[0], solved(lambda z: -gradient @ z), atol=1e-4
+    )
+    np.testing.assert_allclose(
+        ball.project(np.float32([near]))[0], solved(lambda z: np.sum((z - near) ** 2)), atol=1e-4
+    )
 
 
 def test_a_projection_is_feasible_from_anywhere():
@@ -73,7 +85,9 @@ def test_a_projection_is_feasible_from_anywhere():
 
 
 @pytest.mark.parametrize(("norm", "radius"), [("linf", 0.15), ("l2", 0.7)])
-@pytest.mark.parametrize(("name", "classes"), [("fgsm", 2), ("pgd", 2), ("apgd", 2), ("strong", 2), ("strong", 10)])
+@pytest.mark.parametrize(
+    ("name", "classes"), [("fgsm", 2), ("pgd", 2), ("apgd", 2), ("strong", 2), ("strong", 10)]
+)
 def test_on_a_linear_model_the_closed_form_is_reached(name, classes, norm, radius):
     weights, x, y = linear_problem(classes)
     radius /= 1 if classes == 2 else 3
@@ -83,9 +97,13 @@ def test_on_a_linear_model_the_closed_form_is_reached(name, classes, norm, radiu
     hidden = keras.Sequential([keras.Input((20,)), keras.layers.Lambda(lambda v: v), network])
     assert 0.1 < truth.mean() < 0.95
     assert (is_linear(network), is_linear(hidden)) == (True, False)
-    np.testing.assert_array_equal(np.argmax(network(ATTACKS[name](hidden, x, y, radius, norm)), 1) != y, truth)
+    np.testing.assert_array_equal(
+        np.argmax(network(ATTACKS[name](hidden, x, y, radius, norm)), 1) != y, truth
+    )
     if name == "strong":
-        np.testing.assert_array_equal(np.argmax(network(robustlab.linear_attack(network, x, y, radius, norm)), 1) != y, truth)
+        np.testing.assert_array_equal(
+            np.argmax(network(robustlab.linear_attack(network, x, y, radius, norm)), 1) != y, truth
+        )
 
 
 @pytest.mark.parametrize(("norm", "radius"), [("linf", 8 / 255), ("l2", 0.3)])
@@ -95,8 +113,19 @@ def test_every_point_lies_in_ball_and_box(name, norm, radius):
     shape, random = (2, 3, 2, 2), np.random.default_rng(0)
     high, fixed = np.float32([1, 2]), random.random(shape) < 0.2
     x = np.float32(random.integers(2, size=(5, *shape)) * high)
-    network = dense_network([random.normal(size=(24, 8)), np.ones(8), random.normal(size=(8, 3)), np.zeros(3)], shape)
-    z = ATTACKS[name](network, x, np.argmax(network(x), 1), radius, norm, bounds=(0, high), fixed_features=fixed, batch_size=4)
+    network = dense_network(
+        [random.normal(size=(24, 8)), np.ones(8), random.normal(size=(8, 3)), np.zeros(3)], shape
+    )
+    z = ATTACKS[name](
+        network,
+        x,
+        np.argmax(network(x), 1),
+        radius,
+        norm,
+        bounds=(0, high),
+        fixed_features=fixed,
+        batch_size=4,
+    )
     assert z.shape == x.shape
     assert np.all((z >= 0) & (z <= high))
     assert np.all((z == x)[:, fixed])
@@ -106,8 +135,12 @@ def test_every_point_lies_in_ball_and_box(name, norm, radius):
 def test_batch_size_and_label_shape_change_nothing(digits, trained):
     x, y = digits[2][:5], digits[3][:5]
     expected = robustlab.pgd(trained, x, y, 0.05, steps=3)
-    np.testing.assert_allclose(robustlab.pgd(trained, x, y[:, None], 0.05, steps=3, batch_size=4), expected, atol=1e-6)
-    np.testing.assert_allclose(robustlab.pgd(trained, x, np.eye(10)[y], 0.05, steps=3, batch_size=1), expected, atol=1e-6)
+    np.testing.assert_allclose(
+        robustlab.pgd(trained, x, y[:, None], 0.05, steps=3, batch_size=4), expected, atol=1e-6
+    )
+    np.testing.assert_allclose(
+        robustlab.pgd(trained, x, np.eye(10)[y], 0.05, steps=3, batch_size=1), expected, atol=1e-6
+    )
 
 
 def test_batch_norm_and_dropout_are_left_alone():
@@ -144,8 +177,13 @@ def test_apgd_checkpoints_are_the_papers():
 @pytest.mark.parametrize(("norm", "radius"), [("linf", 0.08), ("l2", 0.7)])
 def test_square_nears_the_gradient_attacks_without_gradients(digits, trained, norm, radius):
     x, y = digits[2][:100], digits[3][:100]
-    blind = keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Lambda(tf.stop_gradient), trained])
-    clean, white = error_of(trained, x, y), error_of(trained, robustlab.pgd(trained, x, y, radius, norm), y)
+    blind = keras.Sequential(
+        [keras.Input(x.shape[1:]), keras.layers.Lambda(tf.stop_gradient), trained]
+    )
+    clean, white = (
+        error_of(trained, x, y),
+        error_of(trained, robustlab.pgd(trained, x, y, radius, norm), y),
+    )
     black = error_of(trained, robustlab.square_attack(blind, x, y, radius, norm, steps=1500), y)
     assert white > clean + 0.2
     assert black > clean + 0.6 * (white - clean)
@@ -159,7 +197,16 @@ def test_pgd_is_as_strong_as_arts(digits, trained, norm, radius):
 
     x, y = digits[2:]
     keras.utils.set_random_seed(0)
-    theirs = ProjectedGradientDescent(art_classifier(trained), np.inf if norm == "linf" else 2, radius, radius / 8, max_iter=20, num_random_init=1, batch_size=200, verbose=False)
+    theirs = ProjectedGradientDescent(
+        art_classifier(trained),
+        np.inf if norm == "linf" else 2,
+        radius,
+        radius / 8,
+        max_iter=20,
+        num_random_init=1,
+        batch_size=200,
+        verbose=False,
+    )
     ours = robustlab.pgd(trained, x, y, radius, norm, steps=20, step_size=1 / 8)
     assert error_of(trained, ours, y) >= error_of(trained, theirs.generate(x, y), y) - 0.01
 

@@ -24,7 +24,9 @@ def no_network(monkeypatch):
 
 
 def test_mnist_from_the_original_files_is_read_whole_and_cached(real_data, tmp_path):
-    shutil.copytree(real_data / "mnist_idx", tmp_path / "downloads/manual", copy_function=shutil.copyfile)
+    shutil.copytree(
+        real_data / "mnist_idx", tmp_path / "downloads/manual", copy_function=shutil.copyfile
+    )
     dataset = read_catalog("mnist", tmp_path, None)
     rows = dataset.labeled_rows(TEST)
     with np.load(real_data / "mnist.npz") as full:

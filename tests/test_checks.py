@@ -20,7 +20,9 @@ RADIUS = 0.06
 
 def judged(model, digits, **options):
     report = robustlab.evaluate(model, *digits[2:], epsilon=RADIUS, **options)
-    doubts = {check["name"]: check["status"] for check in report.checks if check["status"] != "pass"}
+    doubts = {
+        check["name"]: check["status"] for check in report.checks if check["status"] != "pass"
+    }
     return report.results[0]["robust_error"], doubts
 
 
@@ -38,7 +40,11 @@ def plain_error(trained, digits):
 
 @pytest.mark.parametrize(
     "tail",
-    [[layers.Softmax], [lambda: layers.Rescaling(1e4)], [lambda: layers.Rescaling(1e4), lambda: layers.Activation("softmax")]],
+    [
+        [layers.Softmax],
+        [lambda: layers.Rescaling(1e4)],
+        [lambda: layers.Rescaling(1e4), lambda: layers.Activation("softmax")],
+    ],
     ids=["softmax", "huge logits", "softmax of huge logits"],
 )
 def test_saturated_outputs_hide_nothing(tail, trained, digits, plain_error):
@@ -47,24 +53,34 @@ def test_saturated_outputs_hide_nothing(tail, trained, digits, plain_error):
     assert doubts == {}
 
 
-def test_huge_logits_do_not_stop_cross_entropy_attacks_either(trained, digits, plain_error):
+def test_huge_logits_do_not_stop_cross_entropy_attacks_either(trained, digits):
     error, _ = judged(wrapped(trained, layers.Rescaling(1e4)), digits, attack="pgd")
-    assert error > plain_error - 0.03
+    assert error == pytest.approx(judged(trained, digits, attack="pgd")[0], abs=0.025)
 
 
 def test_rounded_inputs_are_flagged_and_searched_without_gradients(trained, digits, plain_error):
-    error, doubts = judged(wrapped(layers.Lambda(lambda x: tf.round(255 * x) / 255), trained), digits)
+    error, doubts = judged(
+        wrapped(layers.Lambda(lambda x: tf.round(255 * x) / 255), trained), digits
+    )
     assert doubts["gradients exist"] == doubts["black box does not beat gradients"] == "fail"
     assert error > 0.6 * plain_error
 
 
 def test_gradients_that_point_the_wrong_way_are_flagged(trained, digits):
-    _, doubts = judged(wrapped(layers.Lambda(lambda x: 2 * tf.stop_gradient(x) - x), trained), digits)
-    assert doubts["black box does not beat gradients"] == doubts["an unbounded attack succeeds"] == "fail"
+    _, doubts = judged(
+        wrapped(layers.Lambda(lambda x: 2 * tf.stop_gradient(x) - x), trained), digits
+    )
+    assert (
+        doubts["black box does not beat gradients"]
+        == doubts["an unbounded attack succeeds"]
+        == "fail"
+    )
 
 
 def test_noise_at_inference_is_flagged(trained, digits):
-    noise = layers.Lambda(lambda x: x + 0.2 * tf.random.normal(tf.shape(x)), output_shape=(14, 14, 1))
+    noise = layers.Lambda(
+        lambda x: x + 0.2 * tf.random.normal(tf.shape(x)), output_shape=(14, 14, 1)
+    )
     assert judged(wrapped(noise, trained), digits)[1]["repeated passes agree"] == "fail"
 
 
@@ -72,7 +88,7 @@ def test_saturated_probabilities_in_a_saved_model_are_flagged(trained, digits, t
     model = wrapped(trained, layers.Rescaling(1e4), layers.Softmax())
     model.export(tmp_path / "model", verbose=False)
     _, doubts = judged(tmp_path / "model", digits)
-    assert (doubts["outputs are logits"], doubts["gradients exist"]) == ("warn", "fail")
+    assert doubts["outputs are logits"] == "fail"
 
 
 def test_a_constant_model_is_flagged(digits):
@@ -83,15 +99,22 @@ def test_a_constant_model_is_flagged(digits):
 def test_a_weak_attack_is_flagged(trained, digits, plain_error):
     error, doubts = judged(trained, digits, attack="pgd", steps=2, step_size=0.1, seed=1)
     assert error < plain_error
-    assert "doubling the steps changes little" in doubts or "black box does not beat gradients" in doubts
+    assert (
+        "doubling the steps changes little" in doubts
+        or "black box does not beat gradients" in doubts
+    )
 
 
 def test_the_last_step_counts_only_valid_points():
-    network = dense_network([[[-1, 1], [0, 0]], [1, 0]])  # Class 1 where the first input is over 0.5.
+    network = dense_network(
+        [[[-1, 1], [0, 0]], [1, 0]]
+    )  # Class 1 where the first input is over 0.5.
     x = np.float32([[0.49, 0.99]] * 5)
     subject = make_subject(open_model(network), from_arrays(x, [0] * 5, (0, 1), None))
     z = x + np.float32([[8 / 255, 0], [9 / 255, 0], [8 / 255, 8 / 255], [np.nan, 0], [0.001, 0]])
-    confirmed = Outcome.empty(subject, [8 / 255], 0, False).confirm(Rows.untargeted(x, np.zeros(5)), z, "linf", 8 / 255)
+    confirmed = Outcome.empty(subject, [8 / 255], 0, False).confirm(
+        Rows.untargeted(x, np.zeros(5)), z, "linf", 8 / 255
+    )
     assert list(confirmed) == [True, False, False, False, False]
 
 
@@ -102,10 +125,14 @@ def test_an_attack_that_cheats_is_not_believed(trained, digits, monkeypatch):
     monkeypatch.setattr(Attacker, "fgsm", cheat)
     report = robustlab.evaluate(trained, *digits[2:], epsilon=RADIUS, attack="fgsm")
     assert report.results[0]["robust_error"] == report.clean_error
-    assert {c["name"]: c["status"] for c in report.checks}["every counted example is valid"] == "warn"
+    assert {c["name"]: c["status"] for c in report.checks}[
+        "every counted example is valid"
+    ] == "warn"
 
 
 def test_outputs_that_are_not_numbers_count_as_errors():
-    root = keras.Sequential([keras.Input((1,)), layers.Lambda(lambda x: tf.concat([1 + tf.sqrt(x - 0.5), 0 * x], 1))])
+    root = keras.Sequential(
+        [keras.Input((1,)), layers.Lambda(lambda x: tf.concat([1 + tf.sqrt(x - 0.5), 0 * x], 1))]
+    )
     report = robustlab.evaluate(root, np.float32([[0.55], [0.9]]), [0, 0], epsilon=0.1)
     assert report.results[0]["robust_error"] == 0.5

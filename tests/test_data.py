@@ -30,7 +30,9 @@ def test_splits_are_disjoint_and_the_seed_alone_picks_the_labels(dataset, strati
     parts = [split.labeled, split.unlabeled, split.validation, split.test]
     assert [len(part) for part in parts] == [100, 10_900, 1_000, 2_000]
     assert len(np.unique(np.concatenate(parts))) == 14_000
-    np.testing.assert_array_equal(split_rows(dataset, 500, 7, 1, stratify).labeled[:100], split.labeled)
+    np.testing.assert_array_equal(
+        split_rows(dataset, 500, 7, 1, stratify).labeled[:100], split.labeled
+    )
     assert set(split_rows(dataset, 100, None, 2, stratify).labeled) != set(split.labeled)
     assert (np.ptp(np.bincount(dataset.y[split.labeled])) <= 3) == stratify
 
@@ -55,7 +57,9 @@ def test_a_batch_depends_on_the_step_alone_and_hides_unlabelled_rows_labels():
     x, y = np.arange(100.0)[:, None], np.arange(100) % 5
     sampler = Sampler(np.arange(30), np.arange(30, 100), 6, 10, seed=0)
     *_, (inputs, labels) = stream(x, y, sampler).take(9).as_numpy_iterator()
-    halves = [next(iter(stream(x, y, sampler, first_step=8, replica=i, replicas=2)))[0] for i in (0, 1)]
+    halves = [
+        next(iter(stream(x, y, sampler, first_step=8, replica=i, replicas=2)))[0] for i in (0, 1)
+    ]
     np.testing.assert_array_equal(np.concatenate(halves), inputs)
     np.testing.assert_array_equal(labels, np.where(inputs[:, 0] < 30, inputs[:, 0] % 5, -1))
 
@@ -64,7 +68,9 @@ def test_shifts_and_flips_match_numpy():
     images = np.random.default_rng(0).random((2, 5, 7, 3), np.float32)
     dice = tf.constant([[0.0, 0.99, 0.9], [0.5, 0.5, 0.1]])
     found = shift_and_flip(tf.constant(images), dice, shift=2, flip=True)
-    np.testing.assert_array_equal(found[0], np.pad(images[0], [(2, 0), (0, 2), (0, 0)], "edge")[:5, 2:])
+    np.testing.assert_array_equal(
+        found[0], np.pad(images[0], [(2, 0), (0, 2), (0, 0)], "edge")[:5, 2:]
+    )
     np.testing.assert_array_equal(found[1], images[1, :, ::-1])
 
 
@@ -81,11 +87,15 @@ def test_a_space_is_the_same_in_the_stream_and_in_the_exported_model(name, tmp_p
     dataset, rows = read_npz(saved(tmp_path, x_train=x, y_train=np.arange(400) % 2)), np.arange(300)
     space, network = fit_space(name, dataset, rows), tiny_network()
     moved = np.asarray(space.apply(dataset.inputs(rows)))
-    np.testing.assert_allclose(space.in_front_of(network)(dataset.inputs(rows)), network(moved), atol=1e-4)
+    np.testing.assert_allclose(
+        space.in_front_of(network)(dataset.inputs(rows)), network(moved), atol=1e-4
+    )
     if name == "signed":
         np.testing.assert_allclose(moved, x[:300] / 128 - 1, atol=1e-6)
     elif name == "zca":
-        np.testing.assert_allclose(np.cov(moved.reshape(300, -1).T, bias=True), np.eye(36), atol=1e-3)
+        np.testing.assert_allclose(
+            np.cov(moved.reshape(300, -1).T, bias=True), np.eye(36), atol=1e-3
+        )
         np.testing.assert_allclose(space.whitening, space.whitening.T, atol=1e-5)
     else:
         np.testing.assert_allclose([moved.mean(), moved.std()], [0, 1], atol=1e-4)

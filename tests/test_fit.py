@@ -77,7 +77,13 @@ def test_data_outside_the_bounds_is_refused():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"gamma": 0}, {"softmin_lambda": np.nan}, {"ascent_steps": 1.5}, {"bounds": (1, 0)}, {"label_tolerance": 1}],
+    [
+        {"gamma": 0},
+        {"softmin_lambda": np.nan},
+        {"ascent_steps": 1.5},
+        {"bounds": (1, 0)},
+        {"label_tolerance": 1},
+    ],
 )
 def test_bad_settings_are_named(settings):
     with pytest.raises(robustlab.InputError, match=next(iter(settings))):

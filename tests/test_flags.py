@@ -19,7 +19,12 @@ def test_help_lists_every_flag(script, flags):
 
 @pytest.mark.parametrize("words", [["train", "--help"], ["train", "--gama=1"], ["eval"], []])
 def test_help_and_mistakes_load_no_tensorflow(words):
-    run = subprocess.run([sys.executable, "-X", "importtime", "-m", "robustlab", *words], cwd=ROOT, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "robustlab", *words],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
     assert "flags.training" in run.stderr
     assert not any(name in run.stderr for name in ("| tensorflow", "numpy", "Traceback"))
 
@@ -84,8 +89,18 @@ def test_grey_levels_are_caught():
 
 
 def test_typed_flags_win_over_a_flagfile_as_windows_saves_it_and_that_over_the_recipe(tmp_path):
-    (tmp_path / "mine.cfg").write_bytes("\ufeff--steps=7\r\n\r\n# A remark\r\n --seed=4 \r\n".encode())
-    given = parse_train(["--seed=5", "--flagfile", str(tmp_path / "mine.cfg"), "--recipe=paper_mnist", "--method=erm"])
+    (tmp_path / "mine.cfg").write_bytes(
+        "\ufeff--steps=7\r\n\r\n# A remark\r\n --seed=4 \r\n".encode()
+    )
+    given = parse_train(
+        [
+            "--seed=5",
+            "--flagfile",
+            str(tmp_path / "mine.cfg"),
+            "--recipe=paper_mnist",
+            "--method=erm",
+        ]
+    )
     assert (given["seed"], given["steps"], given["labels"]) == (5, 7, 1000)
     assert "gamma" not in given
 
@@ -93,5 +108,7 @@ def test_typed_flags_win_over_a_flagfile_as_windows_saves_it_and_that_over_the_r
 @pytest.mark.parametrize("recipe", [name for name in RECIPES if name.startswith("paper_")])
 def test_the_papers_recipes_take_no_shortcuts(recipe):
     given = parse_train([f"--recipe={recipe}", "--method=ssdrl"])
-    assert not any(given[name] for name in ("label_tolerance", "warmup_steps", "shift", "flip", "stratify"))
+    assert not any(
+        given[name] for name in ("label_tolerance", "warmup_steps", "shift", "flip", "stratify")
+    )
     assert (given["batch_norm"], given["ascent_steps"]) == ("per_pass", 5)

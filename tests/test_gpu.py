@@ -30,8 +30,12 @@ def test_the_step_runs_on_the_gpu(name, precision):
     plan = make_plan(parse_train_keywords({"method": name, "precision": precision}))
     method, ends = make_method(plan), []
     sampler = make_sampler(plan, method)
-    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: ends.append((time.perf_counter(), logs["loss"])))
-    run_steps(method, lambda **position: make_stream(plan, sampler, **position), range(400), 200, [clock])
+    clock = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda _, logs: ends.append((time.perf_counter(), logs["loss"]))
+    )
+    run_steps(
+        method, lambda **position: make_stream(plan, sampler, **position), range(400), 200, [clock]
+    )
     print(f"\n{name}, {precision}: {1000 * (ends[1][0] - ends[0][0]) / 200:.2f} ms a step")
     assert method.jit_compile
     assert all("GPU" in weight.value.device for weight in method.network.weights)

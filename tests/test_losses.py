@@ -67,7 +67,9 @@ def test_kl_has_the_right_order_and_stays_finite():
     p, q = tf.math.log([[0.9, 0.1]]), tf.math.log([[0.5, 0.5]])
     assert float(kl_divergence(p, q)[0]) == pytest.approx(0.368, abs=1e-3)
     extreme = [[200.0, -200.0]]
-    assert float(kl_divergence(tf.constant(extreme), -tf.constant(extreme))[0]) == pytest.approx(400)
+    assert float(kl_divergence(tf.constant(extreme), -tf.constant(extreme))[0]) == pytest.approx(
+        400
+    )
     assert np.isfinite(gradient_of(lambda logits: kl_divergence(logits, -logits), extreme)).all()
 
 
@@ -75,7 +77,9 @@ def test_cross_entropy_is_the_softplus_of_the_log_odds():
     logits, labels = tf.constant(VALUES, tf.float32), tf.range(50) % 10
     expected = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
     np.testing.assert_allclose(cross_entropy(logits, labels), expected, rtol=1e-5)
-    np.testing.assert_allclose(tf.nn.softplus(log_odds_against(logits, labels)), expected, rtol=1e-5)
+    np.testing.assert_allclose(
+        tf.nn.softplus(log_odds_against(logits, labels)), expected, rtol=1e-5
+    )
     sure = gradient_of(lambda z: log_odds_against(z, tf.constant([0])), [[1e4, 0.0, -1e4]])
     np.testing.assert_allclose(sure, [[-1, 1, 0]])
 

@@ -37,7 +37,9 @@ def test_xla_agrees_with_graph_mode_and_compiles_once(name):
         programs.add(steps[1].experimental_get_compiler_ir(batch)(stage="hlo").count("\n"))
     assert steps[1].experimental_get_tracing_count() == len(programs) == 1
     assert np.isfinite(flat(xla.get_weights())).all()
-    np.testing.assert_allclose(flat(xla.network.get_weights()), flat(graph.network.get_weights()), atol=2e-4)
+    np.testing.assert_allclose(
+        flat(xla.network.get_weights()), flat(graph.network.get_weights()), atol=2e-4
+    )
 
 
 def test_it_fits_saves_and_goes_on_like_any_keras_model(name, tmp_path):

@@ -39,7 +39,16 @@ def test_labels_read_alike(read, y, names):
 
 
 def test_unlabelled_rows(read):
-    assert list(read(y_train=[0, 1, -1, 0, 1, np.nan], x_unlabeled=X[:2]).y) == [0, 1, -1, 0, 1, -1, -1, -1]
+    assert list(read(y_train=[0, 1, -1, 0, 1, np.nan], x_unlabeled=X[:2]).y) == [
+        0,
+        1,
+        -1,
+        0,
+        1,
+        -1,
+        -1,
+        -1,
+    ]
 
 
 def test_minus_one_and_one_are_two_classes(read):

@@ -15,7 +15,9 @@ KEY = tf.constant([1, 2], tf.int64)
 
 def keras_gradient(network, parts):
     with tf.GradientTape() as tape:
-        losses = [robustlab.cross_entropy(network(x, training=True), tf.constant(y)) for x, y in parts]
+        losses = [
+            robustlab.cross_entropy(network(x, training=True), tf.constant(y)) for x, y in parts
+        ]
         total = sum(map(tf.reduce_mean, losses))
     return flat(tape.gradient(total, network.trainable_weights))
 
@@ -27,7 +29,9 @@ def test_on_clean_labelled_rows_batch_norm_is_that_of_keras(mode):
     expected = keras_gradient(stock, [(x, abs(y))])
     found, _ = sgd_gradient(robustlab.DRL(ours, ascent_steps=0, batch_norm=mode), x, abs(y))
     np.testing.assert_allclose(found, expected, atol=1e-5)
-    np.testing.assert_allclose(flat(ours.non_trainable_weights), flat(stock.non_trainable_weights), atol=1e-6)
+    np.testing.assert_allclose(
+        flat(ours.non_trainable_weights), flat(stock.non_trainable_weights), atol=1e-6
+    )
 
 
 def test_the_authors_rule_keeps_labelled_and_unlabelled_rows_apart():
@@ -44,7 +48,9 @@ def test_the_authors_rule_updates_the_statistics_once_from_clean_labelled_rows()
     stock, ours = tiny_network(batch_norm=True), tiny_network(batch_norm=True)
     stock(x[y >= 0], training=True)
     sgd_gradient(robustlab.SSDRL(ours, batch_norm="per_pass"), x, y)
-    np.testing.assert_allclose(flat(ours.non_trainable_weights), flat(stock.non_trainable_weights), atol=1e-6)
+    np.testing.assert_allclose(
+        flat(ours.non_trainable_weights), flat(stock.non_trainable_weights), atol=1e-6
+    )
 
 
 def test_frozen_statistics_stay():
@@ -57,7 +63,9 @@ def test_frozen_statistics_stay():
 
 def test_chunking_is_exact_and_gradients_flow_through_the_statistics():
     def step(size):
-        method = robustlab.SSDRL(tiny_network(batch_norm=True), ascent_steps=0, softmin_lambda=1.0, chunk_size=size)
+        method = robustlab.SSDRL(
+            tiny_network(batch_norm=True), ascent_steps=0, softmin_lambda=1.0, chunk_size=size
+        )
         return sgd_gradient(method, x, y)[0]
 
     x, y = (part[1::2] for part in tiny_batch())
@@ -92,18 +100,29 @@ def test_vat_finds_the_top_eigenvector():
     direction /= np.linalg.norm(direction)
     ends = [robustlab.kl_divergence(network(x), network(x + s * direction)) for s in (0.1, -0.1)]
     _, logs = sgd_gradient(robustlab.VAT(network, 0.1, bounds=None), x, np.full(8, -1))
-    assert 0.995 * np.mean(np.min(ends, 0)) <= logs["unlabeled_loss"] <= 1.005 * np.mean(np.max(ends, 0))
+    assert (
+        0.995 * np.mean(np.min(ends, 0))
+        <= logs["unlabeled_loss"]
+        <= 1.005 * np.mean(np.max(ends, 0))
+    )
 
 
 def test_the_networks_own_penalties_count():
     def network(**penalties):
         keras.utils.set_random_seed(0)
-        return keras.Sequential([keras.Input((6, 6, 1)), keras.layers.Flatten(), keras.layers.Dense(4, **penalties)])
+        return keras.Sequential(
+            [keras.Input((6, 6, 1)), keras.layers.Flatten(), keras.layers.Dense(4, **penalties)]
+        )
 
-    penalties = {"kernel_regularizer": keras.regularizers.L2(0.3), "activity_regularizer": keras.regularizers.L1(0.2)}
+    penalties = {
+        "kernel_regularizer": keras.regularizers.L2(0.3),
+        "activity_regularizer": keras.regularizers.L1(0.2),
+    }
     x, y = tiny_batch()
     stock = network(**penalties)
-    stock.compile(keras.optimizers.SGD(1.0), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    stock.compile(
+        keras.optimizers.SGD(1.0), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    )
     stock.train_on_batch(x, abs(y))
     ours = network(**penalties)
     sgd_gradient(robustlab.ERM(ours), x, abs(y))
@@ -111,7 +130,9 @@ def test_the_networks_own_penalties_count():
 
 
 @pytest.mark.parametrize("padding", ["same", "valid"])
-@pytest.mark.parametrize(("shape", "size", "stride"), [((28, 28, 1), 4, 2), ((9, 11, 3), (2, 6), 2), ((10, 8, 2), 3, 3)])
+@pytest.mark.parametrize(
+    ("shape", "size", "stride"), [((28, 28, 1), 4, 2), ((9, 11, 3), (2, 6), 2), ((10, 8, 2), 3, 3)]
+)
 def test_the_fast_convolution_is_the_same_function(shape, size, stride, padding):
     network = keras.Sequential([keras.Input(shape), keras.layers.Conv2D(5, size, stride, padding)])
     x = tiny_batch(shape=shape)[0]

@@ -94,7 +94,9 @@ def test_the_ascent_reaches_the_closed_form_where_the_loss_is_linear():
 def test_weighting_by_shares():
     x, y = tiny_batch()
     _, logs = sgd_gradient(robustlab.FastSSDRL(tiny_network(), labeled_share=0.25), x, y)
-    assert logs["loss"] == pytest.approx(0.25 * logs["labeled_loss"] + 0.75 * logs["unlabeled_loss"])
+    assert logs["loss"] == pytest.approx(
+        0.25 * logs["labeled_loss"] + 0.75 * logs["unlabeled_loss"]
+    )
 
 
 @pytest.mark.parametrize("xla", [False, True])

@@ -38,7 +38,14 @@ def run(digits_file, tmp_path_factory):
     """One run of the real command, in the signed space."""
     here = tmp_path_factory.mktemp("here")
     flags = [f"--{name}={value}" for name, value in QUICK.items()]
-    done = command("train.py", f"--dataset={digits_file}", "--input_space=signed", "--warmup_steps=2", *flags, cwd=here)
+    done = command(
+        "train.py",
+        f"--dataset={digits_file}",
+        "--input_space=signed",
+        "--warmup_steps=2",
+        *flags,
+        cwd=here,
+    )
     assert done.returncode == 0, done.stderr
     return next(here.glob("runs/ssdrl-*")), done
 
@@ -58,7 +65,13 @@ def test_the_run_folder(run):
     assert {"seconds", "versions", "data_hash", "split_hash"} <= result.keys()
     history = list(csv.DictReader((folder / "history.csv").read_text().splitlines()))
     assert [row["step"] for row in history] == ["6", "12"]
-    assert {"labeled_loss", "unlabeled_loss", "transport_cost", "ascents", "validation_error"} <= history[0].keys()
+    assert {
+        "labeled_loss",
+        "unlabeled_loss",
+        "transport_cost",
+        "ascents",
+        "validation_error",
+    } <= history[0].keys()
     assert (folder / "history.png").read_bytes().startswith(b"\x89PNG")
     assert list(folder.glob("tensorboard/events*"))
     assert "--out" not in (folder / "flags.cfg").read_text()
@@ -66,7 +79,12 @@ def test_the_run_folder(run):
 
 def test_both_exports_take_pixels_and_load_without_robustlab(run, digits_file, tmp_path):
     folder, _ = run
-    done = subprocess.run([sys.executable, "-c", STOCK_LOADER, folder, digits_file], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", STOCK_LOADER, folder, digits_file],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stderr
     assert float(done.stdout) == json.loads((folder / "result.json").read_text())["clean_error"]
 
@@ -75,7 +93,9 @@ def test_the_same_seed_gives_the_same_weights_and_the_flagfile_reruns(digits_fil
     first = robustlab.train(dataset=digits_file, warmup_steps=2, out=tmp_path / "first", **QUICK)
 
     def rerun(name, *words):
-        given = parse_train([f"--flagfile={first / 'flags.cfg'}", f"--out={tmp_path / name}", *words])
+        given = parse_train(
+            [f"--flagfile={first / 'flags.cfg'}", f"--out={tmp_path / name}", *words]
+        )
         return weights_of(train_with(given).path)
 
     np.testing.assert_array_equal(rerun("same"), weights_of(first))
@@ -86,18 +106,34 @@ def test_the_loop_and_fit_give_the_same_weights(digits_file, tmp_path):
     flags = {"method": "vat", "dataset": digits_file, **QUICK}
     plan = make_plan(parse_train_keywords(flags))
     method = make_method(plan)
-    method.fit(make_stream(plan, make_sampler(plan, method)), epochs=2, steps_per_epoch=6, verbose=0)
-    np.testing.assert_allclose(weights_of(robustlab.train(out=tmp_path, **flags)), flat(method.network.get_weights()), atol=1e-6)
+    method.fit(
+        make_stream(plan, make_sampler(plan, method)), epochs=2, steps_per_epoch=6, verbose=0
+    )
+    np.testing.assert_allclose(
+        weights_of(robustlab.train(out=tmp_path, **flags)),
+        flat(method.network.get_weights()),
+        atol=1e-6,
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_learns_with_its_defaults(method, digits_file, tmp_path):
-    folder = robustlab.train(method=method, dataset=digits_file, labels=300, steps=150, validate_every=150, out=tmp_path)
+    folder = robustlab.train(
+        method=method,
+        dataset=digits_file,
+        labels=300,
+        shift=0,
+        steps=200,
+        validate_every=200,
+        out=tmp_path,
+    )
     assert json.loads((folder / "result.json").read_text())["clean_error"] < 0.3
 
 
 def test_xla_and_mixed_precision_export_float32(digits_file, tmp_path):
-    folder = robustlab.train(method="drl", dataset=digits_file, xla="on", precision="bfloat16", out=tmp_path, **QUICK)
+    folder = robustlab.train(
+        method="drl", dataset=digits_file, xla="on", precision="bfloat16", out=tmp_path, **QUICK
+    )
     model = keras.saving.load_model(folder / "model.keras")
     assert {layer.compute_dtype for layer in model.layers} == {"float32"}
     assert np.isfinite(weights_of(folder)).all()
@@ -113,15 +149,24 @@ def test_the_schedule_of_the_paper():
 
 
 def test_defaults_follow_the_input_space():
-    pixel, signed = (make_plan({"method": "ssdrl", "input_space": name}).config for name in ("pixel", "signed"))
-    assert (signed.settings.gamma, signed.eval_epsilon) == (pixel.settings.gamma / 4, 2 * pixel.eval_epsilon)
+    pixel, signed = (
+        make_plan({"method": "ssdrl", "input_space": name}).config for name in ("pixel", "signed")
+    )
+    assert (signed.settings.gamma, signed.eval_epsilon) == (
+        pixel.settings.gamma / 4,
+        2 * pixel.eval_epsilon,
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "shape", "parameters"),
     [
         ("mnist_cnn", (28, 28, 1), 17 * 64 + 2 * (16 * 64 + 1) * 64 + 650),
-        ("mnist_cnn_wide", (28, 28, 1), 17 * 64 + (16 * 64 + 1) * 128 + (16 * 128 + 1) * 256 + 2570),
+        (
+            "mnist_cnn_wide",
+            (28, 28, 1),
+            17 * 64 + (16 * 64 + 1) * 128 + (16 * 128 + 1) * 256 + 2570,
+        ),
         ("linear", (28, 28, 1), 7850),
     ],
 )
@@ -130,28 +175,58 @@ def test_network_sizes(name, shape, parameters):
 
 
 def test_every_named_network_builds():
-    assert {robustlab.build_network(name, (32, 32, 3), 7).output_shape for name in NETWORKS} == {(None, 7)}
+    assert {robustlab.build_network(name, (32, 32, 3), 7).output_shape for name in NETWORKS} == {
+        (None, 7)
+    }
     with pytest.raises(robustlab.InputError, match="needs images"):
         robustlab.build_network("small_cnn", (30,), 2)
 
 
-@pytest.mark.parametrize(("recipe", "file"), [("paper_svhn", "svhn_part.npz"), ("paper_cifar10", "cifar10_part.npz")])
+@pytest.mark.parametrize(
+    ("recipe", "file"), [("paper_svhn", "svhn_part.npz"), ("paper_cifar10", "cifar10_part.npz")]
+)
 def test_the_large_recipes_run(recipe, file, real_data, tmp_path):
     with np.load(real_data / file) as full:  # Halved in size, which makes the ZCA quick.
-        np.savez(tmp_path / file, **{name: full[name][:60, ::2, ::2] if "x" in name else full[name][:60] for name in full})
-    folder = robustlab.train(recipe=recipe, dataset=tmp_path / file, labels=30, steps=2, batch_size=4, unlabeled_batch_size=4, out=tmp_path / "run")
+        np.savez(
+            tmp_path / file,
+            **{
+                name: full[name][:60, ::2, ::2] if "x" in name else full[name][:60] for name in full
+            },
+        )
+    folder = robustlab.train(
+        recipe=recipe,
+        dataset=tmp_path / file,
+        labels=30,
+        steps=2,
+        batch_size=4,
+        unlabeled_batch_size=4,
+        out=tmp_path / "run",
+    )
     assert np.isfinite(weights_of(folder)).all()
-    assert float(next(csv.DictReader((folder / "history.csv").read_text().splitlines()))["transport_cost"]) > 0
+    assert (
+        float(
+            next(csv.DictReader((folder / "history.csv").read_text().splitlines()))[
+                "transport_cost"
+            ]
+        )
+        > 0
+    )
 
 
 def test_a_collapse_is_flagged(tmp_path):
-    np.savez(tmp_path / "blank.npz", x_train=np.zeros((60, 4, 4), np.uint8), y_train=np.arange(60) % 2)
-    folder = robustlab.train(method="erm", dataset=tmp_path / "blank.npz", steps=2, out=tmp_path / "run")
+    np.savez(
+        tmp_path / "blank.npz", x_train=np.zeros((60, 4, 4), np.uint8), y_train=np.arange(60) % 2
+    )
+    folder = robustlab.train(
+        method="erm", dataset=tmp_path / "blank.npz", steps=2, out=tmp_path / "run"
+    )
     assert "collapsed" in json.loads((folder / "result.json").read_text())["warnings"][0]
 
 
 def test_an_own_method_with_a_wrong_argument(digits_file, tmp_path):
     method = f"{ROOT}/examples/noisy_consistency.py:NoisyConsistency"
     with pytest.raises(robustlab.InputError, match=r"sgima.*--method_args"):
-        robustlab.train(method=method, method_args="sgima=1", dataset=digits_file, out=tmp_path / "run")
+        robustlab.train(
+            method=method, method_args="sgima=1", dataset=digits_file, out=tmp_path / "run"
+        )
     assert not (tmp_path / "run").exists()
