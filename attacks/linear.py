@@ -1,9 +1,14 @@
-"""Tells a linear model, on which one step for each class is an exact attack."""
+"""Linear models, whose worst point has a closed form."""
 
 import keras
+import tensorflow as tf
 from keras import layers
 
+from attacks.ascent import probe
+from attacks.ball import Ball
 from attacks.layer_swaps import all_layers
+from losses.classification import is_label
+from losses.transport import row_sum
 
 _AFFINE = (
     layers.Activation,
@@ -43,3 +48,31 @@ def is_linear(network: keras.Model | None) -> bool:
         return type(part) in _AFFINE and activation == "linear"
 
     return all(is_affine(part) for part in parts if not isinstance(part, keras.Model))
+
+
+def is_fixed_linear_map(network: keras.Model) -> bool:
+    """Whether it is also the same linear map in training as in inference."""
+    changing = layers.BatchNormalization, layers.Dropout
+    return is_linear(network) and not any(isinstance(p, changing) for p in all_layers(network))
+
+
+def worst_linear_point(network: keras.Model, ball: Ball, labels: tf.Tensor) -> tf.Tensor:
+    """The point of each row's ball with the least margin.
+
+    Against class k that is the ball's farthest point along `w_k - w_y`. The rival is chosen
+    after the box has had its say.
+    """
+    logits = tf.stop_gradient(tf.cast(network(ball.x), tf.float32))
+    classes, shape = logits.shape[-1], ball.x.shape[1:]
+    zeros = tf.zeros([classes, *shape])
+    kernel = probe(
+        lambda z, _: tf.cast(network(z), tf.float32), tf.linalg.diag_part, zeros
+    ).gradient
+    headings = tf.reshape(kernel[None] - tf.gather(kernel, labels)[:, None], [-1, *shape])
+    x = tf.repeat(ball.x, classes, axis=0)
+    points = Ball(x, ball.radius, ball.norm, ball.box).farthest(headings)
+    gains = tf.reshape(row_sum(headings * (points - x)), [-1, classes])
+    rivals = tf.argmax(
+        tf.where(is_label(labels, logits), tf.float32.min, logits + gains), -1, tf.int32
+    )
+    return tf.gather(points, tf.range(tf.size(labels)) * classes + rivals)

@@ -8,8 +8,10 @@ import numpy as np
 
 from attacks.attacker import Rows
 from attacks.hunt import Hunt
+from attacks.linear import is_linear
 from attacks.strong import LONGEST_STEPS, exact_linear, strong
 from attacks.worst_case import Found
+from flags.errors import InputError
 
 DOUBLED, BLACK_BOX = "doubled steps", "black box"
 
@@ -41,6 +43,8 @@ class Attack:
         if self.name == "strong":
             strong(hunt, self.effort)
         elif self.name == "linear":
+            if not is_linear(attacker.classifier.network):
+                raise InputError("The model is not a linear Keras model. Use --attack=strong.")
             exact_linear(hunt)
         else:
             for _ in range(self.restarts):

@@ -91,10 +91,8 @@ def _print_skipping(network: keras.Model, batches: list[Any]) -> float:
 
 def _print_times(network: keras.Model, batches: list[Any], ascents: float) -> None:
     def ours(kind: type[robustlab.Method]) -> Callable[[int], object]:
-        step = tf.function(
-            _method(kind, network, keras.optimizers.Adam(0.0)).train_step, autograph=False
-        )
-        return lambda i: float(step(batches[i % _BATCHES])["loss"])
+        method = _method(kind, network, keras.optimizers.Adam(0.0))
+        return lambda i: method.train_on_batch(*batches[i % _BATCHES], return_dict=True)["loss"]
 
     def theirs(fast: bool) -> Callable[[int], object]:
         model = TorchSSDRL(network.get_weights(), fast)

@@ -19,6 +19,8 @@ def load_dataset(config: DataConfig) -> Dataset:
     if not is_path(config.dataset):
         return read_catalog(config.dataset, data_dir.expanduser(), config.image_size)
     path = Path(config.dataset)
+    if not path.exists():
+        raise InputError(f"The data {path} does not exist. Name it with --dataset.")
     if path.suffix.lower() == ".npz":
         return read_npz(path)
     raise InputError(f"--dataset={path} is not an .npz file.")

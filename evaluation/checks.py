@@ -17,7 +17,9 @@ from attacks.hunt import Hunt
 from attacks.suite import BLACK_BOX, DOUBLED, Attack
 from attacks.wasserstein import PAPER_STEPS
 from attacks.worst_case import Found
+from evaluation.certification import Certified
 from evaluation.outcome import Outcome
+from evaluation.threat import Threat
 from flags.evaluation import PAPER_ATTACKS
 
 _SAMPLE_SIZE = 128
@@ -50,19 +52,15 @@ def _check(
 class Checks:
     """Runs short attacks of its own on a sample of the examples."""
 
-    def __init__(
-        self, outcome: Outcome, attacker: Attacker, attack: str, radii: list[float], main: int
-    ) -> None:
+    def __init__(self, outcome: Outcome, attacker: Attacker, attack: str, threat: Threat) -> None:
         self._outcome, self._attacker, self._attack = outcome, attacker, attack
-        self._radius, self._radii = radii[main], radii
-        count = len(outcome.predictions)
-        size = min(count, _SAMPLE_SIZE, max(2**21 // math.prod(outcome.subject.input_shape), 16))
-        self._positions = np.arange(size) * count // size
+        self._radius, self._radii = threat.radii[threat.main], threat.radii
+        self._positions = outcome.subject.spread_positions(_SAMPLE_SIZE)
         self._rows = outcome.subject.rows(self._positions)
         self._wrong = outcome.wrong[self._positions]
-        self._raw = {radius: self._pgd(radius) for radius in radii}
+        self._raw = {radius: self._pgd(radius) for radius in self._radii}
 
-    def run(self) -> list[Check]:
+    def run(self, certified: Certified | None) -> list[Check]:
         return [
             self._repeatable(),
             self._logits(),
@@ -73,6 +71,7 @@ class Checks:
             self._unbounded(),
             self._doubling(),
             self._radius_zero(),
+            self._certificates(certified),
             self._not_constant(),
             self._verified(),
         ]
@@ -206,6 +205,18 @@ class Checks:
             "The model's output depends on chance or on the rest of the batch. Make it deterministic.",
             warn=differs.any(),
             fail=differs.sum() > 1,
+        )
+
+    def _certificates(self, certified: Certified | None) -> Check:
+        name = "no certified point is broken"
+        if certified is None or certified.proved is None:
+            return Check(name, "pass", "No point was certified, so there was nothing to test.")
+        clashes = np.any(certified.proved & self._outcome.broken, axis=0)
+        return _check(
+            name,
+            f"{self._share(clashes)} examples are both certified and broken.",
+            "The certificate does not describe this model. Trust neither figure, and report the bug.",
+            fail=clashes.any(),
         )
 
     def _not_constant(self) -> Check:

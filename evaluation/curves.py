@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import log_softmax
 
 from attacks.attacker import Attacker
 from attacks.hunt import Hunt
 from attacks.suite import Attack
+from bounds.wasserstein import loss_and_cost
 from evaluation.outcome import Outcome
 
 Advance = Callable[[int], object]
@@ -57,22 +57,17 @@ def paper_curve(
         outcome.predictions[positions] = outcome.predict(rows.x)
         for level, strength in enumerate(outcome.strengths):
             if name == "pgm":
-                found, radius, gamma = attacker.pgm(rows, strength, steps), strength, 0.0
+                radius, gamma = strength, 0.0
+                found = attacker.pgm(rows, radius, steps)
             else:
-                found, radius, gamma = (
-                    attacker.wasserstein(rows, strength, steps, kappa),
-                    np.inf,
-                    strength,
-                )
+                radius, gamma = np.inf, strength
+                found = attacker.wasserstein(rows, gamma, steps, kappa)
             confirmed = outcome.confirm(rows, found.z, "l2", radius)
             outcome.rejected += int(np.sum((found.score < 0) & ~confirmed))
             outcome.record(level, positions, rows, found.z, confirmed | outcome.wrong[positions])
-            distance = np.linalg.norm((found.z - rows.x).reshape(len(rows), -1), axis=1)
-            loss = -log_softmax(attacker.logits(found.z), axis=1)[np.arange(len(rows)), rows.labels]
-            losses[level, positions], distances[level, positions] = (
-                loss - gamma * distance**2 / 2,
-                distance,
-            )
+            loss, cost = loss_and_cost(attacker, rows, found.z)
+            losses[level, positions] = loss - gamma * cost
+            distances[level, positions] = np.sqrt(2 * cost)
             advance(len(positions))
     outcome.measures = {
         "adversarial_loss": losses.mean(axis=1),

@@ -4,14 +4,14 @@ import dataclasses
 import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from attacks.attacker import Attacker
-from attacks.linear import is_linear
 from attacks.suite import Attack
 from attacks.wasserstein import PAPER_STEPS
-from data.scale import SAMPLE_SIZE, radii_from
+from evaluation.certification import certify_radii
 from evaluation.checks import Checks
 from evaluation.curves import paper_curve, radius_curve
 from evaluation.outcome import Outcome
@@ -19,25 +19,13 @@ from evaluation.progress import progress_bar
 from evaluation.record import model_record, statement
 from evaluation.report import Report
 from evaluation.subject import Examples, Subject, make_subject
+from evaluation.theory import model_theory, set_theory
+from evaluation.threat import Threat, threat_for
 from flags.errors import InputError
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
-from flags.radii import check_radius
 from storage.opening import Opened
 
-_AROUND = (0.25, 0.5, 1.0, 1.5, 2.0)
 _GAMMAS = (20, 10, 5, 2, 1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01)
-
-
-@dataclasses.dataclass(frozen=True)
-class Threat:
-    """Attributes:
-    radii: in rising order. Under the Wasserstein attack only the checks use them.
-    main: the index of the radius that the report dwells on.
-    """
-
-    norm: str
-    radii: list[float]
-    main: int
 
 
 def evaluate_models(
@@ -48,20 +36,14 @@ def evaluate_models(
 ) -> Report:
     """`usual` holds the data's customary radius in each norm, if it has one."""
     examples = examples.limited_to(config.examples)
-    subjects = subjects_for(models, examples, config)
+    subjects = _subjects(models, examples, config)
     threat = threat_for(subjects[0], config, usual)
-    if config.kappa is None:
-        run = models[0].run
-        config = dataclasses.replace(config, kappa=run.flags().get("kappa", 1.0) if run else 1.0)
-    outcomes, records = [], []
-    for subject in subjects:
-        started = time.monotonic()
-        attacker = attacker_for(subject, threat.norm, config)
-        outcome = attack_subject(subject, attacker, threat, config)
-        checks = Checks(outcome, attacker, config.attack, threat.radii, threat.main).run()
-        outcomes.append(outcome)
-        records.append(model_record(outcome, checks, config.attack, time.monotonic() - started))
-    header = {
+    run_flags = [opened.run.flags() if opened.run else {} for opened in models]
+    config = dataclasses.replace(config, kappa=config.kappa or run_flags[0].get("kappa", 1.0))
+    outcomes, records = zip(
+        *(_evaluate(subject, threat, config) for subject in subjects), strict=True
+    )
+    header: dict[str, Any] = {
         "dataset": examples.name,
         "examples": len(examples.labels),
         "norm": threat.norm,
@@ -73,7 +55,34 @@ def evaluate_models(
         "statement": statement(subjects[0], examples.name, threat.norm, _described(config), config),
         "notes": list(examples.notes),
     }
-    return Report(header, records, outcomes)
+    if config.certify:
+        attackers = [attacker_for(subject, "l2", config) for subject in subjects]
+        for opened, subject, attacker, record, flags in zip(
+            models, subjects, attackers, records, run_flags, strict=True
+        ):
+            sample = examples.training if opened is models[0] and examples.training else examples
+            on_sample = make_subject(opened, sample, in_pixels=config.input_space == "pixel")
+            record |= model_theory(subject, on_sample, attacker, threat, flags)
+            record["bounds_sample"] = (
+                f"the {'test' if sample is examples else 'labelled training'} rows"
+            )
+        header["bounds"] = set_theory(
+            subjects, attackers, threat, run_flags[0].get("softmin_lambda", -1.0)
+        )
+    return Report(header, list(records), list(outcomes))
+
+
+def _evaluate(
+    subject: Subject, threat: Threat, config: AttackConfig
+) -> tuple[Outcome, dict[str, Any]]:
+    started = time.monotonic()
+    # Certificates go first: a refusal of the one that was asked for should not waste an attack.
+    certified = certify_radii(subject, threat, config.certificate) if config.certify else None
+    attacker = attacker_for(subject, threat.norm, config)
+    outcome = attack_subject(subject, attacker, threat, config)
+    checks = Checks(outcome, attacker, config.attack, threat).run(certified)
+    record = model_record(outcome, checks, config.attack, certified)
+    return outcome, record | {"seconds": round(time.monotonic() - started, 1)}
 
 
 def attack_subject(
@@ -103,33 +112,7 @@ def attacker_for(subject: Subject, norm: str, config: AttackConfig) -> Attacker:
     return Attacker(subject.classifier, norm, subject.box, batch_size, config.seed)
 
 
-def threat_for(
-    subject: Subject, config: AttackConfig, usual: dict[str, float] | None = None
-) -> Threat:
-    card = subject.card if subject.card and subject.card.input_space == subject.space else None
-    norm = config.norm or (subject.card.eval_norm if subject.card else "linf")
-    norm = "l2" if config.attack in PAPER_ATTACKS else norm
-    own = card.eval_epsilon if card and card.eval_norm == norm else None
-    box = subject.box
-    bounds = (float(box.low.min()), float(box.high.max())) if box.is_bounded else None
-    if config.epsilon:
-        radii = sorted(set(config.epsilon))
-        for radius in radii:
-            check_radius("--epsilon", radius, norm, bounds, subject.input_shape)
-        return Threat(norm, radii, radii.index(own) if own in radii else len(radii) // 2)
-    if not own and not usual:
-        count = min(len(subject.labels), SAMPLE_SIZE, 2**24 // math.prod(subject.input_shape))
-        sample = subject.rows(np.arange(count) * len(subject.labels) // count)
-        usual = radii_from(sample.x, sample.labels)
-    middle = own or (usual or {})[norm]
-    return Threat(
-        norm, [middle if f == 1 else float(f"{f * middle:.6g}") for f in _AROUND], _AROUND.index(1)
-    )
-
-
-def subjects_for(
-    models: Sequence[Opened], examples: Examples, config: AttackConfig
-) -> list[Subject]:
+def _subjects(models: Sequence[Opened], examples: Examples, config: AttackConfig) -> list[Subject]:
     names = [opened.name for opened in models]
     subjects = [
         make_subject(
@@ -147,9 +130,6 @@ def subjects_for(
             f"A radius would mean different things for these models: {spaces}. "
             "Pass --input_space=pixel, or evaluate them apart."
         )
-    for subject in subjects:
-        if config.attack == "linear" and not is_linear(subject.classifier.network):
-            raise InputError(f"{subject.name} is not a linear Keras model. Use --attack=strong.")
     return subjects
 
 
@@ -164,5 +144,6 @@ def _described(config: AttackConfig) -> str:
     if config.attack == "pgm":
         return f"the projected gradient method of Najafi et al. (2019), with {steps} steps"
     if config.attack == "wasserstein":
-        return f"the Wasserstein ascent of Najafi et al. (2019), with {steps} steps and kappa {config.kappa:g}"
+        settings = f"{steps} steps and kappa {config.kappa:g}"
+        return f"the Wasserstein ascent of Najafi et al. (2019), with {settings}"
     return _attack(config).describe()

@@ -1,5 +1,6 @@
 """Finds the test examples for the models at hand, and never the rows that they were trained on."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ from attacks.box import Bounds
 from data.dataset import TEST, Dataset
 from data.labels import UNLABELED, as_labels
 from data.sources import load_dataset
-from data.splits import rows_for_testing
+from data.splits import rows_for_testing, split_rows
 from evaluation.subject import Examples
 from flags.data import DataConfig
 from flags.errors import InputError
 from flags.options import values_for
+from flags.training import ALL_LABELS
 from storage.opening import Opened
 
 
@@ -50,14 +52,27 @@ def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, A
         )
     rows, notes = _test_rows(dataset, any(is_own_data))
     bounds = given.get("bounds") or ((0.0, 1.0) if dataset.is_pixels else None)
-    return Examples(
-        name,
-        lambda i: dataset.inputs(rows[i]),
-        dataset.y[rows],
-        dataset.class_names,
-        bounds,
-        notes=notes,
-    )
+
+    def examples(rows: np.ndarray) -> Examples:
+        return Examples(
+            name,
+            lambda i: dataset.inputs(rows[i]),
+            dataset.y[rows],
+            dataset.class_names,
+            bounds,
+            notes=notes,
+        )
+
+    run, training = models[0].run, None
+    if run and is_own_data[0]:
+        flags = run.flags()
+        labels = None if flags["labels"] == ALL_LABELS else flags["labels"]
+        training = examples(
+            split_rows(
+                dataset, labels, flags["validation_labels"], flags["split_seed"], flags["stratify"]
+            ).labeled
+        )
+    return dataclasses.replace(examples(rows), training=training)
 
 
 def _test_rows(dataset: Dataset, was_trained_on: bool) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -66,5 +81,8 @@ def _test_rows(dataset: Dataset, was_trained_on: bool) -> tuple[np.ndarray, tupl
     rows = np.flatnonzero(dataset.y != UNLABELED)
     if not len(rows):
         raise InputError("The data has no labelled rows to evaluate on.")
-    note = "The data has no test part, so all its labelled rows were used. If the model was trained on any of them, these errors are too low."
+    note = (
+        "The data has no test part, so all its labelled rows were used. If the model was "
+        "trained on any of them, these errors are too low."
+    )
     return rows, (*dataset.notes, note)

@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from attacks.box import Bounds
 from evaluation.entry import Model
-from evaluation.evaluate import attack_subject, attacker_for, subjects_for, threat_for
+from evaluation.evaluate import attack_subject, attacker_for
 from evaluation.examples import from_arrays
+from evaluation.subject import Subject, make_subject
+from evaluation.threat import threat_for
 from flags.evaluation import parse_attack_keywords
 from storage.opening import open_model
 
@@ -117,13 +120,22 @@ def wasserstein_attack(
     return _attack("wasserstein", model, x, y, gamma=gamma, steps=steps, kappa=kappa, **threat)
 
 
+def raw_subject(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    bounds: Bounds = (0.0, 1.0),
+    fixed_features: ArrayLike | None = None,
+) -> Subject:
+    """Without its card a model is taken in raw inputs, whatever space it was trained in."""
+    opened = dataclasses.replace(open_model(model), card=None)
+    return make_subject(opened, from_arrays(x, y, bounds, fixed_features))
+
+
 def _attack(name: str, model: Model, x: ArrayLike, y: ArrayLike, **options: Any) -> np.ndarray:
-    examples = from_arrays(
-        x, y, options.pop("bounds", (0.0, 1.0)), options.pop("fixed_features", None)
-    )
+    limits = {key: options.pop(key) for key in ("bounds", "fixed_features") if key in options}
     config = parse_attack_keywords(options | {"attack": name, "save_adversarial": True})
-    # Without its card a model is attacked in raw inputs, which is what the caller gets back.
-    (subject,) = subjects_for([dataclasses.replace(open_model(model), card=None)], examples, config)
+    subject = raw_subject(model, x, y, **limits)
     threat = threat_for(subject, config)
     attacker = attacker_for(subject, threat.norm, config)
     outcome = attack_subject(subject, attacker, threat, config, is_checked=False)

@@ -12,7 +12,13 @@ from PIL import Image
 
 from evaluation.figures import as_png
 from evaluation.outcome import Outcome
-from evaluation.plots import MOST_CLASSES_DRAWN, exhibit_images, plot_classes, plot_errors
+from evaluation.plots import (
+    MOST_CLASSES_DRAWN,
+    exhibit_images,
+    plot_classes,
+    plot_errors,
+    plot_wasserstein,
+)
 from evaluation.tables import result_table, strength_of
 
 
@@ -24,6 +30,7 @@ def render_report(
         | {
             "strength": strength_of(model["results"][model["main_result"]]),
             "class_plot": plot_classes(model),
+            "wasserstein_plot": "wasserstein" in model and plot_wasserstein(model["wasserstein"]),
             "gallery": _gallery(outcome),
         }
         for model, outcome in zip(models, outcomes, strict=True)
@@ -47,7 +54,11 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"png": _data_url, "percent": lambda share: f"{share:.2%}"}
+    environment.filters |= {
+        "png": _data_url,
+        "percent": lambda share: f"{share:.2%}",
+        "number": lambda value: f"{float(value):.4g}",
+    }
     return environment.get_template(template).render(values)
 
 

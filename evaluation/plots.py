@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
+from bounds.wasserstein import WassersteinBound
 from evaluation.figures import literal, panels
 from evaluation.outcome import Exhibit
 from evaluation.record import NORM_NAMES
@@ -26,12 +27,32 @@ def plot_errors(header: dict[str, Any], models: list[dict[str, Any]]) -> Figure:
                 strengths, np.array([row["adversarial_loss"] for row in results], float), marker="o"
             )
         if not is_priced and strengths[0] > 0:
-            clean = {"robust_error": model["clean_error"], "interval": model["clean_interval"]}
+            clean = {
+                "robust_error": model["clean_error"],
+                "interval": model["clean_interval"],
+                "certified_error": model["clean_error"],
+            }
             strengths, results = [0, *strengths], [clean, *results]
         errors = [100 * row["robust_error"] for row in results]
         (line,) = axes[0].plot(strengths, errors, marker="o", label=literal(model["name"]))
         low, high = 100 * np.array([row["interval"] for row in results]).T
         axes[0].fill_between(strengths, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+        if model.get("certificates"):
+            certified, color = [100 * row["certified_error"] for row in results], line.get_color()
+            axes[0].plot(
+                strengths, certified, "s--", color=color, label=f"{line.get_label()}, certified"
+            )
+            axes[0].fill_between(
+                strengths,
+                errors,
+                certified,
+                facecolor="none",
+                edgecolor=color,
+                hatch="//",
+                alpha=0.35,
+                linewidth=0,
+                label="the true error lies here" if model is models[0] else None,
+            )
     radius = f"{NORM_NAMES[header['norm']]} radius ({header['input_space']} space)"
     for panel, label in zip(
         axes, ("error (%), with its 95% interval", "mean adversarial loss"), strict=False
@@ -42,6 +63,26 @@ def plot_errors(header: dict[str, Any], models: list[dict[str, Any]]) -> Figure:
             panel.xaxis.set_major_formatter(ScalarFormatter())
         panel.set_ylim(bottom=0)
     axes[0].legend(frameon=False)
+    return figure
+
+
+def plot_wasserstein(lines: dict[str, list[Any]]) -> Figure:
+    bound = WassersteinBound(**{name: np.array(values) for name, values in lines.items()})
+    figure, (panel,) = panels(1, width=7, height=3.6)
+    costs = bound.costs[bound.costs > 0]
+    rho = np.geomspace(costs.min(), costs.max(), 200) if len(costs) else np.geomspace(1e-3, 1, 200)
+    panel.plot(rho, bound.at(rho), label="bound (an estimate)")
+    panel.plot(bound.costs, bound.losses, "o", label="measured under attack")
+    top = 1.1 * panel.get_ylim()[1]
+    if bound.is_proved.any():
+        panel.plot(rho, bound.at(rho, proved_only=True), "--", label="bound (proved)")
+    panel.set(
+        xscale="log",
+        xlabel="rho, the mean transport cost",
+        ylabel="mean cross-entropy",
+        ylim=(0, top),
+    )
+    panel.legend(frameon=False)
     return figure
 
 

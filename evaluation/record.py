@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from evaluation.certification import Certified
 from evaluation.checks import Check
 from evaluation.intervals import interval
 from evaluation.outcome import Outcome
@@ -22,7 +23,7 @@ _UNITS = {
 
 
 def model_record(
-    outcome: Outcome, checks: list[Check], attack: str, seconds: float
+    outcome: Outcome, checks: list[Check], attack: str, certified: Certified | None
 ) -> dict[str, Any]:
     labels, names = outcome.subject.labels, outcome.subject.class_names
     present = np.unique(labels)
@@ -30,7 +31,7 @@ def model_record(
     def by_class(wrong: np.ndarray) -> np.ndarray:
         return np.bincount(labels, wrong)[present] / np.bincount(labels)[present]
 
-    results = [
+    results: list[dict[str, Any]] = [
         ({"epsilon": None, "gamma": strength} if attack == "wasserstein" else {"epsilon": strength})
         | {
             "robust_error": broken.mean().item(),
@@ -43,6 +44,19 @@ def model_record(
             zip(outcome.strengths, outcome.broken, strict=True)
         )
     ]
+    certificates = {}
+    if certified:
+        certificates = {
+            "certificates": certified.certificates,
+            "certificate_refusal": certified.refusal,
+        }
+        for level, row in enumerate(results):
+            proved = (
+                None
+                if certified.proved is None
+                else certified.proved[level] & ~outcome.broken[level]
+            )
+            row["certified_error"] = None if proved is None else np.mean(~proved).item()
     clean, attacked = by_class(outcome.wrong), by_class(outcome.broken[outcome.main])
     return {
         "name": outcome.subject.name,
@@ -51,6 +65,7 @@ def model_record(
         "balanced_clean_error": clean.mean().item(),
         "main_result": outcome.main,
         "results": results,
+        **certificates,
         "classes": [
             {
                 "name": names[label],
@@ -61,7 +76,6 @@ def model_record(
             for i, label in enumerate(present)
         ],
         "checks": [dataclasses.asdict(check) for check in checks],
-        "seconds": round(seconds, 1),
     }
 
 
@@ -75,13 +89,18 @@ def statement(subject: Subject, dataset: str, norm: str, attack: str, config: At
         if config.attack == "wasserstein"
         else f"by at most epsilon in the {NORM_NAMES[norm]} norm"
     )
+    certified = (
+        " A certified error is the share of examples for which no proof of robustness was found, "
+        "and so an upper bound."
+    )
     return (
-        f"We evaluate on {len(subject.labels):,} test examples of {dataset}. The adversary knows the "
-        f"model and seeks any wrong class. It may move each input {reach}, measured in "
-        f"{_UNITS[subject.space]}, {limits}.{fixed} The attack is {attack} (seed {config.seed}). An "
-        "example counts as an error if it is misclassified when clean, or if a separate test finds "
-        "its attacked form finite, allowed and misclassified. The robust error is therefore a lower "
-        "bound on the true one. Intervals are 95% Clopper-Pearson intervals over the examples."
+        f"We evaluate on {len(subject.labels):,} test examples of {dataset}. The adversary knows "
+        f"the model and seeks any wrong class. It may move each input {reach}, measured in "
+        f"{_UNITS[subject.space]}, {limits}.{fixed} The attack is {attack} (seed {config.seed}). "
+        "An example counts as an error if it is misclassified when clean, or if a separate test "
+        "finds its attacked form finite, allowed and misclassified. The robust error is "
+        f"therefore a lower bound on the true one.{certified * config.certify} Intervals are 95% "
+        "Clopper-Pearson intervals over the examples."
     )
 
 

@@ -1,6 +1,7 @@
 """The result of an evaluation."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,26 +52,30 @@ class Report:
                 )
 
     def __str__(self) -> str:
-        header = self._header
+        header, names = self._header, ", ".join(model["name"] for model in self.models)
         lines = [
-            f"{', '.join(model['name'] for model in self.models)} on {header['examples']:,} examples of "
-            f"{header['dataset']}: {header['attack']} attack, {NORM_NAMES[header['norm']]}, "
-            f"{header['input_space']} space",
+            f"{names} on {header['examples']:,} examples of {header['dataset']}: {header['attack']} "
+            f"attack, {NORM_NAMES[header['norm']]}, {header['input_space']} space",
             aligned(result_table(self.models)),
             *(f"Note: {note}" for note in header["notes"]),
         ]
         for model in self.models:
-            doubts = [check for check in model["checks"] if check["status"] != "pass"]
-            title = f" on {model['name']}" * (len(self.models) > 1)
-            lines.append(
-                f"Checks{title}: {len(model['checks']) - len(doubts)} of {len(model['checks'])} pass."
-            )
-            lines += [
-                f"  {c['status'].upper()} {c['name']}: {c['detail']} {c['advice']}" for c in doubts
-            ]
+            lines += _verdicts(model, f" on {model['name']}" * (len(self.models) > 1))
         if header["attack"] not in ("strong", "linear"):
             lines.append("This is a single attack. For a figure to cite, use the strong one.")
         return "\n".join(lines)
+
+
+def _verdicts(model: dict[str, Any], title: str) -> Iterator[str]:
+    if model.get("certificate_refusal"):
+        yield f"No certificate{title}: {model['certificate_refusal']}"
+    elif "certificates" in model:
+        yield f"Certificates{title}: {', '.join(model['certificates'])}."
+    checks = model["checks"]
+    doubts = [check for check in checks if check["status"] != "pass"]
+    yield f"Checks{title}: {len(checks) - len(doubts)} of {len(checks)} pass."
+    for check in doubts:
+        yield f"  {check['status'].upper()} {check['name']}: {check['detail']} {check['advice']}"
 
 
 def check_report_folder(folder: Path) -> None:

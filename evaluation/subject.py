@@ -17,7 +17,8 @@ from flags.errors import InputError
 from storage.model_card import ModelCard
 from storage.opening import Opened
 
-_BLOCK_VALUES = 2**20
+_BLOCK_VALUES, _SAMPLE_VALUES = 2**20, 2**23
+_SAMPLE_SIZE = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Examples:
         fetch: from positions to raw float32 inputs.
         class_names: the names that `labels` index; None if they index the model's outputs.
         bounds: those of the raw inputs.
+        training: the labelled rows that the first model was trained on, where they are known.
     """
 
     name: str
@@ -37,6 +39,7 @@ class Examples:
     bounds: Bounds
     fixed_features: Any = None
     notes: tuple[str, ...] = ()
+    training: "Examples | None" = None
 
     def limited_to(self, count: int | None) -> "Examples":
         """The first `count`, or as many spread evenly if the examples are grouped by class."""
@@ -69,6 +72,18 @@ class Subject:
     def rows(self, positions: np.ndarray) -> Rows:
         return Rows.untargeted(self.inputs(positions), self.labels[positions])
 
+    @property
+    def sample(self) -> np.ndarray:
+        return self.spread(_SAMPLE_SIZE).x
+
+    def spread_positions(self, most: int) -> np.ndarray:
+        """Evenly spaced examples; fewer than `most` if they would not fit in memory."""
+        count = min(most, len(self.labels), max(_SAMPLE_VALUES // math.prod(self.input_shape), 1))
+        return np.arange(count) * len(self.labels) // count
+
+    def spread(self, most: int) -> Rows:
+        return self.rows(self.spread_positions(most))
+
     def blocks(self) -> Iterator[tuple[np.ndarray, Rows]]:
         """Equal pieces of bounded size, so that memory does not grow with the examples."""
         size = max(_BLOCK_VALUES // math.prod(self.input_shape), 64)
@@ -79,25 +94,27 @@ class Subject:
 
 def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) -> Subject:
     """A run is attacked in the space that it was trained in, a bare model in its own inputs."""
-    sample = examples.fetch(np.arange(min(len(examples.labels), 16)))
-    model, space, to_space = opened.model, "pixel", None
+    sample = examples.fetch(np.arange(min(len(examples.labels), _SAMPLE_SIZE)))
+    model, card, to_space = _fitted(opened, sample.shape[1:]), opened.card, None
     box = Box.of(examples.bounds, examples.fixed_features)
-    if not (box.low.min() == 0 and box.high.max() == 1):
-        space = "raw"
-    reshaped = _fitted(opened, sample.shape[1:])
-    card = opened.card
-    if card and card.input_space != "pixel":
-        if card.input_space == "standard" and in_pixels:
-            raise InputError(f"{opened.name} does not take pixels. Drop --input_space=pixel.")
-        if card.input_space == "standard" or (opened.run and not in_pixels):
-            space, (to_space, reshaped) = card.input_space, _cut_at_space(model, card)
-            box = Box.of(card.bounds and (card.bounds[0], card.bounds[1]), examples.fixed_features)
+    space = "pixel" if str(box) == "[0, 1]" else "raw"
+    if card and card.input_space == "standard" and in_pixels:
+        raise InputError(f"{opened.name} does not take pixels. Drop --input_space=pixel.")
+    # Raw columns of a table have no common unit, so a table's model always keeps its space.
+    if card and (card.input_space == "standard" or (opened.run and not in_pixels)):
+        if card.input_space != "pixel":
+            to_space, model = _cut_at_space(model, card)
+        if to_space or not card.bounds:
+            box = Box.of(
+                (card.bounds[0], card.bounds[1]) if card.bounds else None, examples.fixed_features
+            )
+            space = card.input_space
 
     def inputs(positions: np.ndarray) -> np.ndarray:
         raw = examples.fetch(positions)
         return raw if to_space is None else np.asarray(to_space(raw), np.float32)
 
-    classifier = Classifier.of(reshaped, inputs(np.arange(len(sample))))
+    classifier = Classifier.of(model, inputs(np.arange(len(sample))))
     labels, names = _matched_labels(opened, examples, classifier.classes)
     subject = Subject(opened.name, classifier, inputs, labels, names, box, space, card)
     for _, rows in subject.blocks():

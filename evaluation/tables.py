@@ -17,6 +17,9 @@ def result_table(models: list[dict[str, Any]]) -> list[list[str]]:
             f"{error:.2%} ({100 * low:.1f} to {100 * high:.1f})" for error, (low, high) in errors
         ]
         columns.append([f"{title}error (95% interval)", *cells])
+        if model.get("certificates"):
+            cells = [f"{row['certified_error']:.2%}" for row in results]
+            columns.append([f"{title}certified error", "", *cells])
         if max(sizes) >= _UNBALANCED * min(sizes):
             balanced = [model["balanced_clean_error"], *(row["balanced_error"] for row in results)]
             columns.append([f"{title}balanced error", *(f"{error:.2%}" for error in balanced)])

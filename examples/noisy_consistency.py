@@ -24,7 +24,7 @@ class NoisyConsistency(robustlab.Method):
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:
             clean = step.clean_logits
-            noisy = step.forward(self.box.clip(step.x + self.sigma * step.noise(), step.x))
+            noisy = step.forward(step.box.clip(step.x + self.sigma * step.noise(), step.x))
             divergence = robustlab.kl_divergence(tf.stop_gradient(clean), noisy)
             step.add_loss("labeled_loss", robustlab.cross_entropy(clean, step.labels), "labeled")
             step.add_loss("consistency", self.beta * divergence)

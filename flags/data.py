@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from flags.errors import InputError, Rule
 from flags.options import Option
@@ -29,11 +30,24 @@ def is_path(dataset: str) -> bool:
     return os.path.isabs(dataset)
 
 
+def check_paths(given: Mapping[str, Any]) -> None:
+    """Apart from parsing, because a run's stored flags must still open when its files have moved."""
+    for name, value in given.items():
+        path = str(value).rpartition(":")[0] if name == "method" else str(value)
+        if (
+            name not in ("out", "data_dir")
+            and isinstance(value, str)
+            and is_path(path)
+            and not os.path.exists(path)
+        ):
+            raise InputError(f"--{name}: {path} does not exist.")
+
+
 def _dataset(text: str) -> str:
     if text == SAMPLE:
         return text
     looks_like_path = text.startswith((".", "/", "~")) or text.lower().endswith(_FILE_ENDINGS)
-    return existing_path(text) if looks_like_path or not text or os.path.exists(text) else text
+    return absolute(text) if looks_like_path or os.path.exists(text) else text
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

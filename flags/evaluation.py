@@ -4,13 +4,14 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from flags.data import DataConfig, absolute, existing_path
+from flags.data import DataConfig, absolute, check_paths, existing_path
 from flags.errors import NORM, NOT_NEGATIVE, POSITIVE, POSITIVE_COUNT, SEED, InputError, one_of
 from flags.options import Option, flags_of
 from flags.parsing import parse, parse_keywords, show_help_if_asked
 
 ATTACKS = ("strong", "fgsm", "pgd", "apgd", "square", "linear", "pgm", "wasserstein")
 PAPER_ATTACKS = ("pgm", "wasserstein")
+CERTIFICATES = ("linear", "sdp", "lemma_1", "crown")
 
 _SUMMARY = """
 Attacks a model, checks the result, and writes report.html and report.json.
@@ -19,6 +20,7 @@ Attacks a model, checks the result, and writes report.html and report.json.
 """
 _USED_BY = {
     "epsilon": tuple(name for name in ATTACKS if name != "wasserstein"),
+    "certify": tuple(name for name in ATTACKS if name != "wasserstein"),
     "effort": ("strong",),
     "steps": ("pgd", "apgd", "square", *PAPER_ATTACKS),
     "restarts": ("pgd", "apgd", "square"),
@@ -44,6 +46,14 @@ class AttackConfig:
             NOT_NEGATIVE,
         ),
     ] = ()
+    certify: Annotated[bool, Option("Adds the certified error, and both papers' bounds.")] = False
+    certificate: Annotated[
+        str | None,
+        Option(
+            f"Uses this one alone: {', '.join(CERTIFICATES)}. Default: the best that apply.",
+            one_of(*CERTIFICATES),
+        ),
+    ] = None
     effort: Annotated[float, Option("Multiplies the strong attack's budget.", POSITIVE)] = 1.0
     steps: Annotated[
         int | None,
@@ -121,6 +131,7 @@ def parse_eval(argv: Sequence[str]) -> dict[str, Any]:
         raise InputError("Pass --model: a run folder, a .keras file or a SavedModel folder.")
     if len(given.get("bounds", (0, 1))) != 2:
         raise InputError("--bounds takes two numbers, such as --bounds=0,1.")
+    check_paths(given)
     _check_use(given, typed)
     return given
 
@@ -138,5 +149,7 @@ def _check_use(given: Mapping[str, Any], typed: Mapping[str, Any]) -> None:
             raise InputError(
                 f"--{name} does nothing for --attack={attack}. It is for {', '.join(attacks)}."
             )
+    if "certificate" in typed and not given.get("certify"):
+        raise InputError("--certificate does nothing without --certify.")
     if attack in PAPER_ATTACKS and given.get("norm", "l2") != "l2":
         raise InputError(f"--attack={attack} works in l2 only. Drop --norm={given['norm']}.")

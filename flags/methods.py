@@ -6,12 +6,13 @@ here suit MNIST in [0, 1] pixels; `defaults_for` moves them to other data.
 
 import ast
 import dataclasses
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
-from flags.data import existing_path
+from flags.data import absolute
 from flags.errors import (
     COUNT,
     FRACTION,
+    NORM,
     NOT_NEGATIVE,
     NUMBER,
     POSITIVE,
@@ -26,6 +27,10 @@ settings = dataclasses.dataclass(frozen=True, kw_only=True)
 Epsilon = Annotated[float, Option("The radius of the training adversary.", NOT_NEGATIVE)]
 AscentSteps = Annotated[int, Option("The steps of the training adversary.", COUNT)]
 WarmupSteps = Annotated[int, Option("The first steps, which ignore unlabelled rows.", COUNT)]
+RampSteps = Annotated[int, Option("The adversary grows to full strength over these steps.", COUNT)]
+L1 = Annotated[
+    float, Option("Weighs the l1 norm of the kernels; for sdp, of the first.", NOT_NEGATIVE)
+]
 
 
 class Situation(NamedTuple):
@@ -38,6 +43,8 @@ class Situation(NamedTuple):
 
 @settings
 class MethodSettings:
+    takes_all_labels: ClassVar[bool] = False  # By default, in place of 1,000.
+
     @classmethod
     def defaults_for(cls, situation: Situation) -> dict[str, Any]:
         """Defaults for this method's flags, and for any other flag of train.py."""
@@ -117,6 +124,81 @@ class VATSettings(SemiSupervisedSettings):
         return {"epsilon": cls.epsilon * situation.radii["l2"]}
 
 
+@settings
+class BallSettings(MethodSettings):
+    epsilon: Epsilon = 0.1
+    norm: Annotated[str, Option("The training adversary's norm: linf or l2.", NORM)] = "linf"
+    ascent_steps: AscentSteps = 5
+    step_size: Annotated[
+        float | None,
+        Option(
+            "Its step, in radii. Default: 2.5 / steps; with --ascent_steps=1, the fast mode, 1.25.",
+            POSITIVE,
+        ),
+    ] = None
+    ramp_steps: RampSteps = 200
+
+    @classmethod
+    def defaults_for(cls, situation: Situation) -> dict[str, Any]:
+        return _threat_defaults(situation, situation.given.get("norm", cls.norm))
+
+
+@settings
+class L1AdversarialSettings(BallSettings):
+    l1: L1 = 0.0
+    gap_examples: Annotated[
+        int,
+        Option(
+            "Training and test rows attacked for the robust gap; a linear network takes all.",
+            POSITIVE_COUNT,
+        ),
+    ] = 1000
+
+
+@settings
+class TRADESSettings(BallSettings, SemiSupervisedSettings):
+    beta: Annotated[float, Option("Weighs the divergence under attack.", NOT_NEGATIVE)] = 1.0
+
+
+@settings
+class RSTSettings(TRADESSettings):
+    teacher_steps: Annotated[
+        int, Option("Steps of plain training for the teacher.", POSITIVE_COUNT)
+    ] = 1400
+
+
+@settings
+class SDPSettings(MethodSettings):
+    takes_all_labels = True
+
+    epsilon: Epsilon = 0.1
+    l1: L1 = 0.0
+    ramp_steps: RampSteps = 1000
+    sdp_weight: Annotated[float, Option("Scales the SDP bound in the loss.", POSITIVE)] = 1.0
+    sdp_loss: Annotated[
+        str, Option("cross_entropy or hinge.", one_of("cross_entropy", "hinge"))
+    ] = "cross_entropy"
+    sdp_rank: Annotated[int, Option("The rank of the SDP's factors.", POSITIVE_COUNT)] = 8
+
+    @classmethod
+    def defaults_for(cls, situation: Situation) -> dict[str, Any]:
+        training = {
+            "network": "one_hidden_layer",
+            "shift": 0,
+            "batch_size": 256,
+            "steps": 6000,
+            "learning_rate": 0.002,
+        }
+        return _threat_defaults(situation, "linf") | training
+
+
+def _threat_defaults(situation: Situation, norm: str) -> dict[str, Any]:
+    """Validation measures the threat that is trained against, unless told otherwise."""
+    epsilon = situation.given.get("epsilon", situation.radii[norm])
+    is_same = situation.given.get("eval_norm", norm) == norm and epsilon > 0
+    return {"epsilon": epsilon, "eval_norm": norm} | ({"eval_epsilon": epsilon} if is_same else {})
+
+
 def read_keywords(text: str) -> dict[str, Any]:
     """Reads `beta=2, mode="fast"`. Only literals are allowed: nothing is run."""
     try:
@@ -150,6 +232,10 @@ METHOD_SETTINGS: dict[str, type[MethodSettings]] = {
     "pseudo_label": PseudoLabelSettings,
     "vat": VATSettings,
     "erm": MethodSettings,
+    "l1_adversarial": L1AdversarialSettings,
+    "sdp": SDPSettings,
+    "trades": TRADESSettings,
+    "rst": RSTSettings,
 }
 
 
@@ -166,4 +252,4 @@ def read_method(text: str) -> str:
             f"--method={text} is unknown. Choose from {', '.join(METHOD_SETTINGS)}, "
             "or name your own as my_file.py:MyMethod."
         )
-    return f"{existing_path(file)}:{name}"
+    return f"{absolute(file)}:{name}"

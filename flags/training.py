@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from flags.data import DataConfig, absolute
+from flags.data import DataConfig, absolute, check_paths
 from flags.errors import (
     BATCH_NORM,
     COUNT,
@@ -29,7 +29,17 @@ from flags.methods import (
 from flags.options import Flag, Option, flags_of
 from flags.parsing import Arguments, parse, parse_keywords, read_flagfile, show_help_if_asked
 
-NETWORKS = ("small_cnn", "mnist_cnn", "mnist_cnn_wide", "svhn_cnn", "cifar_cnn", "mlp", "linear")
+NETWORKS = (
+    "small_cnn",
+    "mnist_cnn",
+    "mnist_cnn_wide",
+    "svhn_cnn",
+    "cifar_cnn",
+    "four_layer_cnn",
+    "one_hidden_layer",
+    "mlp",
+    "linear",
+)
 RECIPES = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.cfg"))}
 ALL_LABELS = "all"
 
@@ -57,7 +67,7 @@ class TrainConfig(DataConfig):
     labels: Annotated[
         int | str,
         Option(
-            "How many training rows keep their label, or all (the default for your own files).",
+            "How many training rows keep their label, or all (the default for sdp and for your own files).",
             _LABELS,
             read=lambda text: text if text == ALL_LABELS else int(text),
         ),
@@ -74,6 +84,7 @@ class TrainConfig(DataConfig):
             one_of("pixel", "signed", "zca", "standard"),
         ),
     ] = "pixel"
+    clip: Annotated[bool, Option("Keeps the adversary within the range of pixels.")] = True
     shift: Annotated[
         int, Option("Shifts images by up to this many pixels; 1/14 of their side.", COUNT)
     ] = 2
@@ -162,6 +173,7 @@ def merged(arguments: Arguments) -> dict[str, Any]:
     if recipe := given.pop("recipe", None):
         given = read_flagfile(RECIPES[recipe], TRAIN_FLAGS) | given
     method = given.setdefault("method", TrainConfig.method)
+    check_paths(given)
     ignored = METHOD_FLAGS.keys() - flags_of(settings_class(method)).keys()
     for name in sorted(ignored & arguments.typed.keys()):
         raise InputError(

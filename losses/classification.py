@@ -16,6 +16,7 @@ def kl_divergence(p_logits: tf.Tensor, q_logits: tf.Tensor) -> tf.Tensor:
 
 def margin(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """The margin operator: the label's logit less the largest other. Above 0 means right."""
+    logits = tf.convert_to_tensor(logits)
     others = tf.where(is_label(labels, logits), logits.dtype.min, logits)
     # Not reduce_max: it shares the gradient among tied rivals, whose pulls can cancel.
     return label_entry(logits, labels) - label_entry(logits, tf.argmax(others, axis=-1))
@@ -57,3 +58,8 @@ def targeted_dlr(logits: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor) -> tf
         return -gap
     top = tf.math.top_k(logits, 4).values
     return -gap / (top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + 1e-12)
+
+
+def ramp_loss(margins: tf.Tensor, margin: float = 1.0) -> tf.Tensor:
+    """1 up to a margin of 0, falling evenly to 0 at `margin`. It lies above the 0-1 loss."""
+    return tf.clip_by_value(1 - margins / margin, 0, 1)

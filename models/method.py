@@ -91,7 +91,9 @@ class Method(keras.Model):
             "unlabeled": tf.where(number < self.warmup_steps, 0.0, float(unlabeled)),
             "all": 1.0,
         }
-        return Step(self.network, self._unpack(data), number, self.seed, self.batch_norm, weights)
+        return Step(
+            self.network, self._unpack(data), number, self.box, self.seed, self.batch_norm, weights
+        )
 
     def finish_step(self, step: Step) -> dict[str, tf.Tensor]:
         """Updates the weights by the gradient of the step's losses. Returns the logs."""

@@ -53,6 +53,22 @@ def _large_cnn(classes: int, normalize_logits: bool) -> Layers:
     return [*stack, norm()] if normalize_logits else stack
 
 
+def _four_layer_cnn(classes: int) -> Layers:
+    """The network of Yin et al."""
+    stack: Layers = []
+    for filters in (32, 64):
+        stack += [
+            layers.Conv2D(filters, 5, padding="same", activation="relu"),
+            layers.MaxPooling2D(),
+        ]
+    return [*stack, layers.Flatten(), layers.Dense(1024, "relu"), layers.Dense(classes)]
+
+
+def _one_hidden_layer(classes: int) -> Layers:
+    """The network of Raghunathan et al."""
+    return [layers.Flatten(), layers.Dense(500, "relu"), layers.Dense(classes)]
+
+
 def _mlp(classes: int) -> Layers:
     hidden = [layers.Dense(width, "relu") for width in (256, 128)]
     return [layers.Flatten(), *hidden, layers.Dense(classes)]
@@ -68,10 +84,12 @@ _NETWORKS: dict[str, Callable[[int], Layers]] = {
     "mnist_cnn_wide": _mnist_cnn_wide,
     "svhn_cnn": functools.partial(_large_cnn, normalize_logits=True),
     "cifar_cnn": functools.partial(_large_cnn, normalize_logits=False),
+    "four_layer_cnn": _four_layer_cnn,
+    "one_hidden_layer": _one_hidden_layer,
     "mlp": _mlp,
     "linear": _linear,
 }
-_UNCENTERED = {"linear"}
+_UNCENTERED = {"linear", "one_hidden_layer", "four_layer_cnn"}
 
 
 def build_network(

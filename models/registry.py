@@ -8,9 +8,13 @@ from flags.errors import InputError
 from models.drl import DRL
 from models.erm import ERM
 from models.fast_ssdrl import FastSSDRL
+from models.l1_adversarial import L1Adversarial
 from models.method import Method
 from models.pseudo_label import PseudoLabel
+from models.rst import RST
+from models.sdp import SDP
 from models.ssdrl import SSDRL
+from models.trades import TRADES
 from models.vat import VAT
 
 METHODS: dict[str, type[Method]] = {
@@ -20,6 +24,10 @@ METHODS: dict[str, type[Method]] = {
     "pseudo_label": PseudoLabel,
     "vat": VAT,
     "erm": ERM,
+    "l1_adversarial": L1Adversarial,
+    "sdp": SDP,
+    "trades": TRADES,
+    "rst": RST,
 }
 
 

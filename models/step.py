@@ -5,6 +5,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
+from attacks.box import Box
 from data.labels import UNLABELED
 from flags.errors import one_of
 from models.noise import derive_key, normal_noise, uniform_noise
@@ -24,6 +25,7 @@ class Step:
         labels: the int32 labels, with 0 in place of -1 so that any loss can take them.
         is_labeled: which rows have a label.
         number: how many steps came before this one.
+        box: the inputs' limits; `box.clip(z, x)` brings a perturbed `z` back into them.
         clean_logits: the network's training-mode logits at `x`.
     """
 
@@ -32,6 +34,7 @@ class Step:
         network: keras.Model,
         batch: tuple[tf.Tensor, tf.Tensor, tf.Tensor | None],
         number: tf.Tensor,
+        box: Box,
         seed: int,
         batch_norm: str,
         part_weights: dict[str, Any],
@@ -39,7 +42,7 @@ class Step:
         self.x, y, sample_weight = batch
         self.is_labeled = y != UNLABELED
         self.labels = tf.maximum(y, 0)
-        self.number = number
+        self.number, self.box = number, box
         self._network, self._batch_norm, self._part_weights = network, batch_norm, part_weights
         self._row_weights = 1.0 if sample_weight is None else sample_weight
         self._replica = tf.distribute.get_replica_context()
@@ -86,6 +89,10 @@ class Step:
         drawn = draw_noise(shape, derive_key(self._key, draw))
         mine = tf.gather(drawn, self._replica.replica_id_in_sync_group)
         return tf.ensure_shape(mine, self.x.shape)
+
+    def ramp(self, steps: int) -> tf.Tensor:
+        """A factor that rises evenly to 1 over the first `steps` of training."""
+        return tf.minimum(tf.cast(self.number + 1, tf.float32) / max(steps, 1), 1.0)
 
     def count(self, rows: str = "all") -> tf.Tensor:
         """How many "labeled", "unlabeled" or "all" rows the global batch has."""

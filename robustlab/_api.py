@@ -1,5 +1,14 @@
 """The public names. Each is a promise to users: it keeps working in every later release."""
 
+from bounds.bound import Bound
+from bounds.rademacher import Complexities, linear_complexities
+from bounds.supervision import (
+    least_safe_lambda,
+    minimum_supervision_ratio,
+    monge_complexity,
+    rho_lambda,
+)
+from bounds.wasserstein import WassersteinBound
 from data.streams import batches
 from evaluation.entry import evaluate
 from evaluation.functions import (
@@ -12,50 +21,89 @@ from evaluation.functions import (
     strong_attack,
     wasserstein_attack,
 )
+from evaluation.guarantees import (
+    adversarial_complexity_floor,
+    adversarial_losses,
+    certify,
+    linear_margin_bound,
+    sdp_margin_bound,
+    spectral_complexity_bound,
+    ssdrl_bound,
+    wasserstein_bound,
+    worst_ramp_losses,
+)
 from evaluation.report import Report
 from flags.console import RunStopped
 from flags.errors import InputError
-from losses.classification import cross_entropy, kl_divergence, margin
+from losses.classification import cross_entropy, kl_divergence, margin, ramp_loss
 from losses.softmin import softmin
 from losses.transport import transport_cost
+from models.ball_adversary import BallAdversary
 from models.drl import DRL
 from models.erm import ERM
 from models.fast_ssdrl import FastSSDRL
+from models.l1_adversarial import L1Adversarial
 from models.method import Method
 from models.networks import build_network
 from models.pseudo_label import PseudoLabel
+from models.rst import RST
+from models.sdp import SDP
 from models.ssdrl import SSDRL
 from models.step import Step
+from models.trades import TRADES
 from models.vat import VAT
 from training.run import train
 
 __all__ = [
     "DRL",
     "ERM",
+    "RST",
+    "SDP",
     "SSDRL",
+    "TRADES",
     "VAT",
+    "BallAdversary",
+    "Bound",
+    "Complexities",
     "FastSSDRL",
     "InputError",
+    "L1Adversarial",
     "Method",
     "PseudoLabel",
     "Report",
     "RunStopped",
     "Step",
+    "WassersteinBound",
+    "adversarial_complexity_floor",
+    "adversarial_losses",
     "apgd",
     "batches",
     "build_network",
+    "certify",
     "cross_entropy",
     "evaluate",
     "fgsm",
     "kl_divergence",
+    "least_safe_lambda",
     "linear_attack",
+    "linear_complexities",
+    "linear_margin_bound",
     "margin",
+    "minimum_supervision_ratio",
+    "monge_complexity",
     "pgd",
     "pgm",
+    "ramp_loss",
+    "rho_lambda",
+    "sdp_margin_bound",
     "softmin",
+    "spectral_complexity_bound",
     "square_attack",
+    "ssdrl_bound",
     "strong_attack",
     "train",
     "transport_cost",
     "wasserstein_attack",
+    "wasserstein_bound",
+    "worst_ramp_losses",
 ]

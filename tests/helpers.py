@@ -67,7 +67,12 @@ def method_of(name, **network):
     """A built-in method on a tiny network that it can train."""
     from models.registry import METHODS
 
-    return METHODS[name](tiny_network(**network), seed=3)
+    if name == "sdp":
+        random = np.random.default_rng(0)
+        weights = [random.normal(0, 0.3, shape) for shape in ((36, 5), 5, (5, 4), 4)]
+        return METHODS[name](dense_network(weights, (6, 6, 1)), ramp_steps=2, seed=3)
+    others = {"teacher": tiny_network(seed=1)} if name == "rst" else {}
+    return METHODS[name](tiny_network(**network), seed=3, **others)
 
 
 def weights_of(run):

@@ -37,7 +37,7 @@ def test_softmin_limits(power, limit):
 
 
 def test_softmin_over_kept_labels_still_divides_by_all():
-    kept = VALUES <= np.median(VALUES, axis=1, keepdims=True)
+    kept = np.median(VALUES, axis=1, keepdims=True) >= VALUES
     expected = -np.log(np.sum(np.exp(-VALUES) * kept, axis=1) / 10)
     np.testing.assert_allclose(softmin(np.float32(VALUES), -1.0, kept), expected, rtol=1e-5)
 

@@ -66,7 +66,10 @@ def _arguments(plan: Plan) -> dict[str, Any]:
     config = plan.config
     arguments = dataclasses.asdict(config.settings)
     arguments |= {"bounds": plan.space.bounds, "batch_norm": config.batch_norm, "seed": config.seed}
-    arguments.pop("unlabeled_batch_size", None)
+    if "teacher_steps" in arguments:
+        arguments["teacher"] = make_network(plan)  # Trained when the run starts.
+    for of_the_run in ("unlabeled_batch_size", "gap_examples", "teacher_steps"):
+        arguments.pop(of_the_run, None)
     if arguments.pop("weighting", None) == "shares":
         arguments["labeled_share"] = len(plan.split.labeled) / len(plan.split.training)
     own = read_keywords(arguments.pop("method_args", ""))

@@ -100,12 +100,12 @@ class History(keras.callbacks.Callback):
 
 
 class Progress(keras.callbacks.Callback):
-    def __init__(self, steps: range) -> None:
+    def __init__(self, steps: range, title: str = "Training") -> None:
         super().__init__()
-        self._steps = steps
+        self._steps, self._title = steps, title
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._bar = progress_bar("Training", self._steps.stop, "step", self._steps.start)
+        self._bar = progress_bar(self._title, self._steps.stop, "step", self._steps.start)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         error = logs.get("validation_error")

@@ -10,6 +10,8 @@ import tensorflow as tf
 
 from attacks.attacker import Attacker
 from attacks.classifier import Classifier
+from flags.methods import L1AdversarialSettings
+from training.gap import generalization_gap
 from training.plan import Plan
 from training.state import RunState
 
@@ -26,11 +28,15 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
             "Training collapsed: the model gives one class for every labelled row. That looks "
             "robust and is useless. Try a weaker adversary, more warm-up or a lower learning rate."
         )
+    gap = {}
+    if isinstance(config.settings, L1AdversarialSettings):
+        gap = generalization_gap(plan, state.published, config.settings)
     return {
         "method": config.method.rpartition(":")[2],
         "steps": state.step,
         "clean_error": float(np.mean(predictions != labels)),
         "test_examples": len(split.test),
+        **gap,
         "labels": len(split.labeled),
         "unlabeled": len(split.unlabeled),
         "validation_labels": len(split.validation),

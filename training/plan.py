@@ -67,6 +67,8 @@ def make_plan(given: dict[str, Any], dataset: Dataset | None = None) -> Plan:
         values.get("stratify", TrainConfig.stratify),
     )
     space = fit_space(values["input_space"], dataset, split.training)
+    if not values.get("clip", TrainConfig.clip):
+        space = dataclasses.replace(space, bounds=None)
     radii = customary_radii(source.dataset, space.name) or _measured_radii(dataset, split, space)
     situation = Situation(given, radii, is_mnist=source.dataset in (SAMPLE, "mnist"))
     values |= settings.defaults_for(situation) | given
@@ -83,8 +85,9 @@ def make_plan(given: dict[str, Any], dataset: Dataset | None = None) -> Plan:
 
 def _data_defaults(source: DataConfig, dataset: Dataset, given: dict[str, Any]) -> dict[str, Any]:
     is_small = len(dataset.labeled_rows(TRAIN)) < 2 * TrainConfig.labels  # type: ignore[operator]
+    takes_all = is_path(source.dataset) or settings_class(given["method"]).takes_all_labels
     return {
-        "labels": ALL_LABELS if is_path(source.dataset) or is_small else TrainConfig.labels,
+        "labels": ALL_LABELS if takes_all or is_small else TrainConfig.labels,
         "network": TrainConfig.network if dataset.is_image else "mlp",
         "input_space": "pixel" if dataset.is_pixels else "standard",
         "shift": round(min(dataset.input_shape[:2]) / 14) if dataset.is_image else 0,
@@ -106,9 +109,10 @@ def _check(plan: Plan) -> None:
     if config.keep == "best" and not config.validation_labels:
         raise InputError("--keep=best needs validation rows. Pass --validation_labels above 0.")
     shape, bounds = plan.dataset.input_shape, plan.space.bounds
-    check_radius("--eval_epsilon", config.eval_epsilon, config.eval_norm, bounds, shape)
     if "epsilon" in flags:
-        check_radius("--epsilon", flags["epsilon"], flags.get("norm", "l2"), bounds, shape)
+        norm = flags.get("norm", "linf" if config.method == "sdp" else "l2")
+        check_radius("--epsilon", flags["epsilon"], norm, bounds, shape)
+    check_radius("--eval_epsilon", config.eval_epsilon, config.eval_norm, bounds, shape)
 
 
 def _hash_of(file: Path) -> str:

@@ -24,6 +24,7 @@ from training.plan import Plan, make_plan
 from training.safety import Checkpoints, StopIfNotFinite
 from training.state import RunState
 from training.summary import describe_plan, describe_result
+from training.teacher import train_teacher
 
 _log = logging.getLogger("robustlab")
 
@@ -60,6 +61,8 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
     if checkpoint := load_checkpoint(folder.checkpoints):
         state.restore(checkpoint)
         _log.info("Resuming from step %d.", state.step)
+    elif config.method == "rst":
+        train_teacher(plan, state.method.teacher)
     steps = range(state.step, last_step)
     callbacks = [
         StopIfNotFinite(),

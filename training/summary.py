@@ -52,7 +52,22 @@ def describe_result(result: dict[str, Any], folder: Path) -> str:
     lines = [
         f"Clean test error: {with_interval(result['clean_error'], result['test_examples'])} on "
         f"{result['test_examples']:,} examples, after {result['seconds']:.0f} s",
+        *_gap_lines(result),
         *(f"Warning:  {warning}" for warning in result["warnings"]),
         f"The run is in {shown}. To attack it, evaluate with --model={shown}",
     ]
     return "\n".join(lines)
+
+
+def _gap_lines(result: dict[str, Any]) -> list[str]:
+    if "robust_gap" not in result:
+        return []
+    train, test = (
+        with_interval(result[f"robust_{part}_error"], result[f"robust_{part}_examples"])
+        for part in ("train", "test")
+    )
+    return [
+        f"Robust error at {result['norm']} {result['epsilon']:.4g}: {train} in training, {test} on the test; "
+        f"the gap is {100 * result['robust_gap']:.1f} points",
+        f"The kernels' l1 norm is {result['l1_norm']:.4g}, and {result['sparsity']:.1%} of their entries are near zero",
+    ]

@@ -1,0 +1,1 @@
+"""Certificates, and the generalisation bounds of both papers."""

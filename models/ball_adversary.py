@@ -1,0 +1,65 @@
+"""The training adversary that keeps to a norm ball."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from attacks.ascent import Forward, Loss, ascend
+from attacks.ball import Ball, unit_length
+from attacks.pgd import projected_steps
+from flags.errors import COUNT, NORM, NOT_NEGATIVE, POSITIVE, one_of
+from models.step import Step
+
+_PATH = 2.5  # Radii that the steps add up to (Madry et al., 2018).
+_SINGLE_STEP = 1.25  # Radii, after a random start (Wong, Rice and Kolter, 2020).
+_NUDGE = 1e-3
+
+
+@dataclasses.dataclass(frozen=True)
+class BallAdversary:
+    """Projected gradient ascent within `epsilon` of each input, for use in a `train_step`.
+
+    Attributes:
+        norm: "linf" or "l2".
+        steps: 1 is the fast mode, a single long step from a random start.
+        step_size: in radii. The default is 2.5 / steps, and 1.25 for a single step.
+        ramp_steps: the radius grows from 0 to `epsilon` over this many training steps.
+    """
+
+    epsilon: float
+    norm: str = "linf"
+    steps: int = 10
+    step_size: float | None = None
+    ramp_steps: int = 0
+
+    def __post_init__(self) -> None:
+        NOT_NEGATIVE.check("epsilon", self.epsilon)
+        NORM.check("norm", self.norm)
+        COUNT.check("ascent_steps", self.steps)
+        COUNT.check("ramp_steps", self.ramp_steps)
+        if self.step_size is not None:
+            POSITIVE.check("step_size", self.step_size)
+
+    def ascend(self, step: Step, loss: Loss, start: str = "random") -> tf.Tensor:
+        """The last iterate of an ascent on `loss`, a function from logits to a value for each row.
+
+        `start` is "random", or "clean" for a point next to the input: just far enough that a
+        divergence from the clean prediction has a gradient. Then all passes keep the
+        clean pass's dropout masks.
+        """
+        ball = self._ball(step)
+        forward: Forward = step.forward
+        if one_of("random", "clean").check("start", start) == "clean":
+            offset, forward = _NUDGE * step.noise(), lambda z, _: step.forward(z)
+        elif self.norm == "linf":
+            offset = ball.radius * step.noise("uniform")
+        else:
+            offset = ball.radius / 2 * unit_length(step.noise())
+        size = self.step_size or min(_PATH / max(self.steps, 1), _SINGLE_STEP)
+        move = projected_steps(ball, size * ball.radius)
+        return ascend(forward, loss, move, ball.project(step.x + offset), self.steps)[0]
+
+    def _ball(self, step: Step) -> Ball:
+        radius = self.epsilon * step.ramp(self.ramp_steps)
+        step.log("epsilon", radius)
+        return Ball(step.x, radius, self.norm, step.box)

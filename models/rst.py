@@ -1,0 +1,43 @@
+"""Robust self-training (Carmon, Raghunathan, Schmidt, Liang and Duchi, NeurIPS 2019)."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from flags.errors import InputError
+from losses.classification import cross_entropy
+from models.trades import TRADES
+
+
+@keras.saving.register_keras_serializable("robustlab")
+class RST(TRADES):
+    """TRADES on all rows, the unlabelled ones under the labels that a trained `teacher` gives.
+
+    The teacher is never changed. It labels each batch as it comes, augmentation included;
+    the paper labels each image once. The other arguments are those of `TRADES`.
+    """
+
+    def __init__(
+        self, network: keras.Model, teacher: keras.Model, *args: Any, **options: Any
+    ) -> None:
+        super().__init__(network, *args, **options)
+        if not isinstance(teacher, keras.Model) or network in (
+            teacher,
+            getattr(teacher, "network", None),
+        ):
+            raise InputError("teacher must be a trained Keras model other than the network.")
+        self.teacher = getattr(teacher, "network", teacher)
+
+    @property
+    def trainable_weights(self) -> list[keras.Variable]:
+        return self.network.trainable_weights
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        with self.begin_step(data) as step:
+            guesses = tf.argmax(self.teacher(step.x, training=False), -1, tf.int32)
+            labels = tf.where(step.is_labeled, step.labels, guesses)
+            loss = cross_entropy(step.clean_logits, labels) + self._robustness(step)
+            step.add_loss("labeled_loss", loss, "labeled")
+            step.add_loss("unlabeled_loss", loss, "unlabeled")
+        return self.finish_step(step)

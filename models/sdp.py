@@ -1,0 +1,120 @@
+"""Training against the SDP bound (Raghunathan, Steinhardt and Liang, ICLR 2018)."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+from attacks.box import Bounds
+from flags.errors import COUNT, NOT_NEGATIVE, POSITIVE, POSITIVE_COUNT, InputError, one_of
+from losses.classification import cross_entropy, is_label, label_entry
+from losses.penalties import l1_norm
+from losses.sdp import sdp_estimate
+from models.method import Method
+from models.noise import derive_key, uniform_noise
+
+_MOST_FACTOR_ENTRIES = 2**27
+_JITTER = 0.01
+
+
+@keras.saving.register_keras_serializable("robustlab")
+class SDP(Method):
+    """Trains a ReLU network with one hidden layer on worst-case logits, over the labelled rows:
+
+        mean loss(f_k(x) + w * epsilon/4 * SDP_yk, y)  +  l1 * ||W1||_1.
+
+    `SDP_yk` bounds how far class k can gain on y within l-inf distance epsilon (losses/sdp.py).
+    It is estimated by one round for each step, on factors that carry over. Theorem 8 of Yin
+    et al. suggests the penalty on the first layer.
+
+    Args:
+        sdp_weight: the `w` that the ramp ends at. At 1 the loss is that of the certificate.
+        ramp_steps: `w` grows from 0 over this many steps.
+        sdp_loss: "cross_entropy" or "hinge".
+        sdp_rank: the rank of the factors. Too low a rank underestimates the bound.
+    """
+
+    uses_unlabeled = False
+
+    def __init__(
+        self,
+        network: keras.Model,
+        epsilon: float = 0.1,
+        l1: float = 0.0,
+        bounds: Bounds = (0.0, 1.0),
+        *,
+        sdp_weight: float = 1.0,
+        ramp_steps: int = 1000,
+        sdp_loss: str = "cross_entropy",
+        sdp_rank: int = 8,
+        **options: Any,
+    ) -> None:
+        super().__init__(network, bounds=bounds, **options)
+        self.epsilon = float(NOT_NEGATIVE.check("epsilon", epsilon))
+        self.l1 = float(NOT_NEGATIVE.check("l1", l1))
+        self.sdp_weight = float(POSITIVE.check("sdp_weight", sdp_weight))
+        self.ramp_steps = int(COUNT.check("ramp_steps", ramp_steps))
+        self.sdp_loss = one_of("cross_entropy", "hinge").check("sdp_loss", sdp_loss)
+        hidden, classes = _dense_layers(network)[1].kernel.shape
+        shape = 1 + hidden, classes * (classes - 1) // 2, POSITIVE_COUNT.check("sdp_rank", sdp_rank)
+        if np.prod(shape) > _MOST_FACTOR_ENTRIES:
+            raise InputError(
+                f"SDP training keeps factors for every pair of classes: {classes} are too many."
+            )
+        self._factors = self.add_weight(
+            shape=shape,
+            initializer=keras.initializers.RandomNormal(seed=0),
+            trainable=False,
+            aggregation="only_first_replica",
+            name="factors",
+        )
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        with self.begin_step(data) as step:
+            bounds, factors = self._pair_bounds(step.number)
+            gains = self.epsilon / 4 * tf.gather(bounds, step.labels)
+            worst = step.clean_logits + self.sdp_weight * step.ramp(self.ramp_steps) * gains
+            step.add_loss("labeled_loss", self._loss(worst, step.labels), "labeled")
+            step.add_loss("l1_penalty", self.l1 * l1_norm([_dense_layers(self.network)[0].kernel]))
+        step.assign_after(self._factors, factors)
+        return self.finish_step(step)
+
+    def _pair_bounds(self, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The symmetric table of SDP_yk, and the factors for the next step."""
+        first, second = (tf.cast(layer.kernel, tf.float32) for layer in _dense_layers(self.network))
+        first *= ~np.broadcast_to(self.box.fixed, self.network.input_shape[1:]).reshape(-1, 1)
+        classes = np.eye(second.shape[1], dtype=np.float32)
+        one, other = (classes[side] for side in np.triu_indices(len(classes), 1))
+        # The alternation loses rank as it converges, and noise lets it regain it as weights move.
+        jitter = _JITTER * uniform_noise(self._factors.shape, derive_key((1, self.seed), number))
+        values, factors = sdp_estimate(
+            tf.transpose(first), second @ (one - other).T, self._factors + jitter
+        )
+        upper = tf.einsum("p,pi,pj->ij", values, one, other)
+        return upper + tf.transpose(upper), factors
+
+    def _loss(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        if self.sdp_loss == "cross_entropy":
+            return cross_entropy(logits, labels)
+        padded = tf.where(is_label(labels, logits), logits, logits + 1)
+        return tf.reduce_max(padded, axis=-1) - label_entry(logits, labels)
+
+
+def _dense_layers(network: keras.Model) -> list[layers.Dense]:
+    shaping = layers.InputLayer, layers.Flatten, layers.Reshape
+    stack = [layer for layer in network.layers if not isinstance(layer, shaping)]
+    kinds = [getattr(layer, "activation", type(layer)).__name__ for layer in stack]
+    dense = [layer for layer in stack if isinstance(layer, layers.Dense) and layer.built]
+    if (
+        len(dense) != 2
+        or kinds
+        not in (["relu", "linear"], ["linear", "relu", "linear"], ["linear", "ReLU", "linear"])
+        or dense != [stack[0], stack[-1]]
+    ):
+        raise InputError(
+            "SDP training needs a built network of Dense, ReLU and Dense, such as "
+            f"--network=one_hidden_layer. This has {', '.join(type(layer).__name__ for layer in stack)}."
+        )
+    return dense
