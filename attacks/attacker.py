@@ -103,7 +103,8 @@ class Attacker:
             heading = finite(probe(problem.forward, loss, scout).gradient)
             return pgd(problem, loss, problem.ball.farthest(heading), steps, 1.0, 0.05)
 
-        reach = np.exp(self.random.uniform(*np.log(_SCOUTING_RADII), len(rows)))
+        nearest, farthest = _SCOUTING_RADII
+        reach = nearest * (farthest / nearest) ** self.random.random(len(rows))
         scouts = self.scatter(rows.x, radius * reach.reshape(-1, *[1] * (rows.x.ndim - 1)))
         return self._attack(("scouted",), kernel, rows, radius, [scouts], [np.int32(steps)])
 
@@ -174,8 +175,9 @@ class Attacker:
 
 def _loss(name: str, problem: Problem) -> Loss:
     labels, targets = problem.labels, problem.targets
-    return {
+    losses: dict[str, Loss] = {
         "cross_entropy": functools.partial(log_odds_against, labels=labels),
         "dlr": functools.partial(targeted_dlr, labels=labels, targets=targets),
         "margin": lambda logits: -targeted_margin(logits, labels, targets),
-    }[name]
+    }
+    return losses[name]

@@ -25,7 +25,7 @@ class Ball:
     box: Box
 
     def project(self, z: tf.Tensor) -> tf.Tensor:
-        """A point of the ball next to `z`: in l-inf the nearest, in l2 the nearest or just inside."""
+        """The point of the ball nearest to `z`; in l2 it may fall just inside."""
         if self.norm == "linf":
             inside = tf.minimum(tf.maximum(z, self.x - self.radius), self.x + self.radius)
             return self.box.clip(inside, self.x)

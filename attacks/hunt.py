@@ -8,6 +8,8 @@ import numpy as np
 from attacks.attacker import Attacker, Rows
 from attacks.worst_case import Found
 
+_PAIR = np.dtype([("example", np.int64), ("target", np.int32), ("score", np.float32)])
+
 
 class Hunt:
     """Attributes:
@@ -57,13 +59,10 @@ class Hunt:
     def run_on_each_rival(
         self, stage: str, attack: Callable[[Rows], Found], most: int
     ) -> np.ndarray:
-        """One target after another, on those still standing. Returns (example, target, score) rows."""
+        """One target after another, on those still standing. Returns a record for each pair."""
         pairs = []
         for targets in self.rivals(most).T:
             standing = np.sort(self.standing())
             found = self.run(stage, attack, standing, targets[standing])
-            pairs.append(np.rec.fromarrays([standing, targets[standing], found.score], names=_PAIR))
+            pairs.append(np.rec.fromarrays([standing, targets[standing], found.score], dtype=_PAIR))
         return np.concatenate(pairs)
-
-
-_PAIR = "example,target,score"

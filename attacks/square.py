@@ -53,13 +53,13 @@ def square(problem: Problem, noise: tf.Tensor, dice: tf.Tensor) -> Found:
 def _window_sides(share: tf.Tensor, grid: tuple[int, ...], least: int) -> tf.Tensor:
     area = share * grid[0] * grid[1]
     side = tf.round(area if grid[0] == 1 else tf.sqrt(area))
-    return tf.minimum(tf.maximum(side, least), np.float32(grid[:2]))
+    return tf.minimum(tf.maximum(side, least), np.array(grid[:2], np.float32))
 
 
 def _places(offset: tf.Tensor, sides: tf.Tensor, dice: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Each pixel's row and column, counted from the corner of a window that the dice place."""
     height, width = offset.shape[1:3]
-    corner = tf.floor(dice * (np.float32([height, width]) - sides + 1))[:, None, None, :]
+    corner = tf.floor(dice * (np.array([height, width], np.float32) - sides + 1))[:, None, None, :]
     rows, columns = tf.range(float(height))[:, None, None], tf.range(float(width))[:, None]
     return rows - corner[..., :1], columns - corner[..., 1:]
 
@@ -129,5 +129,8 @@ def _tiles(signs: tf.Tensor) -> tf.Tensor:
     tile_signs = tf.gather(
         tf.gather(signs, rows - rows % tall, axis=1), columns - columns % wide, axis=2
     )
-    inside = np.float32(rows % tall)[:, None, None], np.float32(columns % wide)[:, None]
+    inside = (
+        (rows % tall).astype(np.float32)[:, None, None],
+        (columns % wide).astype(np.float32)[:, None],
+    )
     return unit_length(tile_signs * _dipole(*inside, float(tall), float(wide)))

@@ -78,14 +78,18 @@ class Attack:
         """A phrase for a paper's account of its evaluation."""
         runs = f"{self.restarts} random start{'s' * (self.restarts > 1)}"
         losses = {"cross_entropy": "cross-entropy", "dlr": "the targeted DLR loss"}
+        loss = losses[self.loss] if self.loss else " and then on ".join(losses.values())
         return {
             "strong": "the worst case for each example over an ensemble: targeted margin PGD with "
             "restarts on the (example, class) pairs that came closest in a short first run, then "
             f"APGD on cross-entropy and the gradient-free Square attack, at effort {self.effort:g}",
             "linear": "the exact attack on a linear model",
             "fgsm": "FGSM, a single gradient step",
-            "pgd": f"PGD on cross-entropy, with {self.length} steps of {self._size(self.length):.3g} radii and {runs}",
-            "apgd": f"APGD on {losses.get(self.loss or '', ' and then on '.join(losses.values()))}, with {self.length} steps and {runs}",
+            "pgd": (
+                f"PGD on cross-entropy, with {self.length} steps of {self._size(self.length):.3g} "
+                f"radii and {runs}"
+            ),
+            "apgd": f"APGD on {loss}, with {self.length} steps and {runs}",
             "square": f"the gradient-free Square attack, with {self.length} queries and {runs}",
         }[self.name]
 

@@ -15,7 +15,7 @@ from art.estimators.classification import TensorFlowV2Classifier
 
 import robustlab
 from benchmarks import published
-from benchmarks.timing import hardware
+from benchmarks.timing import hardware, print_header
 
 _NETWORK, _EPSILON, _EXAMPLES, _SEEDS = "salman_LPD_MLP_B_0.1", 0.1, 1000, 3
 
@@ -50,7 +50,7 @@ def main() -> None:
         return np.argmax(network(z), axis=1) != y, time.perf_counter() - started
 
     print(f"{hardware()}; the first {_EXAMPLES:,} test images, {_NETWORK} at l-inf {_EPSILON}\n")
-    print("| Attack | Error | Seconds |\n|---|---|---|")
+    print_header("Attack", "Error", "Seconds")
     first, second = (run(art_apgd(loss)) for loss in ("cross_entropy", "difference_logits_ratio"))
     print(f"| ART APGD-CE | {first[0].mean():.1%} | {first[1]:.1f} |")
     either = np.mean(first[0] | second[0])
@@ -71,9 +71,7 @@ def main() -> None:
             functools.partial(robustlab.apgd, network, x, y, _EPSILON, loss="cross_entropy"),
         ),
     }
-    print(
-        f"\n| Mean of {_SEEDS} seeds | ART | Seconds | robustlab | Seconds |\n|---|---|---|---|---|"
-    )
+    print_header(f"Mean of {_SEEDS} seeds", "ART", "Seconds", "robustlab", "Seconds")
     for name, (theirs, ours) in pairs.items():
         sides = (
             [run(theirs, seed) for seed in range(_SEEDS)],

@@ -9,7 +9,7 @@ from art.defences.trainer import AdversarialTrainerMadryPGD
 
 import robustlab
 from benchmarks.art_attacks import art_classifier
-from benchmarks.timing import hardware, interleaved_medians
+from benchmarks.timing import hardware, interleaved_medians, print_header, print_row
 from data.sources import load_dataset
 from flags.data import DataConfig
 
@@ -50,14 +50,17 @@ def seconds_of_a_step(
 
 
 def main() -> None:
-    print(
-        f"{hardware()}\n\n| Network | Batch | PGD steps | ART, ms | robustlab, ms | Ratio |\n|---|---|---|---|---|---|"
-    )
+    print(hardware())
+    print_header("Network", "Batch", "PGD steps", "ART, ms", "robustlab, ms", "Ratio")
     for case in _CASES:
         theirs, ours = seconds_of_a_step(*case)
-        print(
-            f"| {case[0]} | {case[1]} | {case[3]} | {1000 * theirs:.0f} | {1000 * ours:.0f} | {theirs / ours:.1f} |",
-            flush=True,
+        print_row(
+            case[0],
+            case[1],
+            case[3],
+            round(1000 * theirs),
+            round(1000 * ours),
+            f"{theirs / ours:.1f}",
         )
 
 

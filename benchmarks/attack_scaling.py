@@ -7,7 +7,7 @@ import multiprocessing
 
 import robustlab
 from benchmarks import published
-from benchmarks.timing import hardware, peak_megabytes, seconds_of
+from benchmarks.timing import hardware, peak_megabytes, print_header, seconds_of
 
 
 def measure(examples: int) -> tuple[float, float]:
@@ -17,9 +17,8 @@ def measure(examples: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    print(
-        f"{hardware()}\n\n| Examples | Seconds | Peak MB, with all 10,000 loaded |\n|---|---|---|"
-    )
+    print(hardware())
+    print_header("Examples", "Seconds", "Peak MB, with all 10,000 loaded")
     for examples in (1_000, 3_000, 10_000):
         with multiprocessing.get_context("spawn").Pool(1) as fresh_process:
             seconds, peak = fresh_process.apply(measure, (examples,))

@@ -8,7 +8,7 @@ import numpy as np
 from keras import layers
 
 import robustlab
-from benchmarks.timing import hardware
+from benchmarks.timing import hardware, print_header
 from training.assembly import make_method, make_sampler, make_stream
 from training.plan import make_plan
 
@@ -44,9 +44,8 @@ def errors(batch_norm: str, seed: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    print(
-        f"{hardware()}\n\n| --batch_norm | Validation error, % | Under PGD at l2 radius 1, % |\n|---|---|---|"
-    )
+    print(hardware())
+    print_header("--batch_norm", "Validation error, %", "Under PGD at l2 radius 1, %")
     for batch_norm in ("clean", "per_pass"):
         found = 100 * np.array([errors(batch_norm, seed) for seed in range(_SEEDS)])
         cells = (

@@ -8,14 +8,13 @@ import time
 
 import robustlab
 from benchmarks import published
-from benchmarks.timing import hardware
+from benchmarks.timing import hardware, print_header
 
 
 def main(*names: str) -> None:
     x, y = published.mnist()
-    print(
-        f"{hardware()}\n\n| Network | epsilon | Certificate | Certified error | Truth | Seconds |\n|---|---|---|---|---|---|"
-    )
+    print(hardware())
+    print_header("Network", "epsilon", "Certificate", "Certified error", "Truth", "Seconds")
     for name in names or published.NETWORKS:
         network, epsilon = published.network(name), published.NETWORKS[name].epsilon
         for certificate in (

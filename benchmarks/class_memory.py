@@ -8,7 +8,7 @@ import multiprocessing
 import numpy as np
 
 import robustlab
-from benchmarks.timing import hardware, peak_megabytes
+from benchmarks.timing import hardware, peak_megabytes, print_header
 
 
 def measure(classes: int) -> tuple[float, float]:
@@ -21,7 +21,8 @@ def measure(classes: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    print(f"{hardware()}\n\n| Classes | Ascents for each unlabelled row | Peak MB |\n|---|---|---|")
+    print(hardware())
+    print_header("Classes", "Ascents for each unlabelled row", "Peak MB")
     for classes in (10, 100):
         with multiprocessing.get_context("spawn").Pool(1) as fresh_process:
             ascents, peak = fresh_process.apply(measure, (classes,))

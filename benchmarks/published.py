@@ -13,7 +13,7 @@ import numpy as np
 
 
 class Published(NamedTuple):
-    """The true l-inf error lies from `least` to `most` (Tjeng et al., 2019; Salman et al., 2019)."""
+    """The range of the true l-inf error (Tjeng et al., 2019; Salman et al., 2019)."""
 
     epsilon: float
     least: float

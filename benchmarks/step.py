@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 import robustlab
-from benchmarks.timing import hardware, interleaved_medians, seconds_of
+from benchmarks.timing import hardware, interleaved_medians, print_header, seconds_of
 from benchmarks.torch_ssdrl import TorchSSDRL
 from training.assembly import make_method, make_sampler, make_stream
 from training.plan import make_plan
@@ -82,7 +82,7 @@ def _print_skipping(network: keras.Model, batches: list[Any]) -> float:
         for tolerance in (0, 0.001, 0.01)
     } | {"fast_ssdrl": gradients(_method(robustlab.FastSSDRL, network, sgd(1.0)))}
     exact = cases["label_tolerance=0"][0]
-    print("| Step | Ascents for each unlabelled row | Error of the gradient |\n|---|---|---|")
+    print_header("Step", "Ascents for each unlabelled row", "Error of the gradient")
     for name, (found, ascents) in cases.items():
         error = np.mean(np.linalg.norm(found - exact, axis=1) / np.linalg.norm(exact, axis=1))
         print(f"| {name} | {ascents:.2f} | {error:.1%} |")
@@ -107,15 +107,14 @@ def _print_times(network: keras.Model, batches: list[Any], ascents: float) -> No
     times = interleaved_medians({name: step for name, (step, _) in steps.items()}, _BATCHES)
     square = tf.random.normal((2048, 2048))
     peak = 2 * 2048**3 / min(seconds_of(lambda: (square @ square).numpy()) for _ in range(8))
-    print(
-        f"\n| Step | ms | FLOP floor at {peak / 1e9:.0f} GFLOP/s, ms | Loss of one batch |\n|---|---|---|---|"
-    )
+    print_header("Step", "ms", f"FLOP floor at {peak / 1e9:.0f} GFLOP/s, ms", "Loss of one batch")
     for name, (step, labels) in steps.items():
         floor = 64 * (1 + labels) * _PASSES * _PASS_FLOPS / peak
         print(f"| {name} | {1000 * times[name]:.0f} | {1000 * floor:.0f} | {step(0):.3f} |")
     torch_full, _, full, fast = times.values()
     print(
-        f"\nssdrl is {torch_full / full:.1f} times as fast as PyTorch's, and costs {full / fast:.2f} times fast_ssdrl."
+        f"\nssdrl is {torch_full / full:.1f} times as fast as PyTorch's, and costs "
+        f"{full / fast:.2f} times fast_ssdrl."
     )
 
 

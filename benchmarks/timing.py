@@ -37,3 +37,14 @@ def interleaved_medians(steps: dict[str, Callable[[int], object]], rounds: int) 
 
 def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def print_header(*titles: str) -> None:
+    """Starts a Markdown table."""
+    print()
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)

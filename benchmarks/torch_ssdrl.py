@@ -9,7 +9,7 @@ from torch.nn import functional
 
 
 class TorchSSDRL:
-    """Starts from the Keras network's weights; gamma 0.5, lambda -1, five steps, inputs in [-1, 1]."""
+    """With the Keras network's weights; gamma 0.5, lambda -1, five steps, inputs in [-1, 1]."""
 
     def __init__(self, weights: list[np.ndarray], fast: bool) -> None:
         self.network = nn.Sequential(

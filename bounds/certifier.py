@@ -49,14 +49,15 @@ class Certifier:
             applicable = ["sdp", "lemma_1", "crown"]
         if certificate and certificate not in applicable:
             raise InputError(
-                f"The certificate {certificate} does not apply to this model in {norm}. Use {' or '.join(applicable)}."
+                f"The certificate {certificate} does not apply to this model in {norm}. Use "
+                f"{' or '.join(applicable)}."
             )
         self.certificates = (
             [certificate] if certificate else [name for name in applicable if name != "lemma_1"]
         )
 
     def certify(self, x: np.ndarray, labels: np.ndarray, radius: float) -> np.ndarray:
-        """Which examples are proved right. Each rival class may be ruled out by another certificate."""
+        """Which examples are proved right. Each rival may be ruled out by another certificate."""
         size = max(_VALUES_AT_ONCE // widest(self.stack), 1)
         pieces = (
             self._certify(x[i : i + size], labels[i : i + size], radius)

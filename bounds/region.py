@@ -64,8 +64,9 @@ class Region:
     def around(cls, x: np.ndarray, radius: float, norm: str, box: Box) -> "Region":
         x = x.astype(np.float64)
         low, high = box.limits(x, np.where)
-        sides = np.clip(low, x - radius, x), np.clip(high, x, x + radius)
-        return cls(*(values.reshape(len(x), -1) for values in (x, *sides)), radius, norm)
+        low, high = np.clip(low, x - radius, x), np.clip(high, x, x + radius)
+        flat = len(x), -1
+        return cls(x.reshape(flat), low.reshape(flat), high.reshape(flat), radius, norm)
 
     def __getitem__(self, examples: np.ndarray) -> "Region":
         return Region(

@@ -48,9 +48,9 @@ def sdp_upper_bounds(first: np.ndarray, combinations: np.ndarray) -> np.ndarray:
         found = search(
             tf.constant(first / scales[0], tf.float32), tf.constant(some.T / scales[1], tf.float32)
         )
-        for v, *multipliers in zip(some, *(np.float64(side).T for side in found), strict=True):
+        for v, a, b in zip(some, *(np.array(side, np.float64).T for side in found), strict=True):
             rows = v[:, None] * first
-            bounds.append(_dual_value(np.vstack([rows.sum(axis=0), rows]), *multipliers))
+            bounds.append(_dual_value(np.vstack([rows.sum(axis=0), rows]), a, b))
     return np.array(bounds)
 
 

@@ -153,7 +153,8 @@ def _operations(layer: Any, shape: tuple[int, ...], is_last: bool) -> list[Opera
 
 def _refusal(layer: keras.Operation, detail: str = "") -> NotCertifiable:
     return NotCertifiable(
-        f"The layer {layer.name} ({' '.join([type(layer).__name__, detail]).strip()}) cannot be certified. Certificates "
+        f"The layer {layer.name} ({' '.join([type(layer).__name__, detail]).strip()}) cannot be "
+        "certified. Certificates "
         "cover stacks of dense, convolution, pooling, normalising and ReLU layers."
     )
 

@@ -108,7 +108,7 @@ def semi_supervised_bound(
 ) -> Bound:
     """Theorem 3 for a loss in [0, 1]. `price` is gamma * rho; `held_out` is phi and labels."""
     is_labeled = y != UNLABELED
-    eta, complexity = is_labeled.mean().item(), monge_complexity(worst_losses, y)
+    eta, complexity = is_labeled.mean().item(), monge_complexity(list(worst_losses), y)
     risks = [
         np.where(is_labeled, _at(phi, y), softmin(phi, softmin_lambda)).mean().item()
         for phi in phis
@@ -138,7 +138,10 @@ def semi_supervised_bound(
         (
             "The labelled share eta reaches the minimum supervision ratio."
             if holds
-            else "The labelled share eta is below the minimum supervision ratio, so the theorem does not apply.",
+            else (
+                "The labelled share eta is below the minimum supervision ratio, so the theorem "
+                "does not apply."
+            ),
             "The set of models must be fixed before these rows are seen.",
             "An estimate: an attack gives each supremum from below.",
         ),

@@ -98,7 +98,7 @@ def cross_entropy_table(
 
 
 def worst_ramp_table(attacker: Attacker, x: np.ndarray, radius: float, margin: float) -> np.ndarray:
-    """The worst ramp loss found within an l2 radius. It is 1 for all labels but the predicted one."""
+    """The worst ramp loss found within an l2 radius. It is 1 but for the predicted label."""
     logits = attacker.logits(x)
     rows = Rows.untargeted(x, logits.argmax(axis=1))
     margins = np.minimum(
@@ -110,7 +110,7 @@ def worst_ramp_table(attacker: Attacker, x: np.ndarray, radius: float, margin: f
 
 
 def ramp_table(attacker: Attacker, x: np.ndarray, gamma: float, margin: float) -> np.ndarray:
-    """phi under the ramp loss. Between two radii it takes the far one's loss at the near one's price."""
+    """phi under the ramp loss. Between two radii: the far one's loss at the near one's price."""
     radii = np.linspace(0, np.sqrt(2 / gamma), _RAMP_RADII + 1)
     steps = itertools.pairwise(radii)
     return np.max(

@@ -24,7 +24,10 @@ from losses.classification import ramp_loss
 PROBABILITY = Rule("between 0 and 1", lambda value: 0 < value < 1)
 
 _BIASES = "Biases are folded in as the weights of a constant input."
-_PICKED = "Norm limits are the model's, rounded up to powers of two; a union bound lowers delta to pay for that."
+_PICKED = (
+    "Norm limits are the model's, rounded up to powers of two; a union bound lowers delta to "
+    "pay for that."
+)
 _SAMPLE = "The rows must be independent draws, and the margin must be fixed in advance."
 _MOST_FOR_A_FULL_SVD = 2**22
 
@@ -124,7 +127,8 @@ def spectral_complexity_bound(stack: Stack, x: np.ndarray, margin: float = 1.0) 
         }
         | {"n": len(rows)},
         (
-            f"It holds for each logit. From half the margin ({margin:g}) up, any error bound built on it exceeds 1.",
+            f"It holds for each logit. From half the margin ({margin:g}) up, any error bound "
+            "built on it exceeds 1.",
             _BIASES,
         ),
         vacuous_from=margin / 2,

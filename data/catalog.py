@@ -9,10 +9,9 @@ import requests
 import tensorflow as tf
 
 from data.atomic import replacing
-from data.dataset import TEST, TRAIN, VALIDATION, Dataset, Stacked, check_size, digest_of
+from data.dataset import PART_NAMES, Dataset, Stacked, check_size, digest_of
 from flags.errors import InputError
 
-_PARTS = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
 _CACHE_VERSION = 1
 _SECONDS_TO_CONNECT = 5
 
@@ -74,7 +73,8 @@ def _check_download(builder: Any, manual: Path) -> None:
     except requests.RequestException:
         raise InputError(
             f"--dataset={builder.name} has to be downloaded, and the network cannot be reached. "
-            f"Use --dataset=mnist_sample, which needs no download, or put the set's files in {manual}."
+            "Use --dataset=mnist_sample, which needs no download, or put the set's files "
+            f"in {manual}."
         ) from None
 
 
@@ -86,7 +86,7 @@ def _read_arrays(builder: Any, image_size: int | None) -> dict[str, Any]:
     sides = [image_size] * 2 if image_size else sides
     counts = {
         name: builder.info.splits[name].num_examples
-        for name in _PARTS
+        for name in PART_NAMES
         if name in builder.info.splits
     }
     if not counts:
@@ -107,5 +107,5 @@ def _read_arrays(builder: Any, image_size: int | None) -> dict[str, Any]:
         for images, labels in builder.as_dataset(name).map(pair).batch(1024).as_numpy_iterator():
             x[done : done + len(images)], y[done : done + len(images)] = images, labels
             done += len(images)
-    parts = np.repeat([_PARTS[name] for name in counts], list(counts.values())).astype(np.int8)
+    parts = np.repeat([PART_NAMES[name] for name in counts], list(counts.values())).astype(np.int8)
     return {"x": x, "y": y, "parts": parts, "class_names": builder.info.features[label_key].names}

@@ -1,5 +1,6 @@
 """Turns labels as users store them into class names and indices."""
 
+import collections
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -25,3 +26,18 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
 def minus_one_is_a_class(names: Iterable[str]) -> bool:
     """-1 marks an unlabelled row, except beside +1 alone: then they are the two classes."""
     return set(names) - {""} == {"-1", "1"}
+
+
+def merge_spellings(names: list[str], notes: list[str]) -> list[str]:
+    """Names that differ only in case are one class, under the commonest spelling.
+
+    Single letters stay apart: in a set of letters, a and A are two classes.
+    """
+    commonest: dict[str, str] = {}
+    spelling = {
+        name: commonest.setdefault(name.lower(), name) if len(name) > 1 else name
+        for name, _ in collections.Counter(names).most_common()
+    }
+    if merged := [f"{name!r} as {kept!r}" for name, kept in spelling.items() if name != kept]:
+        notes.append(f"Read as one class: {', '.join(merged[:5])}.")
+    return [spelling[name] for name in names]

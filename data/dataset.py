@@ -3,17 +3,39 @@
 import dataclasses
 import hashlib
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from data.columns import Column
 from data.labels import UNLABELED
 from flags.errors import InputError
 
 TRAIN, VALIDATION, TEST = range(3)
 
+PART_NAMES = {
+    "train": TRAIN,
+    "training": TRAIN,
+    "unlabeled": TRAIN,
+    "unlabelled": TRAIN,
+    "val": VALIDATION,
+    "valid": VALIDATION,
+    "validation": VALIDATION,
+    "test": TEST,
+    "testing": TEST,
+}
+
 MOST_BYTES_IN_MEMORY = 16 * 2**30
 MOST_CLASSES = 10_000
+
+
+class Source(NamedTuple):
+    """A file or folder, and the part that its rows belong to."""
+
+    path: Path
+    part: int
+    is_labeled: bool = True
 
 
 class Stacked:
@@ -44,6 +66,7 @@ class Dataset:
     parts: TRAIN, VALIDATION or TEST for each row, as the source has it.
     digest: a hash of the contents.
     notes: what the reader decided on its own, to be shown to the user.
+    columns: how a table's columns were encoded.
     """
 
     x: Stacked
@@ -52,6 +75,7 @@ class Dataset:
     class_names: tuple[str, ...]
     digest: str
     notes: tuple[str, ...] = ()
+    columns: tuple[Column, ...] | None = None
 
     def __post_init__(self) -> None:
         if len(self.class_names) > MOST_CLASSES:

@@ -7,24 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from data.class_names import index_names, minus_one_is_a_class
-from data.dataset import TEST, TRAIN, VALIDATION, Dataset, Stacked, check_size, digest_of
+from data.dataset import PART_NAMES, TRAIN, Dataset, Stacked, check_size, digest_of
 from data.labels import UNLABELED, flattened
 from flags.errors import InputError
-
-_PARTS = {
-    "train": TRAIN,
-    "unlabeled": TRAIN,
-    "unlabelled": TRAIN,
-    "val": VALIDATION,
-    "valid": VALIDATION,
-    "validation": VALIDATION,
-    "test": TEST,
-}
 
 
 def read_npz(path: Path) -> Dataset:
     arrays = _load(path)
-    names = [name for name in _PARTS if f"x_{name}" in arrays]
+    names = [name for name in PART_NAMES if f"x_{name}" in arrays]
     if not {"train", "test"} & set(names):
         raise InputError(
             f"{path} holds {', '.join(arrays) or 'nothing'}. It needs x_train and y_train, and may "
@@ -32,7 +22,9 @@ def read_npz(path: Path) -> Dataset:
         )
     inputs, notes = _inputs(path, {f"x_{name}": arrays[f"x_{name}"] for name in names})
     labels = [_label_names(path, name, arrays) for name in names]
-    parts = np.repeat([_PARTS[name] for name in names], [len(x) for x in inputs]).astype(np.int8)
+    parts = np.repeat([PART_NAMES[name] for name in names], [len(x) for x in inputs]).astype(
+        np.int8
+    )
     y, class_names = index_names(_without_markers(path, np.concatenate(labels), parts, notes))
     used = {f"{side}_{name}" for side in "xy" for name in names}
     if unused := sorted(set(arrays) - used):

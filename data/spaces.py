@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from data.columns import is_number
 from data.dataset import Dataset
 from flags.errors import InputError
 
@@ -41,12 +42,22 @@ class InputSpace:
         shape = network.input_shape[1:]
         return keras.Sequential([keras.Input(shape), self._layer(shape), network], name="model")
 
-    def _layer(self, shape: tuple[int, ...]) -> keras.Layer:
+    def undoing(self, shape: tuple[int, ...]) -> list[keras.Layer]:
+        """Layers from this space back to raw inputs, for a network that was made for those."""
+        if self.whitening is not None:
+            raise InputError(
+                "Your own network takes raw inputs, so it cannot use --input_space=zca."
+            )
+        return [] if self.name == "pixel" else [self._layer(shape, invert=True)]
+
+    def _layer(self, shape: tuple[int, ...], invert: bool = False) -> keras.Layer:
         if self.whitening is None:
             mean, variance = (
                 np.broadcast_to(v, shape[-1:]).tolist() for v in (self.mean, self.deviation**2)
             )
-            return keras.layers.Normalization(mean=mean, variance=variance, name=LAYER_NAME)
+            return keras.layers.Normalization(
+                mean=mean, variance=variance, invert=invert, name=LAYER_NAME
+            )
         dense = keras.layers.Dense(len(self.whitening), trainable=False)
         stack = [keras.Input(shape), keras.layers.Flatten(), dense, keras.layers.Reshape(shape)]
         layer = keras.Sequential(stack, name=LAYER_NAME)
@@ -56,6 +67,8 @@ class InputSpace:
 
 def fit_space(name: str, dataset: Dataset, rows: np.ndarray) -> InputSpace:
     """The space of this name, with whatever it estimates taken from `rows` alone."""
+    if dataset.columns and name != "standard":
+        raise InputError(f"--input_space={name} is for pixels. A table is in the standard space.")
     if name == "standard":
         return _standard(dataset, rows)
     if dataset.x.dtype != np.uint8:
@@ -78,6 +91,8 @@ def _standard(dataset: Dataset, rows: np.ndarray) -> InputSpace:
     mean = sum(x.reshape(-1, width).sum(axis=0) for x in _blocks(dataset, rows)) / count
     squares = sum(((x.reshape(-1, width) - mean) ** 2).sum(axis=0) for x in _blocks(dataset, rows))
     deviation = np.sqrt(squares / count)
+    if dataset.columns:  # Zeros and ones stay as they are: a rare one would become a huge input.
+        mean, deviation = mean * is_number(dataset.columns), deviation * is_number(dataset.columns)
     return InputSpace("standard", None, mean, np.where(deviation > 1e-7, deviation, 1.0))
 
 

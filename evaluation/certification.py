@@ -6,14 +6,14 @@ import numpy as np
 
 from bounds.certifier import Certifier
 from bounds.stack import NotCertifiable
-from evaluation.progress import progress_bar
+from data.progress import progress_bar
 from evaluation.subject import Subject
 from evaluation.threat import Threat
 
 
 @dataclasses.dataclass(frozen=True)
 class Certified:
-    """`proved` is by (radius, example). If the model was refused it is None, and `refusal` says why."""
+    """`proved` is by (radius, example). If it is None, `refusal` says why."""
 
     certificates: list[str]
     proved: np.ndarray | None

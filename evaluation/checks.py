@@ -98,7 +98,9 @@ class Checks:
         outputs = self._attacker.classifier.outputs
         details = {
             "logits": "The model gives logits.",
-            "softmax": "The model ends in a softmax or sigmoid; the logits before it were attacked.",
+            "softmax": (
+                "The model ends in a softmax or sigmoid; the logits before it were attacked."
+            ),
             "probabilities": "The model gives probabilities; their logarithms were attacked.",
         }
         runner_up = np.sort(self._attacker.logits(self._rows.x), axis=1)[:, -2]
@@ -170,7 +172,8 @@ class Checks:
         errors = np.array([np.sum(self._wrong | self._raw[radius]) for radius in self._radii])
         return _check(
             "error grows with the radius",
-            f"PGD, run afresh at each radius, breaks {', '.join(map(str, errors))} of {len(self._rows)}.",
+            f"PGD, run afresh at each radius, breaks {', '.join(map(str, errors))} of "
+            f"{len(self._rows)}.",
             _MASKING,
             warn=np.any(np.maximum.accumulate(errors) - errors > _NOISE),
         )
@@ -201,8 +204,10 @@ class Checks:
         differs = self._pgd(0.0) != self._wrong
         return _check(
             "radius 0 gives the clean error",
-            f"At radius 0 the attack and the plain model disagree on {self._share(differs)} examples.",
-            "The model's output depends on chance or on the rest of the batch. Make it deterministic.",
+            "At radius 0 the attack and the plain model disagree on "
+            f"{self._share(differs)} examples.",
+            "The model's output depends on chance or on the rest of the batch. Make it "
+            "deterministic.",
             warn=differs.any(),
             fail=differs.sum() > 1,
         )
@@ -215,7 +220,8 @@ class Checks:
         return _check(
             name,
             f"{self._share(clashes)} examples are both certified and broken.",
-            "The certificate does not describe this model. Trust neither figure, and report the bug.",
+            "The certificate does not describe this model. Trust neither figure, and "
+            "report the bug.",
             fail=clashes.any(),
         )
 
@@ -235,7 +241,8 @@ class Checks:
         return _check(
             "every counted example is valid",
             f"{rejected} of the attack's points failed the final test, and were not counted.",
-            "Its points should be finite, in the ball and the box, and misclassified. The model may "
+            "Its points should be finite, in the ball and the box, and misclassified. "
+            "The model may "
             "be random, or compute in low precision. The true error is likely higher.",
             warn=rejected > _NOISE,
         )

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 from numpy.typing import ArrayLike
@@ -20,7 +20,7 @@ from flags.options import flags_of, values_for
 from flags.parsing import parse_keywords
 from storage.opening import Opened, open_model
 
-Model = keras.Model | str | os.PathLike[str]
+Model: TypeAlias = keras.Model | str | os.PathLike[str]
 
 
 def evaluate(
@@ -78,5 +78,5 @@ def _evaluate_source(models: list[Opened], given: dict[str, Any], config: Attack
 def _default_folder(models: list[Opened], config: AttackConfig) -> Path:
     suffix = "" if config.attack == "strong" else f"-{config.attack}"
     if len(models) == 1 and models[0].run:
-        return models[0].run.path / f"report{suffix}"
+        return Path(f"{models[0].run.report}{suffix}")
     return Path("reports") / ("-vs-".join(opened.name for opened in models)[:120] + suffix)

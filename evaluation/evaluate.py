@@ -11,11 +11,11 @@ import numpy as np
 from attacks.attacker import Attacker
 from attacks.suite import Attack
 from attacks.wasserstein import PAPER_STEPS
+from data.progress import progress_bar
 from evaluation.certification import certify_radii
 from evaluation.checks import Checks
 from evaluation.curves import paper_curve, radius_curve
 from evaluation.outcome import Outcome
-from evaluation.progress import progress_bar
 from evaluation.record import model_record, statement
 from evaluation.report import Report
 from evaluation.subject import Examples, Subject, make_subject

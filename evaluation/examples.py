@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from attacks.box import Bounds
+from data.columns import fixed_features
 from data.dataset import TEST, Dataset
 from data.labels import UNLABELED, as_labels
 from data.sources import load_dataset
@@ -21,9 +22,7 @@ from flags.training import ALL_LABELS
 from storage.opening import Opened
 
 
-def from_arrays(
-    x: ArrayLike, y: ArrayLike, bounds: Bounds, fixed_features: ArrayLike | None
-) -> Examples:
+def from_arrays(x: ArrayLike, y: ArrayLike, bounds: Bounds, fixed: ArrayLike | None) -> Examples:
     inputs = np.asarray(x, np.float32)
     if inputs.ndim < 2 or not len(inputs):
         raise InputError(
@@ -32,17 +31,23 @@ def from_arrays(
     labels = as_labels(y, len(inputs))
     if np.any(labels == UNLABELED):
         raise InputError("An evaluation needs a label for every row, and y holds -1.")
-    return Examples("the given data", inputs.__getitem__, labels, None, bounds, fixed_features)
+    return Examples("the given data", inputs.__getitem__, labels, None, bounds, fixed)
 
 
 def source_of(models: Sequence[Opened], given: dict[str, Any]) -> DataConfig:
-    """The flags that were given, over those of the first run."""
-    run = next((opened.run for opened in models if opened.run), None)
-    return DataConfig(**values_for(DataConfig, (run.flags() if run else {}) | given))
+    """The flags that were given, over those of the first run unless they name other data."""
+    flags = next((opened.run.flags() for opened in models if opened.run), {})
+    if given.get("dataset", flags.get("dataset")) != flags.get("dataset"):
+        flags = {"data_dir": flags.get("data_dir")}
+    if (card := models[0].card) and card.columns:
+        flags["label_column"] = card.label_column
+    return DataConfig(**values_for(DataConfig, flags | given))
 
 
 def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, Any]) -> Examples:
-    dataset = load_dataset(source)
+    if any(opened.expected.columns != models[0].expected.columns for opened in models):
+        raise InputError("These models read a table's columns differently. Evaluate them apart.")
+    dataset = load_dataset(source, models[0].expected)
     name = Path(source.dataset).name
     is_own_data = [opened.card.data_hash == dataset.digest for opened in models if opened.card]
     if "dataset" not in given and not all(is_own_data):
@@ -60,7 +65,8 @@ def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, A
             dataset.y[rows],
             dataset.class_names,
             bounds,
-            notes=notes,
+            fixed_features(dataset.columns),
+            notes,
         )
 
     run, training = models[0].run, None

@@ -120,7 +120,7 @@ def adversarial_losses(
     margin: float = 1.0,
     **threat: Any,
 ) -> np.ndarray:
-    """The table of `phi(x, y)` for every row and label, under "cross_entropy" or the "ramp" loss."""
+    """`phi(x, y)` for every row and label, under "cross_entropy" or the "ramp" loss."""
     attacker, rows = _attacker_and_rows(model, x, threat)
     POSITIVE.check("gamma", gamma)
     if one_of("cross_entropy", "ramp").check("loss", loss) == "ramp":

@@ -54,7 +54,8 @@ class Report:
     def __str__(self) -> str:
         header, names = self._header, ", ".join(model["name"] for model in self.models)
         lines = [
-            f"{names} on {header['examples']:,} examples of {header['dataset']}: {header['attack']} "
+            f"{names} on {header['examples']:,} examples of {header['dataset']}: "
+            f"{header['attack']} "
             f"attack, {NORM_NAMES[header['norm']]}, {header['input_space']} space",
             aligned(result_table(self.models)),
             *(f"Note: {note}" for note in header["notes"]),

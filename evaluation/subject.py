@@ -12,6 +12,7 @@ import tensorflow as tf
 from attacks.attacker import Rows
 from attacks.box import Bounds, Box
 from attacks.classifier import Classifier
+from data.columns import fixed_features
 from data.spaces import LAYER_NAME
 from flags.errors import InputError
 from storage.model_card import ModelCard
@@ -96,7 +97,10 @@ def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) ->
     """A run is attacked in the space that it was trained in, a bare model in its own inputs."""
     sample = examples.fetch(np.arange(min(len(examples.labels), _SAMPLE_SIZE)))
     model, card, to_space = _fitted(opened, sample.shape[1:]), opened.card, None
-    box = Box.of(examples.bounds, examples.fixed_features)
+    fixed = examples.fixed_features
+    if fixed is None and card:
+        fixed = fixed_features(card.columns)
+    box = Box.of(examples.bounds, fixed)
     space = "pixel" if str(box) == "[0, 1]" else "raw"
     if card and card.input_space == "standard" and in_pixels:
         raise InputError(f"{opened.name} does not take pixels. Drop --input_space=pixel.")
@@ -105,9 +109,7 @@ def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) ->
         if card.input_space != "pixel":
             to_space, model = _cut_at_space(model, card)
         if to_space or not card.bounds:
-            box = Box.of(
-                (card.bounds[0], card.bounds[1]) if card.bounds else None, examples.fixed_features
-            )
+            box = Box.of((card.bounds[0], card.bounds[1]) if card.bounds else None, fixed)
             space = card.input_space
 
     def inputs(positions: np.ndarray) -> np.ndarray:
@@ -142,7 +144,7 @@ def _cut_at_space(model: Any, card: ModelCard) -> tuple[Callable[[np.ndarray], A
     """The map into the input space, and the rest of the model."""
     if isinstance(model, keras.Model):
         return model.get_layer(LAYER_NAME), model.layers[-1]
-    mean, deviation = np.float32(card.mean), np.float32(card.deviation)
+    mean, deviation = np.array(card.mean, np.float32), np.array(card.deviation, np.float32)
     return lambda x: (x - mean) / deviation, lambda z: model(z * deviation + mean)
 
 

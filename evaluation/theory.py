@@ -79,7 +79,10 @@ def set_theory(
     rho = l2_radius**2 / 2
     pairs = [(attacker, some.x[order]) for attacker, some in zip(attackers, rows, strict=True)]
     bound = theorem_3(pairs, y, labels[2 * third :], _PRICE / rho, rho, softmin_lambda)
-    note = f"Within l2 radius {l2_radius:.3g}, on test rows: a third labelled, a third unlabelled, a third held out."
+    note = (
+        f"Within l2 radius {l2_radius:.3g}, on test rows: a third labelled, a third unlabelled, a "
+        "third held out."
+    )
     return [bound_record(dataclasses.replace(bound, notes=(*bound.notes, note)))]
 
 

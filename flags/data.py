@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from flags.errors import InputError, Rule
+from flags.errors import InputError, Rule, one_of
 from flags.options import Option
 
 SAMPLE = "mnist_sample"
@@ -31,15 +31,11 @@ def is_path(dataset: str) -> bool:
 
 
 def check_paths(given: Mapping[str, Any]) -> None:
-    """Apart from parsing, because a run's stored flags must still open when its files have moved."""
+    """Not part of parsing: a run's stored flags must still open when its files have moved."""
     for name, value in given.items():
         path = str(value).rpartition(":")[0] if name == "method" else str(value)
-        if (
-            name not in ("out", "data_dir")
-            and isinstance(value, str)
-            and is_path(path)
-            and not os.path.exists(path)
-        ):
+        names_input = name.endswith("dataset") or name in ("method", "network")
+        if names_input and is_path(path) and not os.path.exists(path):
             raise InputError(f"--{name}: {path} does not exist.")
 
 
@@ -55,9 +51,20 @@ class DataConfig:
     dataset: Annotated[
         str,
         Option(
-            "mnist_sample (shipped), a tensorflow-datasets name or an .npz file.", read=_dataset
+            "mnist_sample (shipped), a tensorflow-datasets name, an .npz file, a CSV file, or a "
+            "folder with a sub-folder of images for each class.",
+            read=_dataset,
         ),
     ] = SAMPLE
+    unlabeled_dataset: Annotated[
+        str | None, Option("A second folder or CSV file, of unlabelled examples.", read=absolute)
+    ] = None
+    validation_dataset: Annotated[
+        str | None, Option("A folder or CSV file for validation. Default: held out.", read=absolute)
+    ] = None
+    test_dataset: Annotated[
+        str | None, Option("A folder or CSV file for the test. Default: held out.", read=absolute)
+    ] = None
     data_dir: Annotated[
         str | None,
         Option(
@@ -67,4 +74,20 @@ class DataConfig:
     ] = None
     image_size: Annotated[
         int | None, Option("Resizes images to this height and width.", _IMAGE_SIZE)
+    ] = None
+    label_column: Annotated[
+        str | None, Option("A table's column of labels. An empty cell is an unlabelled row.")
+    ] = None
+    drop_columns: Annotated[tuple[str, ...], Option("Columns to leave out, such as IDs.")] = ()
+    fixed_columns: Annotated[
+        tuple[str, ...], Option("Columns of numbers that the adversary may not move.")
+    ] = ()
+    categorical_columns: Annotated[
+        tuple[str, ...], Option("Columns that hold categories although they look like numbers.")
+    ] = ()
+    decimal: Annotated[
+        str | None,
+        Option(
+            "A table's decimal mark, point or comma, where it is unclear.", one_of("point", "comma")
+        ),
     ] = None

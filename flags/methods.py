@@ -22,7 +22,9 @@ from flags.errors import (
 )
 from flags.options import Option
 
-settings = dataclasses.dataclass(frozen=True, kw_only=True)
+# The mean distance to aim for, in evaluation radii. Inputs that the model is sure of barely move,
+# so at this mean the doubtful ones already go a whole radius.
+_TARGET_SHARE = 0.5
 
 Epsilon = Annotated[float, Option("The radius of the training adversary.", NOT_NEGATIVE)]
 AscentSteps = Annotated[int, Option("The steps of the training adversary.", COUNT)]
@@ -41,7 +43,7 @@ class Situation(NamedTuple):
     is_mnist: bool
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class MethodSettings:
     takes_all_labels: ClassVar[bool] = False  # By default, in place of 1,000.
 
@@ -51,7 +53,7 @@ class MethodSettings:
         return {}
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SemiSupervisedSettings(MethodSettings):
     unlabeled_batch_size: Annotated[int, Option("Unlabelled rows in a batch.", POSITIVE_COUNT)] = 64
     warmup_steps: WarmupSteps = 0
@@ -64,7 +66,7 @@ class SemiSupervisedSettings(MethodSettings):
     ] = "equal"
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class DRLSettings(MethodSettings):
     gamma: Annotated[
         float, Option("The price of moving an input; smaller is a stronger adversary.", POSITIVE)
@@ -83,11 +85,12 @@ class DRLSettings(MethodSettings):
     @classmethod
     def defaults_for(cls, situation: Situation) -> dict[str, Any]:
         is_fixed = situation.is_mnist or "gamma" in situation.given
-        radius = situation.given.get("target_radius", situation.radii["l2"])
-        return {"gamma": cls.gamma / radius**2, "target_radius": None if is_fixed else radius}
+        radius = situation.given.get("target_radius", _TARGET_SHARE * situation.radii["l2"])
+        gamma = cls.gamma * (_TARGET_SHARE / radius) ** 2
+        return {"gamma": gamma, "target_radius": None if is_fixed else radius}
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class FastSSDRLSettings(DRLSettings, SemiSupervisedSettings):
     softmin_lambda: Annotated[
         float, Option("-inf trusts the best label, 0 averages, inf fears the worst.", NUMBER)
@@ -95,7 +98,7 @@ class FastSSDRLSettings(DRLSettings, SemiSupervisedSettings):
     warmup_steps: WarmupSteps = 100
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SSDRLSettings(FastSSDRLSettings):
     label_tolerance: Annotated[
         float, Option("Skips labels whose weight is below this; 0 runs them all.", FRACTION)
@@ -105,14 +108,14 @@ class SSDRLSettings(FastSSDRLSettings):
     ] = 128
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class PseudoLabelSettings(SemiSupervisedSettings):
     threshold: Annotated[
         float, Option("The least probability at which a pseudo-label counts.", FRACTION)
     ] = 0.0
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class VATSettings(SemiSupervisedSettings):
     epsilon: Epsilon = 2.0
     power_iterations: Annotated[
@@ -124,7 +127,7 @@ class VATSettings(SemiSupervisedSettings):
         return {"epsilon": cls.epsilon * situation.radii["l2"]}
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class BallSettings(MethodSettings):
     epsilon: Epsilon = 0.1
     norm: Annotated[str, Option("The training adversary's norm: linf or l2.", NORM)] = "linf"
@@ -143,7 +146,7 @@ class BallSettings(MethodSettings):
         return _threat_defaults(situation, situation.given.get("norm", cls.norm))
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class L1AdversarialSettings(BallSettings):
     l1: L1 = 0.0
     gap_examples: Annotated[
@@ -155,19 +158,19 @@ class L1AdversarialSettings(BallSettings):
     ] = 1000
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TRADESSettings(BallSettings, SemiSupervisedSettings):
     beta: Annotated[float, Option("Weighs the divergence under attack.", NOT_NEGATIVE)] = 1.0
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RSTSettings(TRADESSettings):
     teacher_steps: Annotated[
         int, Option("Steps of plain training for the teacher.", POSITIVE_COUNT)
     ] = 1400
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SDPSettings(MethodSettings):
     takes_all_labels = True
 
@@ -215,7 +218,7 @@ def _checked_keywords(text: str) -> str:
     return text
 
 
-@settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class OwnMethodSettings(SemiSupervisedSettings):
     method_args: Annotated[
         str,

@@ -53,6 +53,15 @@ The defaults shown are those for MNIST. A run's flags.cfg holds the values that 
 _LABELS = Rule("2 or more, or all", lambda labels: labels == ALL_LABELS or labels >= 2)
 
 
+def _network(text: str) -> str:
+    if text not in NETWORKS and not text.endswith(".keras"):
+        raise InputError(
+            f"--network={text} is unknown. Choose from {', '.join(NETWORKS)}, or name a "
+            ".keras file."
+        )
+    return text if text in NETWORKS else absolute(text)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig(DataConfig):
     """Everything that decides a run, with every default resolved."""
@@ -62,12 +71,28 @@ class TrainConfig(DataConfig):
         str, Option(f"{', '.join(METHOD_SETTINGS)}, or my_file.py:MyMethod.", read=read_method)
     ] = "ssdrl"
     network: Annotated[
-        str, Option(f"{', '.join(NETWORKS)}. Tables default to mlp.", one_of(*NETWORKS))
+        str,
+        Option(
+            f"{', '.join(NETWORKS)}, or your own x.keras. Tables default to mlp.", read=_network
+        ),
     ] = "small_cnn"
+    pixel_scale: Annotated[
+        str,
+        Option(
+            "What your own network expects: unit ([0, 1]), signed ([-1, 1]), bytes ([0, 255]), or "
+            "ImageNet's scaling as in torch or caffe.",
+            one_of("unit", "signed", "bytes", "torch", "caffe"),
+        ),
+    ] = "unit"
+    new_head: Annotated[
+        bool, Option("Gives your own network a new last layer; on if its outputs do not fit.")
+    ] = False
+    head_steps: Annotated[int, Option("Steps that train a new head alone, first.", COUNT)] = 200
     labels: Annotated[
         int | str,
         Option(
-            "How many training rows keep their label, or all (the default for sdp and for your own files).",
+            "How many training rows keep their label, or all (the default for sdp and for "
+            "your own files).",
             _LABELS,
             read=lambda text: text if text == ALL_LABELS else int(text),
         ),
@@ -76,6 +101,13 @@ class TrainConfig(DataConfig):
         int, Option("Labels for validation, on top of --labels; a tenth of a small set.", COUNT)
     ] = 1000
     stratify: Annotated[bool, Option("Keeps the classes' proportions among the labels.")] = True
+    class_weights: Annotated[
+        str,
+        Option(
+            "none, or balanced: every class weighs the same in the labelled mean.",
+            one_of("none", "balanced"),
+        ),
+    ] = "none"
     input_space: Annotated[
         str,
         Option(
@@ -132,6 +164,9 @@ class TrainConfig(DataConfig):
     xla: Annotated[
         str, Option("Compiles the step: auto (on a GPU), on or off.", one_of("auto", "on", "off"))
     ] = "auto"
+    report: Annotated[
+        bool, Option("Ends with eval.py's report on up to 1,000 examples; on for your own files.")
+    ] = False
     checkpoint_seconds: Annotated[float, Option("Time between checkpoints.", NOT_NEGATIVE)] = 60.0
 
     def flag_values(self) -> dict[str, Any]:
@@ -144,6 +179,12 @@ class TrainConfig(DataConfig):
 class _CommandFlags:
     recipe: Annotated[
         str | None, Option(f"A shipped flagfile: {', '.join(RECIPES)}.", one_of(*RECIPES))
+    ] = None
+    init_from: Annotated[
+        str | None,
+        Option(
+            "Starts from a finished run's weights and, on the same data, its flags.", read=absolute
+        ),
     ] = None
     out: Annotated[
         str | None,
@@ -172,6 +213,8 @@ def merged(arguments: Arguments) -> dict[str, Any]:
     given = arguments.from_files | arguments.typed
     if recipe := given.pop("recipe", None):
         given = read_flagfile(RECIPES[recipe], TRAIN_FLAGS) | given
+    if earlier := given.pop("init_from", None):
+        given = _inherited(Path(earlier), given) | given
     method = given.setdefault("method", TrainConfig.method)
     check_paths(given)
     ignored = METHOD_FLAGS.keys() - flags_of(settings_class(method)).keys()
@@ -181,6 +224,24 @@ def merged(arguments: Arguments) -> dict[str, Any]:
             "drop it, or change the method."
         )
     return {name: value for name, value in given.items() if name not in ignored}
+
+
+def _inherited(run: Path, given: dict[str, Any]) -> dict[str, Any]:
+    """The flags with which a finished run goes on."""
+    if not (run / "result.json").exists():
+        raise InputError(f"--init_from={run} is not a finished run folder.")
+    if "network" in given:
+        raise InputError("--init_from brings its own network. Drop --network.")
+    flags = read_flagfile(run / "flags.cfg", TRAIN_FLAGS)
+    dropped = {"pixel_scale", "new_head", "head_steps", "decay_steps", "validate_every"}
+    if given.get("dataset", flags["dataset"]) != flags["dataset"]:
+        dropped = flags.keys() - {"method"}
+    elif given.get("method", flags["method"]) != flags["method"]:
+        dropped |= METHOD_FLAGS.keys()
+    elif "gamma" in given:
+        dropped.add("target_radius")
+    kept = {name: value for name, value in flags.items() if name not in dropped}
+    return kept | {"network": str(run / "model.keras"), "warmup_steps": 0}
 
 
 def help_groups() -> dict[str, dict[str, Flag]]:

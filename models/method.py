@@ -155,7 +155,7 @@ class Method(keras.Model):
     def export(
         self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any
     ) -> None:
-        """Exports the bare network. A SavedModel takes `inputs`, gives `logits` and `probabilities`."""
+        """Exports the bare network, from `inputs` to `logits` and `probabilities`."""
         if format == "tf_saved_model":
             export_saved_model(self.network, filepath)
         else:

@@ -115,6 +115,7 @@ def _dense_layers(network: keras.Model) -> list[layers.Dense]:
     ):
         raise InputError(
             "SDP training needs a built network of Dense, ReLU and Dense, such as "
-            f"--network=one_hidden_layer. This has {', '.join(type(layer).__name__ for layer in stack)}."
+            "--network=one_hidden_layer. This has "
+            f"{', '.join(type(layer).__name__ for layer in stack)}."
         )
     return dense

@@ -18,7 +18,7 @@ def export_model(folder: RunFolder, model: keras.Model, card: ModelCard) -> None
     file.replace(folder.model_file)
 
     saved_model = folder.path / f"saved_model{PARTIAL}"
-    export_saved_model(model, saved_model)
+    export_saved_model(model, saved_model, card.class_names, card.columns)
     card.write_into(saved_model)
     shutil.rmtree(folder.saved_model, ignore_errors=True)
     saved_model.replace(folder.saved_model)

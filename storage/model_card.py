@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from data.columns import Column
 from storage.formats import as_json, from_json
 
 _MEMBER = "robustlab.json"
@@ -18,6 +19,7 @@ class ModelCard:
     input_space: the space it was trained in, which `eval_epsilon` and `bounds` refer to.
     data_hash: of the data it was trained on, so that evaluation can keep to the test rows.
     mean, deviation: of each column or channel, in the standard space.
+    label_column, columns: how a table becomes the model's inputs.
     """
 
     class_names: list[str]
@@ -28,6 +30,8 @@ class ModelCard:
     data_hash: str
     mean: list[float] | None = None
     deviation: list[float] | None = None
+    label_column: str | None = None
+    columns: list[Column] | None = None
 
     def write_into(self, model: Path) -> None:
         text = as_json(dataclasses.asdict(self))
@@ -45,4 +49,6 @@ class ModelCard:
             return None
         record = from_json(inside.read_bytes(), inside)
         del record["format_version"]
+        if record["columns"]:
+            record["columns"] = [Column(**column) for column in record["columns"]]
         return cls(**record)

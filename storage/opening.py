@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from data.sources import Expected
 from flags.errors import InputError
 from models import registry  # noqa: F401  Registers the methods, so that a saved one loads.
 from models.export import input_shape_of
@@ -27,6 +28,10 @@ class Opened:
     input_shape: tuple[int | None, ...] | None
     card: ModelCard | None = None
     run: RunFolder | None = None
+
+    @property
+    def expected(self) -> Expected:
+        return Expected(self.input_shape, self.card.columns if self.card else None)
 
 
 def open_model(source: keras.Model | str | os.PathLike[str]) -> Opened:

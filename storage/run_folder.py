@@ -27,6 +27,7 @@ class RunFolder:
         self.result_file = path / "result.json"
         self.model_file = path / "model.keras"
         self.saved_model = path / "saved_model"
+        self.report = path / "report"
         self.checkpoints = path / "checkpoints"
 
     @property

@@ -117,7 +117,7 @@ def test_the_sdp_loss_converges_to_that_of_the_certificate(loss):
 
 
 def test_sdp_training_names_a_network_that_it_cannot_bound():
-    with pytest.raises(robustlab.InputError, match="one_hidden_layer. This has Conv2D"):
+    with pytest.raises(robustlab.InputError, match=r"one_hidden_layer\. This has Conv2D"):
         robustlab.SDP(tiny_network())
 
 

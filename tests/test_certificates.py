@@ -135,7 +135,7 @@ def test_the_sdp_agrees_with_cvxpy_from_above(seed):
 
 
 def test_equation_7_as_printed_is_unsound():
-    # relu(x1 - x2) moves by 2 epsilon. The printed matrix sums over the inputs in place of the units.
+    # relu(x1 - x2) moves by 2 epsilon. The printed matrix sums over the inputs, not the units.
     first = np.array([[1.0, -1.0]])
     assert solved_sdp(np.hstack([first.sum(axis=1, keepdims=True), first])) / 4 == pytest.approx(
         1, abs=1e-4

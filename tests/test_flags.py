@@ -83,7 +83,8 @@ def test_grey_levels_are_caught():
     with pytest.raises(InputError) as refusal:
         check_radius("--epsilon", 8, "linf", (0, 1), (28, 28, 1))
     assert str(refusal.value) == (
-        "--epsilon=8 is larger than the input range [0, 1]. For 8 grey levels, pass --epsilon=8/255."
+        "--epsilon=8 is larger than the input range [0, 1]. For 8 grey levels, pass "
+        "--epsilon=8/255."
     )
     check_radius("--epsilon", 8, "l2", (0, 1), (28, 28, 1))
 

@@ -4,17 +4,21 @@ import dataclasses
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from data.augment import shift_and_flip
 from data.streams import Sampler, stream
+from flags.data import is_path
 from flags.errors import InputError
 from flags.methods import read_keywords
 from flags.training import TrainConfig
 from models.devices import has_gpu, set_precision
 from models.method import Method
 from models.networks import build_network
+from models.own_network import adapt_network, pixel_scaling
 from models.registry import method_class
+from storage.opening import open_model
 from training.plan import Plan
 
 
@@ -22,12 +26,25 @@ def make_network(plan: Plan) -> keras.Model:
     """The same plan gives the same first weights."""
     keras.utils.set_random_seed(plan.config.seed)
     shape, classes = plan.dataset.input_shape, len(plan.dataset.class_names)
-    return build_network(plan.config.network, shape, classes, center=plan.space.name == "pixel")
+    config = plan.config
+    if not is_path(config.network):
+        return build_network(config.network, shape, classes, center=plan.space.name == "pixel")
+    own = open_model(config.network)
+    if (
+        own.card
+        and (own.card.input_space, own.card.data_hash) == (plan.space.name, plan.dataset.digest)
+        and not config.new_head
+    ):
+        return own.model if plan.space.name == "pixel" else own.model.layers[-1]  # type: ignore[union-attr]
+    front = plan.space.undoing(shape) + pixel_scaling(config.pixel_scale, shape)
+    return adapt_network(own.model, shape, classes, front, config.new_head)
 
 
-def make_method(plan: Plan) -> Method:
+def make_method(plan: Plan, network: keras.Model | None = None) -> Method:
     """The compiled method, with its optimizer built so that a checkpoint can fill it."""
-    config, network = plan.config, make_network(plan)
+    config, network = plan.config, make_network(plan) if network is None else network
+    if not network.trainable_weights:
+        raise InputError("Every layer of the network is frozen. Unfreeze some, or pass --new_head.")
     if config.precision != "float32":
         set_precision(network, config.precision)
     method_type, arguments = method_class(config.method), _arguments(plan)
@@ -59,13 +76,34 @@ def make_stream(plan: Plan, sampler: Sampler, **position: int) -> tf.data.Datase
         x = tf.cast(shift_and_flip(stored, dice, plan.config.shift, plan.config.flip), tf.float32)
         return plan.space.apply(x / 255 if stored.dtype == tf.uint8 else x)
 
-    return stream(plan.dataset.x, plan.dataset.y, sampler, transform=transform, **position)
+    return stream(
+        plan.dataset.x,
+        plan.dataset.y,
+        sampler,
+        weights=_row_weights(plan),
+        transform=transform,
+        **position,
+    )
+
+
+def _row_weights(plan: Plan) -> np.ndarray | None:
+    """With balanced weights every class has the same total, and the labelled rows average 1."""
+    if plan.config.class_weights == "none":
+        return None
+    _, classes, counts = np.unique(
+        plan.dataset.y[plan.split.labeled], return_inverse=True, return_counts=True
+    )
+    weights = np.ones(len(plan.dataset.y))
+    weights[plan.split.labeled] = counts.mean() / counts[classes]
+    return weights
 
 
 def _arguments(plan: Plan) -> dict[str, Any]:
     config = plan.config
     arguments = dataclasses.asdict(config.settings)
     arguments |= {"bounds": plan.space.bounds, "batch_norm": config.batch_norm, "seed": config.seed}
+    if plan.fixed_features is not None:
+        arguments["fixed_features"] = plan.fixed_features
     if "teacher_steps" in arguments:
         arguments["teacher"] = make_network(plan)  # Trained when the run starts.
     for of_the_run in ("unlabeled_batch_size", "gap_examples", "teacher_steps"):

@@ -12,7 +12,7 @@ import tensorflow as tf
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
 from data.atomic import write_text
-from evaluation.progress import progress_bar
+from data.progress import progress_bar
 from training.plan import Plan
 from training.state import RunState
 

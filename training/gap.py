@@ -21,12 +21,17 @@ _NEGLIGIBLE = 0.01  # Of a kernel's largest entry. Gradient steps never land exa
 def generalization_gap(
     plan: Plan, network: keras.Model, settings: L1AdversarialSettings
 ) -> dict[str, Any]:
-    """The strong attack at the training threat. For a linear network it is exact, and takes all rows."""
+    """The strong attack at the training threat. On a linear network: exact, and on all rows."""
     most = None if is_linear(network) else settings.gap_examples
 
     def robust_error(rows: np.ndarray) -> tuple[float, int]:
         examples = Examples(
-            "", lambda i: plan.inputs(rows[i]), plan.dataset.y[rows], None, plan.space.bounds
+            "",
+            lambda i: plan.inputs(rows[i]),
+            plan.dataset.y[rows],
+            None,
+            plan.space.bounds,
+            plan.fixed_features,
         )
         subject, config = (
             make_subject(open_model(network), examples.limited_to(most)),

@@ -35,6 +35,9 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
         "method": config.method.rpartition(":")[2],
         "steps": state.step,
         "clean_error": float(np.mean(predictions != labels)),
+        "balanced_error": float(
+            np.mean([np.mean(predictions[labels == k] != k) for k in np.unique(labels)])
+        ),
         "test_examples": len(split.test),
         **gap,
         "labels": len(split.labeled),

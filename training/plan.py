@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data.dataset import TRAIN, Dataset
+from data.columns import fixed_features
+from data.dataset import TEST, TRAIN, Dataset
 from data.scale import SAMPLE_SIZE, customary_radii, radii_from
 from data.sources import load_dataset
 from data.spaces import InputSpace, fit_space
@@ -20,9 +21,20 @@ from flags.methods import METHOD_SETTINGS, Situation, settings_class
 from flags.options import values_for
 from flags.radii import check_radius
 from flags.training import ALL_LABELS, TrainConfig
+from models.own_network import needs_new_head
+from storage.opening import Opened, open_model
 
-# These say where things are or how often to save, and do not change the weights.
-_OUTSIDE_IDENTITY = {"dataset", "data_dir", "checkpoint_seconds"}
+# These say where things are or what else to write, and do not change the weights.
+_OUTSIDE_IDENTITY = {
+    "dataset",
+    "unlabeled_dataset",
+    "validation_dataset",
+    "test_dataset",
+    "data_dir",
+    "checkpoint_seconds",
+    "report",
+}
+_BACKBONE_RATE, _HARDENING_RATE = 1e-4, 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +43,10 @@ class Plan:
     dataset: Dataset
     split: Split
     space: InputSpace
+
+    @property
+    def fixed_features(self) -> np.ndarray | None:
+        return fixed_features(self.dataset.columns)
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         """These rows in the input space."""
@@ -48,13 +64,17 @@ class Plan:
         if self.config.method not in METHOD_SETTINGS:
             file, _, identity["--method"] = self.config.method.rpartition(":")
             identity["the method file's hash"] = _hash_of(Path(file))
+        if is_path(self.config.network):
+            identity["--network"] = "your own"
+            identity["the network file's hash"] = _hash_of(Path(self.config.network))
         return identity | {"the data's hash": self.dataset.digest}
 
 
-def make_plan(given: dict[str, Any], dataset: Dataset | None = None) -> Plan:
+def make_plan(given: dict[str, Any]) -> Plan:
     """Flags that were given win over the method's defaults, and those over the data's."""
     source = DataConfig(**values_for(DataConfig, given))
-    dataset = load_dataset(source) if dataset is None else dataset
+    own = open_model(given["network"]) if is_path(given.get("network", "")) else None
+    dataset = _load_for(own, source)
     settings = settings_class(given["method"])
     values = _data_defaults(source, dataset, given) | given
 
@@ -71,7 +91,7 @@ def make_plan(given: dict[str, Any], dataset: Dataset | None = None) -> Plan:
         space = dataclasses.replace(space, bounds=None)
     radii = customary_radii(source.dataset, space.name) or _measured_radii(dataset, split, space)
     situation = Situation(given, radii, is_mnist=source.dataset in (SAMPLE, "mnist"))
-    values |= settings.defaults_for(situation) | given
+    values |= settings.defaults_for(situation) | _network_defaults(own, dataset, given) | given
     values.setdefault("eval_epsilon", radii[values.setdefault("eval_norm", TrainConfig.eval_norm)])
     values["validation_labels"] = len(split.validation)
 
@@ -83,6 +103,40 @@ def make_plan(given: dict[str, Any], dataset: Dataset | None = None) -> Plan:
     return plan
 
 
+def _load_for(own: Opened | None, source: DataConfig) -> Dataset:
+    dataset = load_dataset(source, own.expected if own else None)
+    if (
+        own
+        and own.card
+        and own.card.data_hash != dataset.digest
+        and not len(dataset.labeled_rows(TEST))
+    ):
+        note = (
+            "The network was trained on other data. If that held any of these test rows, the "
+            "test error is too low."
+        )
+        return dataclasses.replace(dataset, notes=(*dataset.notes, note))
+    return dataset
+
+
+def _network_defaults(
+    own: Opened | None, dataset: Dataset, given: dict[str, Any]
+) -> dict[str, Any]:
+    """A network that has learnt something is changed gently."""
+    if own is None:
+        return {}
+    has_other_classes = bool(own.card and tuple(own.card.class_names) != dataset.class_names)
+    is_unfit = has_other_classes or needs_new_head(own.model, len(dataset.class_names))
+    if is_unfit and not given.get("new_head", True):
+        raise InputError(
+            f"The outputs of {own.name} are not the data's {len(dataset.class_names)} classes. "
+            "Drop --nonew_head."
+        )
+    if given.get("new_head", is_unfit):
+        return {"new_head": True, "learning_rate": _BACKBONE_RATE, "batch_norm": "frozen"}
+    return {"learning_rate": _HARDENING_RATE}
+
+
 def _data_defaults(source: DataConfig, dataset: Dataset, given: dict[str, Any]) -> dict[str, Any]:
     is_small = len(dataset.labeled_rows(TRAIN)) < 2 * TrainConfig.labels  # type: ignore[operator]
     takes_all = is_path(source.dataset) or settings_class(given["method"]).takes_all_labels
@@ -91,6 +145,7 @@ def _data_defaults(source: DataConfig, dataset: Dataset, given: dict[str, Any]) 
         "network": TrainConfig.network if dataset.is_image else "mlp",
         "input_space": "pixel" if dataset.is_pixels else "standard",
         "shift": round(min(dataset.input_shape[:2]) / 14) if dataset.is_image else 0,
+        "report": is_path(source.dataset),
         "split_seed": given.get("seed", TrainConfig.seed),
     }
 
@@ -104,8 +159,15 @@ def _check(plan: Plan) -> None:
     config, flags = plan.config, plan.config.flag_values()
     if (config.shift or config.flip) and not plan.dataset.is_image:
         raise InputError(
-            f"--shift and --flip are for images, and the inputs have the shape {plan.dataset.input_shape}."
+            "--shift and --flip are for images, and the inputs have the shape "
+            f"{plan.dataset.input_shape}."
         )
+    if not is_path(config.network) and (config.new_head or config.pixel_scale != "unit"):
+        raise InputError(
+            "--new_head and --pixel_scale are for your own network, given as --network=x.keras."
+        )
+    if config.head_steps != TrainConfig.head_steps and not config.new_head:
+        raise InputError("--head_steps does nothing without --new_head.")
     if config.keep == "best" and not config.validation_labels:
         raise InputError("--keep=best needs validation rows. Pass --validation_labels above 0.")
     shape, bounds = plan.dataset.input_shape, plan.space.bounds

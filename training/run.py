@@ -1,15 +1,20 @@
 """From flags to a finished run folder. The commands and the Python API all come through here."""
 
+import contextlib
 import functools
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from data.dataset import digest_of
+from evaluation.entry import evaluate
 from evaluation.figures import as_png
 from evaluation.history_plot import plot_history
+from flags.console import RunStopped, short_path
 from flags.training import parse_train_keywords
 from storage.checkpoints import load_checkpoint
 from storage.exporting import export_model
@@ -18,14 +23,15 @@ from storage.model_card import ModelCard
 from storage.run_folder import RunFolder
 from training.assembly import make_method, make_network, make_sampler, make_stream
 from training.callbacks import History, Progress, Publish, Validate
+from training.first_phase import run_first_phase
 from training.loop import run_steps
 from training.outcome import result_of
 from training.plan import Plan, make_plan
 from training.safety import Checkpoints, StopIfNotFinite
 from training.state import RunState
 from training.summary import describe_plan, describe_result
-from training.teacher import train_teacher
 
+_REPORT_EXAMPLES = 1000
 _log = logging.getLogger("robustlab")
 
 
@@ -48,9 +54,16 @@ def train_with(given: dict[str, Any]) -> RunFolder:
             _log.info("This run has finished already, and is not trained again.")
         else:
             _log.info(describe_plan(plan, state.method.uses_unlabeled))
-            advance(plan, state, folder, plan.config.steps)
-            finish(plan, state, folder)
-    _log.info(describe_result(folder.result(), folder.path))
+            with _explaining_shortages(folder):
+                advance(plan, state, folder, plan.config.steps)
+                finish(plan, state, folder)
+        _log.info(describe_result(folder.result(), folder.path))
+        if plan.config.report and not (folder.report / "report.html").exists():
+            report = evaluate(folder.path, examples=_REPORT_EXAMPLES)
+            report.save(folder.report)
+            _log.info(
+                "\n%s\nThe full report is %s", report, short_path(folder.report / "report.html")
+            )
     return folder
 
 
@@ -61,8 +74,8 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
     if checkpoint := load_checkpoint(folder.checkpoints):
         state.restore(checkpoint)
         _log.info("Resuming from step %d.", state.step)
-    elif config.method == "rst":
-        train_teacher(plan, state.method.teacher)
+    else:
+        run_first_phase(plan, state.method)
     steps = range(state.step, last_step)
     callbacks = [
         StopIfNotFinite(),
@@ -88,12 +101,26 @@ def finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
         eval_norm=config.eval_norm,
         eval_epsilon=config.eval_epsilon,
         data_hash=plan.dataset.digest,
+        label_column=config.label_column,
+        columns=list(plan.dataset.columns) if plan.dataset.columns else None,
         mean=np.ravel(space.mean).tolist() if space.name == "standard" else None,
         deviation=np.ravel(space.deviation).tolist() if space.name == "standard" else None,
     )
     export_model(folder, space.in_front_of(state.published), card)
     (folder.path / "history.png").write_bytes(as_png(plot_history(state.history)))
     write_json(folder.result_file, result_of(plan, state))
+
+
+@contextlib.contextmanager
+def _explaining_shortages(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, tf.errors.ResourceExhaustedError) as error:
+        cause = getattr(error, "message", str(error)).partition("\n")[0]
+        raise RunStopped(
+            f"The run in {folder.path} had to stop: {cause}. Its last good checkpoint is kept. "
+            "Free some disk or memory, and the same command goes on from there."
+        ) from None
 
 
 def _default_folder(given: dict[str, Any], plan: Plan) -> Path:

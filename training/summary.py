@@ -11,6 +11,7 @@ from flags.console import short_path
 from training.plan import Plan
 
 _NAMES_SHOWN = 12
+_RARE = 10  # The ratio of the commonest class to the rarest.
 
 
 def describe_plan(plan: Plan, uses_unlabeled: bool) -> str:
@@ -25,7 +26,8 @@ def describe_plan(plan: Plan, uses_unlabeled: bool) -> str:
         return "" if len(dataset.labeled_rows(part)) else " (held out)"
 
     lines = [
-        f"Data:     {Path(config.dataset).name}, inputs of {'x'.join(map(str, dataset.input_shape))} "
+        f"Data:     {Path(config.dataset).name}, inputs of "
+        f"{'x'.join(map(str, dataset.input_shape))} "
         f"in the {plan.space.name} space",
         f"Rows:     {len(split.labeled):,} labelled, {len(split.unlabeled):,} unlabelled"
         f"{'' if uses_unlabeled else ' (unused)'}, {len(split.validation):,} more labels for "
@@ -33,7 +35,8 @@ def describe_plan(plan: Plan, uses_unlabeled: bool) -> str:
         f"Labels:   {', '.join(classes[:_NAMES_SHOWN])}"
         + (f" and {len(classes) - _NAMES_SHOWN} more classes" if classes[_NAMES_SHOWN:] else ""),
         f"Interval: a test error of 10% would be known to lie from {low:.1%} to {high:.1%}",
-        f"Method:   {Path(config.method).name} on {Path(config.network).name}, {config.steps:,} steps",
+        f"Method:   {Path(config.method).name} on {Path(config.network).name}, "
+        f"{config.steps:,} steps",
         *(f"Note:     {note}" for note in dataset.notes),
     ]
     if missing := [
@@ -41,6 +44,15 @@ def describe_plan(plan: Plan, uses_unlabeled: bool) -> str:
     ]:
         lines.append(
             f"Warning:  no labelled training row has the class {', '.join(missing[:_NAMES_SHOWN])}."
+        )
+    if counts.max() >= _RARE * counts[counts > 0].min() and config.class_weights == "none":
+        lines.append(
+            "Note:     a class is rare. --class_weights=balanced keeps it from being ignored."
+        )
+    if config.new_head:
+        lines.append(
+            f"Note:     the network gets a new head, trained alone for {config.head_steps} "
+            "steps first."
         )
     if uses_unlabeled and not len(split.unlabeled):
         lines.append("Note:     there are no unlabelled rows for this method to use.")
@@ -67,7 +79,9 @@ def _gap_lines(result: dict[str, Any]) -> list[str]:
         for part in ("train", "test")
     )
     return [
-        f"Robust error at {result['norm']} {result['epsilon']:.4g}: {train} in training, {test} on the test; "
+        f"Robust error at {result['norm']} {result['epsilon']:.4g}: {train} in training, {test} "
+        "on the test; "
         f"the gap is {100 * result['robust_gap']:.1f} points",
-        f"The kernels' l1 norm is {result['l1_norm']:.4g}, and {result['sparsity']:.1%} of their entries are near zero",
+        f"The kernels' l1 norm is {result['l1_norm']:.4g}, and {result['sparsity']:.1%} of their "
+        "entries are near zero",
     ]

@@ -1,0 +1,108 @@
+"""Decodes image files once, in parallel, into a memory-mapped uint8 array that runs share."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from data.atomic import PARTIAL, replacing, write_text
+from data.dataset import check_size, digest_of
+from data.decoding import decode_image
+from data.progress import progress_bar
+from flags.errors import InputError
+
+_VERSION = 1
+_MOST_CACHE_BYTES = 512 * 2**30
+_MOST_PIXELS = 80_000_000  # In one file.
+_LARGEST_SIZE_KEPT, _DEFAULT_SIZE = 48, 32
+_GREY_MODES = {"1", "L", "LA", "I", "I;16"}
+
+
+def cached_images(
+    files: list[Path], size: tuple[int, ...] | None, channels: int | None, folder: Path
+) -> tuple[np.ndarray, str]:
+    """The pixels and their hash. What is not given is chosen from the files."""
+    stamps = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+    folder.mkdir(parents=True, exist_ok=True)
+    shape = _shape(files, size, channels)
+    array = folder / f"images-{digest_of(_VERSION, shape, stamps)}.npy"
+    receipt = array.with_suffix(".sha256")
+    with filelock.FileLock(array.with_suffix(".lock")):
+        if not (
+            receipt.exists()
+            and array.exists()
+            and array.stat().st_size > len(files) * np.prod(shape)
+        ):
+            for leftover in folder.glob(f"{array.stem}*{PARTIAL}"):
+                leftover.unlink()
+            write_text(receipt, _write(array, files, shape))
+    return np.load(array, mmap_mode="r"), receipt.read_text()
+
+
+def _shape(
+    files: list[Path], size: tuple[int, ...] | None, channels: int | None
+) -> tuple[int, ...]:
+    if size and channels:
+        return *size, channels
+    sizes, modes = zip(*map(_header, files), strict=True)
+    if not size:
+        is_small = len(set(sizes)) == 1 and max(sizes[0]) <= _LARGEST_SIZE_KEPT
+        size = sizes[0] if is_small else (_DEFAULT_SIZE, _DEFAULT_SIZE)
+    return *size, channels or (1 if set(modes) <= _GREY_MODES else 3)
+
+
+def _header(file: Path) -> tuple[tuple[int, int], str]:
+    try:
+        with Image.open(file) as image:
+            if image.height * image.width > _MOST_PIXELS:
+                raise Image.DecompressionBombError
+            return (image.height, image.width), image.mode
+    except Image.DecompressionBombError:
+        raise InputError(f"{file} has over {_MOST_PIXELS:,} pixels. Scale it down.") from None
+    except (OSError, ValueError):
+        raise _unreadable(file) from None
+
+
+def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> str:
+    size = len(files) * int(np.prod(shape))
+    check_size(f"{len(files):,} images at {shape[0]}x{shape[1]}", size, _MOST_CACHE_BYTES)
+    if size > shutil.disk_usage(array.parent).free:
+        raise InputError(
+            f"The image cache needs {size / 2**30:.1f} GiB in {array.parent}. Free some, or "
+            "pass --data_dir."
+        )
+    for file in files:
+        _header(file)
+    hasher = hashlib.sha256(repr(shape).encode())
+    with replacing(array) as out, progress_bar("Decoding images", len(files), "image") as bar:
+        header = {"descr": "|u1", "fortran_order": False, "shape": (len(files), *shape)}
+        np.lib.format.write_array_header_1_0(out, header)
+        for pixels in _decoded(files, shape):
+            out.write(pixels.tobytes())
+            hasher.update(pixels.tobytes())
+            bar.update()
+    return hasher.hexdigest()
+
+
+def _decoded(files: list[Path], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    decode = tf.autograph.experimental.do_not_convert(
+        lambda path: decode_image(tf.io.read_file(path), shape)
+    )
+    paths = tf.data.Dataset.from_tensor_slices(list(map(bytes, files)))
+    images = paths.map(decode, tf.data.AUTOTUNE, deterministic=True).as_numpy_iterator()
+    for file in files:
+        try:
+            yield next(images)
+        except tf.errors.OpError:
+            raise _unreadable(file) from None
+
+
+def _unreadable(file: Path) -> InputError:
+    return InputError(
+        f"{file} is damaged, or is not a JPEG, PNG, BMP, GIF or WebP image. Convert or remove it."
+    )

@@ -1,0 +1,90 @@
+"""Reads a folder with a sub-folder of images for each class."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from data.class_names import index_names, merge_spellings
+from data.dataset import PART_NAMES, TRAIN, Dataset, Source, Stacked, digest_of
+from data.image_cache import cached_images
+from flags.errors import InputError
+
+# Files of the second kind are images too, so they are refused by name and not passed over.
+_IMAGE_ENDINGS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp"} | {
+    ".tif",
+    ".tiff",
+    ".heic",
+    ".avif",
+}
+_MOST_IMAGES = 5_000_000
+
+
+def read_image_folder(
+    sources: Sequence[Source], size: tuple[int, ...] | None, channels: int | None, cache: Path
+) -> Dataset:
+    notes: list[str] = []
+    found = [row for source in sources for row in _walk(source, notes, is_top=True)]
+    if not any(label for _, label, _ in found):
+        raise InputError(
+            f"{sources[0].path} has no sub-folders of images. It needs one for each class, "
+            "directly or under train/ and test/."
+        )
+    if len(found) > _MOST_IMAGES:
+        raise InputError(f"There are {len(found):,} images, and the limit is {_MOST_IMAGES:,}.")
+    files, labels, parts = map(list, zip(*found, strict=True))
+    y, class_names = index_names(merge_spellings(labels, notes))
+    x, pixels_hash = cached_images(files, size, channels, cache)
+    if not size:
+        notes.append(f"Images are read at {x.shape[1]}x{x.shape[2]}; --image_size changes that.")
+    digest = digest_of(pixels_hash, y, parts, class_names)
+    return Dataset(Stacked([x]), y, np.array(parts, np.int8), class_names, digest, tuple(notes))
+
+
+def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path, str, int]]:
+    """Each image with its class's name, or none, and its part."""
+    if not source.is_labeled:
+        yield from ((file, "", TRAIN) for file in _images_in(source.path))
+        return
+    entries = sorted(path for path in source.path.iterdir() if not _is_hidden(path.name))
+    folders = {path: path.name.strip().lower() for path in entries if path.is_dir()}
+    if loose := [path for path in entries if _is_image(path.name) and path not in folders]:
+        notes.append(
+            f"{len(loose):,} images directly in {source.path.name}/ have no class, and "
+            "are not used."
+        )
+    # A class may be called "train", so that name marks a part only if it holds folders itself.
+    has_parts = is_top and any(
+        name in PART_NAMES
+        and not name.startswith("unlabel")
+        and not any(map(_is_image, os.listdir(path)))
+        for path, name in folders.items()
+    )
+    for path, name in folders.items():
+        if name.startswith("unlabel") and name in PART_NAMES:
+            yield from _walk(Source(path, TRAIN, is_labeled=False), notes, is_top=False)
+        elif has_parts and name in PART_NAMES:
+            yield from _walk(Source(path, max(PART_NAMES[name], source.part)), notes, is_top=False)
+        elif not (files := list(_images_in(path))):
+            notes.append(f"The folder {path.name}/ holds no images, and is not a class.")
+        elif has_parts:
+            raise InputError(
+                f"{path} holds images beside train/ or test/. Move it into one of them, or away."
+            )
+        else:
+            yield from ((file, path.name.strip(), source.part) for file in files)
+
+
+def _images_in(folder: Path) -> Iterator[Path]:
+    for root, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not _is_hidden(name))
+        yield from (Path(root, name) for name in sorted(names) if _is_image(name))
+
+
+def _is_image(name: str) -> bool:
+    return not _is_hidden(name) and os.path.splitext(name)[1].lower() in _IMAGE_ENDINGS
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")

@@ -1,0 +1,190 @@
+"""From a user's files to a served model."""
+
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import robustlab
+from tests.helpers import ROOT
+
+
+def test_the_tutorials_commands(tmp_path):
+    blocks = re.findall(
+        r"```(sh|python)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL
+    )
+    assert [kind for kind, _ in blocks] == ["python", "sh", "sh", "python"]
+    environment = {
+        "PATH": f"{sys.prefix}/bin:/usr/bin:/bin",
+        "HOME": str(tmp_path),
+        "TF_NUM_INTRAOP_THREADS": "1",
+    }
+    for name in ("train.py", "eval.py", "data"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    for kind, text in blocks:
+        done = subprocess.run(
+            ["bash", "-ec", text] if kind == "sh" else [sys.executable, "-c", text],
+            cwd=tmp_path,
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+    assert done.stdout.split()[0] == "seven"
+    assert (
+        json.loads((tmp_path / "runs/digits/report/report.json").read_text())["clean_error"] < 0.2
+    )
+
+
+def test_served_image_files_get_the_classes_that_evaluation_sees(sample, tmp_path):
+    files = []
+    for i, (x, y) in enumerate(zip(sample["x_train"][:90], sample["y_train"], strict=False)):
+        image = Image.fromarray(x[..., 0]).resize((20 + i, 50)).convert(("L", "RGB", "RGBA")[i % 3])
+        files.append(
+            tmp_path
+            / "images"
+            / ("train", "test")[i % 2]
+            / ("even", "\u00f6dd")[y % 2]
+            / f"{i:02}.{'png' if i % 3 == 2 else 'JPG'}"
+        )
+        files[-1].parent.mkdir(parents=True, exist_ok=True)
+        image.save(files[-1], exif=Image.Exif() if i % 5 else turned())
+    run = robustlab.train(
+        method="erm",
+        dataset=tmp_path / "images",
+        data_dir=tmp_path,
+        image_size=12,
+        steps=20,
+        report=False,
+        out=tmp_path / "run",
+    )
+    loaded, tested = tf.saved_model.load(run / "saved_model"), sorted(files[1::2])
+    served = loaded.signatures["classify"](
+        image_bytes=tf.constant([file.read_bytes() for file in tested])
+    )
+    wrong = [
+        name.decode() != file.parent.name
+        for name, file in zip(served["class_name"].numpy(), tested, strict=True)
+    ]
+    report = robustlab.evaluate(
+        run / "saved_model",
+        dataset=tmp_path / "images/test",
+        data_dir=tmp_path,
+        attack="fgsm",
+        epsilon=0,
+        save_adversarial=True,
+    )
+    assert report.clean_error == np.mean(wrong)
+    np.testing.assert_allclose(
+        served["logits"],
+        loaded.signatures["serving_default"](inputs=report.adversarial[0])["logits"],
+        atol=1e-5,
+    )
+
+
+def turned():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return exif
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    """The class follows the size, whose unit is far from 1. Four labels in five are blank."""
+    random = np.random.default_rng(0)
+    size, age, home = (
+        random.normal(5000, 800, 600).round(),
+        random.normal(40, 9, 600).round(1),
+        random.choice(["Sea Side", "hill"], 600),
+    )
+    age[::17] = np.nan
+    labels = np.where(np.arange(600) % 5, "", np.where(size > 5000, "large", "small"))
+    path = tmp_path_factory.mktemp("table") / "table.csv"
+    path.write_text(
+        "Body size,age,home,kind\n"
+        + "".join(f"{a},{b},{c},{d}\n" for a, b, c, d in zip(size, age, home, labels, strict=True))
+    )
+    run = robustlab.train(
+        dataset=path,
+        label_column="kind",
+        fixed_columns="age",
+        steps=200,
+        validate_every=100,
+        out=path.parent / "run",
+    )
+    return (
+        path,
+        run,
+        {"body_size": np.float32(size), "age": np.float32(age), "home": np.char.upper(home)},
+        labels,
+    )
+
+
+def test_a_table_trains_toward_a_radius_and_ends_with_a_report(table):
+    _, run, _, _ = table
+    report = json.loads((run / "report/report.json").read_text())
+    assert (report["input_space"], report["examples"]) == ("standard", 24)
+    assert report["clean_error"] < 0.15
+    assert "--target_radius=" in (run / "flags.cfg").read_text()
+
+
+def test_served_columns_match_evaluation_and_fixed_columns_stay(table, tmp_path):
+    path, run, columns, labels = table
+    (tmp_path / "new.csv").write_text(path.read_text().replace(",\n", ",large\n", 1))
+    labels = np.where(np.arange(600) == 1, "large", labels)
+    loaded = tf.saved_model.load(run / "saved_model")
+    served = loaded.signatures["classify"](
+        **{name: tf.constant(values[labels != ""]) for name, values in columns.items()}
+    )
+    models = [run, run / "model.keras", run / "saved_model"]
+    report = robustlab.evaluate(
+        models, dataset=tmp_path / "new.csv", attack="fgsm", epsilon=[0, 0.5], save_adversarial=True
+    )
+    assert {model["clean_error"] for model in report.models} == {
+        np.mean(served["class_name"].numpy().astype(str) != labels[labels != ""])
+    }
+    assert len({model["results"][1]["robust_error"] for model in report.models}) == 1
+    assert "too low" in str(report)
+    clean, attacked = report.adversarial
+    np.testing.assert_allclose(
+        served["logits"],
+        tf.keras.models.load_model(run / "model.keras").layers[-1](clean),
+        atol=1e-4,
+    )
+    assert list(np.abs(attacked - clean).max(axis=0).round(4)) == [0.5, 0, 0, 0, 0]
+
+
+def test_class_weights_save_one_rare_class_in_200(tmp_path):
+    random = np.random.default_rng(0)
+    y = (np.arange(8000) % 200 == 0).astype(int)
+    np.savez(
+        tmp_path / "rare.npz", x_train=random.normal(size=(8000, 2)) + 1.8 * y[:, None], y_train=y
+    )
+
+    def recalls(weights):
+        run = robustlab.train(
+            method="erm",
+            network="linear",
+            dataset=tmp_path / "rare.npz",
+            steps=400,
+            batch_size=256,
+            learning_rate=0.05,
+            class_weights=weights,
+            report=False,
+            out=tmp_path / weights,
+        )
+        report = robustlab.evaluate(run, epsilon=0.1, attack="linear")
+        assert "balanced error" in str(report)
+        assert [row["examples"] for row in report.models[0]["classes"]] == [1592, 8]
+        return report.models[0]["classes"][1]["attacked_recall"], report.models[0][
+            "balanced_clean_error"
+        ]
+
+    (plain_recall, plain_error), (recall, error) = recalls("none"), recalls("balanced")
+    assert plain_recall <= 0.5 < recall
+    assert error < 0.2 < plain_error
