@@ -1,11 +1,14 @@
 """Turns labels as users store them into class names and indices."""
 
 import collections
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from data.labels import UNLABELED
+from flags.errors import InputError
 
 
 def index_names(names: Sequence[str] | np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -28,6 +31,22 @@ def minus_one_is_a_class(names: Iterable[str]) -> bool:
     return set(names) - {""} == {"-1", "1"}
 
 
+def tidy_name(name: str) -> str:
+    """Without stray spaces or control characters, and with accents composed."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", unicodedata.normalize("NFC", name)).split())
+
+
+def refuse_lookalikes(names: Iterable[str], where: str) -> None:
+    """Names that differ by a last full stop or by the width of their letters are likely a slip."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        other = seen.setdefault(unicodedata.normalize("NFKC", name).rstrip("."), name)
+        if other != name and other:
+            raise InputError(
+                f"{where} has both {other!r} and {name!r}. Spell them alike, or further apart."
+            )
+
+
 def merge_spellings(names: list[str], notes: list[str]) -> list[str]:
     """Names that differ only in case are one class, under the commonest spelling.
 
@@ -40,4 +59,5 @@ def merge_spellings(names: list[str], notes: list[str]) -> list[str]:
     }
     if merged := [f"{name!r} as {kept!r}" for name, kept in spelling.items() if name != kept]:
         notes.append(f"Read as one class: {', '.join(merged[:5])}.")
+    refuse_lookalikes(set(spelling.values()), "The list of classes")
     return [spelling[name] for name in names]

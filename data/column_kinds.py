@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from data.class_names import refuse_lookalikes
 from data.columns import Column, name_key
 from data.csv_rows import CsvFile
 from data.numbers import GAPS, possible_marks, starts_like_a_number
@@ -86,4 +87,5 @@ def column_of(survey: Survey, config: DataConfig) -> Column:
             f"Column {name!r} has a different text in most rows, or over {MOST_CATEGORIES:,} in "
             f"all, like an ID or a remark. Leave it out with --drop_columns={name!r}."
         )
+    refuse_lookalikes(survey.distinct, f"Column {name!r}")
     return Column(name, sorted(survey.distinct))

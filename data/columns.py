@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from data.class_names import tidy_name
+
 
 @dataclasses.dataclass(frozen=True)
 class Column:
@@ -42,7 +44,7 @@ def fixed_features(columns: Sequence[Column] | None) -> np.ndarray | None:
 
 def name_key(name: str) -> str:
     """What is left of a name without its letter case and stray spaces."""
-    return " ".join(name.split()).lower()
+    return tidy_name(name).lower()
 
 
 def input_names(columns: Sequence[Column]) -> list[str]:

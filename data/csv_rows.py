@@ -8,6 +8,7 @@ from pathlib import Path
 
 from data.columns import name_key
 from data.dataset import check_size
+from data.numbers import GAPS
 from flags.errors import InputError
 
 _DELIMITERS = ",;\t|"
@@ -51,13 +52,13 @@ class CsvFile:
         return keys.index(name_key(name)) if name_key(name) in keys else None
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not blank, with its line's number. Cells are stripped."""
+        """Each row that holds a value, with its line's number. Cells are stripped."""
         lines = itertools.islice(_lines(self.path), self.header_line, None)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         width, line, cells = len(self.names), 0, [""]
         try:
             for row in reader:
-                if not "".join(row).strip():
+                if all(cell.strip().lower() in GAPS for cell in row):
                     continue
                 line, cells = self.header_line + reader.line_num, [cell.strip() for cell in row]
                 if any(cells[width:]) or any(self.names[len(cells) :]):

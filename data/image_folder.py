@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data.class_names import index_names, merge_spellings
+from data.class_names import index_names, merge_spellings, tidy_name
 from data.dataset import PART_NAMES, TRAIN, Dataset, Source, Stacked, digest_of
 from data.image_cache import cached_images
 from flags.errors import InputError
@@ -73,7 +73,7 @@ def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path
                 f"{path} holds images beside train/ or test/. Move it into one of them, or away."
             )
         else:
-            yield from ((file, path.name.strip(), source.part) for file in files)
+            yield from ((file, tidy_name(path.name), source.part) for file in files)
 
 
 def _images_in(folder: Path) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """What every command does around its work: one message for a mistake, and a quiet start."""
 
 import contextlib
+import io
 import logging
 import os
 import platform
@@ -22,6 +23,8 @@ class RunStopped(RuntimeError):
 
 def run_command(command: Callable[[Sequence[str]], None], argv: Sequence[str]) -> int:
     """Runs `command` and returns the process's exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the terminal.
     log, screen = logging.getLogger("robustlab"), logging.StreamHandler(sys.stdout)
     log.addHandler(screen)
     log.setLevel(logging.INFO)

@@ -65,6 +65,7 @@ SAME = {
     "the index of pandas": "".join(
         f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())
     ),
+    "a row of dashes, and a NUL": CLEAN.replace("\nant,red", "\n,-,-,-\nant\0,red"),
     "a true minus sign": CLEAN.replace("-40", "\u221240"),
 }
 
@@ -86,6 +87,8 @@ def test_variants_read_like_the_clean_file(read, name):
         (CLEAN.replace("2.25", "2,25"), "line 4: there are 5 cells"),
         (CLEAN.replace(",-40", ""), "line 5: there are 3 cells"),
         (CLEAN + "Total,,7.25,5825\n", "looks like a total"),
+        (CLEAN.replace("red,2", "red.,2"), "both 'red' and 'red.'"),
+        (CLEAN.replace("ant,,", "\uff41nt,,"), "classes has both"),
         (CLEAN + CLEAN, "header stands again"),
         ("kind;a\nx;1.234\ny;12\n", "--decimal=point or --decimal=comma"),
         ("kind,day\nx,2024-01-02\ny,2024-01-03\n", "column 'day'.*--drop_columns"),
@@ -124,6 +127,7 @@ def test_a_row_counter_is_left_out(read):
         ("-1,+1,,1", ("-1", "1"), [0, 1, -1, 1]),
         ("0,1,-1,2", ("0", "1", "2"), [0, 1, -1, 2]),
         ("Cat,cat,Cat,None", ("Cat", "None"), [0, 0, 0, 1]),
+        ("\xe9,e\u0301,b,b", ("b", "\xe9"), [1, 1, 0, 0]),
         ("a,A,a,b", ("A", "a", "b"), [1, 0, 1, 2]),
     ],
 )
