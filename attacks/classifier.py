@@ -58,7 +58,7 @@ class Classifier:
         outputs = "logits"
         if hasattr(seen, "_keras_logits"):
             outputs = "softmax"
-        elif _are_probabilities(values):
+        elif _are_probabilities(values) and (values.shape[1] > 1 or _stays_in_range(run, sample)):
             outputs = "probabilities"
 
         def logits(x: tf.Tensor) -> tf.Tensor:
@@ -91,3 +91,10 @@ def _try_on(run: Callable[[tf.Tensor], Any], sample: np.ndarray) -> tf.Tensor:
 def _are_probabilities(values: np.ndarray) -> bool:
     adds_up = values.shape[1] == 1 or np.allclose(values.sum(axis=1), 1, atol=1e-2)
     return bool(adds_up and values.min() >= 0 and values.max() <= 1)
+
+
+def _stays_in_range(run: Callable[[tf.Tensor], Any], sample: np.ndarray) -> bool:
+    """A single logit may lie in [0, 1] by chance, but not on wild inputs too."""
+    noise = 1000 * np.random.default_rng(0).normal(size=sample.shape)
+    values = np.asarray(run(tf.constant(np.concatenate([noise, -noise]), tf.float32)), np.float32)
+    return not np.any((values < 0) | (values > 1))

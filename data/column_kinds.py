@@ -40,7 +40,9 @@ class Survey:
         self.first.setdefault(kind, (file, line, cell))
         if self.counts_rows:
             self.counts_rows = (
-                cell.isdecimal() and int(cell) == int(self.first["whole"][2]) + self.rows - 1
+                kind == "whole"
+                and cell.isdecimal()
+                and int(cell) == int(self.first["whole"][2]) + self.rows - 1
             )
 
 

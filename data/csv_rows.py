@@ -61,6 +61,10 @@ class CsvFile:
                 if all(cell.strip().lower() in GAPS for cell in row):
                     continue
                 line, cells = self.header_line + reader.line_num, [cell.strip() for cell in row]
+                if any("\n" in cell and cell.count(self.delimiter) >= width - 1 for cell in cells):
+                    raise self.refusal(
+                        line, "a cell that ends here has swallowed rows. Is a quote left open"
+                    )
                 if any(cells[width:]) or any(self.names[len(cells) :]):
                     raise self.refusal(
                         line,

@@ -67,6 +67,7 @@ class Dataset:
     digest: a hash of the contents.
     notes: what the reader decided on its own, to be shown to the user.
     columns: how a table's columns were encoded.
+    fingerprints: a hash of each input as it was read, by which it is known in another file.
     """
 
     x: Stacked
@@ -76,8 +77,11 @@ class Dataset:
     digest: str
     notes: tuple[str, ...] = ()
     columns: tuple[Column, ...] | None = None
+    fingerprints: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64))
 
     def __post_init__(self) -> None:
+        if not len(self.fingerprints):
+            object.__setattr__(self, "fingerprints", _fingerprints(self.x))
         if len(self.class_names) > MOST_CLASSES:
             raise InputError(
                 f"The labels hold {len(self.class_names):,} different values, and the limit is "
@@ -109,6 +113,11 @@ class Dataset:
 
     def labeled_rows(self, part: int) -> np.ndarray:
         return np.flatnonzero((self.parts == part) & (self.y != UNLABELED))
+
+
+def _fingerprints(x: Stacked) -> np.ndarray:
+    rows = (row for array in x.arrays for row in np.asarray(array))
+    return np.frombuffer(b"".join(hashlib.sha256(r.tobytes()).digest()[:8] for r in rows), "<u8")
 
 
 def digest_of(*contents: Any) -> str:

@@ -1,6 +1,8 @@
 """Reads a folder with a sub-folder of images for each class."""
 
+import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -48,7 +50,7 @@ def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path
         yield from ((file, "", TRAIN) for file in _images_in(source.path))
         return
     entries = sorted(path for path in source.path.iterdir() if not _is_hidden(path.name))
-    folders = {path: path.name.strip().lower() for path in entries if path.is_dir()}
+    folders = {path: _part_name(path.name) for path in entries if path.is_dir()}
     if loose := [path for path in entries if _is_image(path.name) and path not in folders]:
         notes.append(
             f"{len(loose):,} images directly in {source.path.name}/ have no class, and "
@@ -56,9 +58,7 @@ def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path
         )
     # A class may be called "train", so that name marks a part only if it holds folders itself.
     has_parts = is_top and any(
-        name in PART_NAMES
-        and not name.startswith("unlabel")
-        and not any(map(_is_image, os.listdir(path)))
+        name in PART_NAMES and not name.startswith("unlabel") and _holds_folders(path)
         for path, name in folders.items()
     )
     for path, name in folders.items():
@@ -74,6 +74,19 @@ def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path
             )
         else:
             yield from ((file, tidy_name(path.name), source.part) for file in files)
+
+
+def _part_name(name: str) -> str:
+    """Also reads names such as training_set and seg_test."""
+    name = name.strip().lower()
+    words = [word for word in re.split(r"[\W_]+|(?=set$|data$)", name) if word in PART_NAMES]
+    return words[0] if len(words) == 1 else name
+
+
+def _holds_folders(folder: Path) -> bool:
+    """Whether most of its images lie in sub-folders. A stray one does not make it a class."""
+    direct = sum(map(_is_image, os.listdir(folder)))
+    return len(list(itertools.islice(_images_in(folder), 2 * direct + 1))) > 2 * direct
 
 
 def _images_in(folder: Path) -> Iterator[Path]:

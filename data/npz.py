@@ -9,6 +9,7 @@ import numpy as np
 from data.class_names import index_names, minus_one_is_a_class
 from data.dataset import PART_NAMES, TRAIN, Dataset, Stacked, check_size, digest_of
 from data.labels import UNLABELED, flattened
+from data.numbers import GAPS
 from flags.errors import InputError
 
 
@@ -119,7 +120,12 @@ def _label_names(path: Path, part: str, arrays: dict[str, np.ndarray]) -> np.nda
 def _without_markers(
     path: Path, names: np.ndarray, parts: np.ndarray, notes: list[str]
 ) -> np.ndarray:
-    if minus_one_is_a_class(np.unique(names)):
+    distinct = np.unique(names).tolist()
+    # astype(str) turns Python's None into a word.
+    if markers := [n for n in distinct if n == "None" or n.lower() in GAPS - {"", "-"}]:
+        notes.append(f"The label {' or '.join(markers)} is read as unlabelled.")
+        names = np.where(np.isin(names, markers), "", names)
+    if minus_one_is_a_class(set(distinct) - set(markers)):
         notes.append("The labels are -1 and +1: read as two classes, none unlabelled by -1.")
         return names
     if np.any((names == "-1") & (parts != TRAIN)):

@@ -72,7 +72,8 @@ def fit_space(name: str, dataset: Dataset, rows: np.ndarray) -> InputSpace:
     if name == "standard":
         return _standard(dataset, rows)
     if dataset.x.dtype != np.uint8:
-        low, high = min(a.min() for a in dataset.x.arrays), max(a.max() for a in dataset.x.arrays)
+        arrays = [array for array in dataset.x.arrays if len(array)]
+        low, high = min(a.min() for a in arrays), max(a.max() for a in arrays)
         if low < 0 or high > 1:
             raise InputError(
                 f"The inputs run from {low:g} to {high:g}, but --input_space={name} takes pixels "

@@ -11,6 +11,7 @@ _TEST_SHARE = 0.2
 _MOST_HELD_OUT_FOR_TEST = 10_000
 _VALIDATION_SHARE = 0.1
 _MOST_VALIDATION_LABELS = 1_000
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Its multiples spread evenly over 64 bits.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,22 +75,53 @@ def split_rows(
 
 
 def rows_for_testing(dataset: Dataset) -> np.ndarray:
-    """The source's test rows, or else a stratified fifth that no seed changes."""
+    """The source's test rows, or else a stratified fifth that no seed changes.
+
+    That fifth is picked by content, so it stays much the same when the file is sorted or edited.
+    """
     if len(own := dataset.labeled_rows(TEST)):
         return own
-    pool = _shuffled(dataset.labeled_rows(TRAIN), dataset.y, 0, stratify=True)
+    pool = dataset.labeled_rows(TRAIN)
+    pool = _in_proportion(pool[_order_by_content(dataset.fingerprints[pool])], dataset.y)
     count = min(max(round(_TEST_SHARE * len(pool)), 1), _MOST_HELD_OUT_FOR_TEST)
     return np.sort(pool[len(pool) - count :])
 
 
+def _order_by_content(fingerprints: np.ndarray) -> np.ndarray:
+    """Equal inputs are scattered like any others, or a table of categories would test on few."""
+    order = np.argsort(fingerprints, kind="stable")
+    keys = fingerprints[order]
+    repeats = (np.arange(len(keys)) - np.searchsorted(keys, keys)).astype(np.uint64)
+    return order[np.argsort(keys + repeats * _GOLDEN_RATIO, kind="stable")]
+
+
 def _shuffled(rows: np.ndarray, y: np.ndarray, seed: int, stratify: bool) -> np.ndarray:
-    """A random order. If stratified, every stretch of it holds the classes in proportion."""
     rows = np.random.default_rng(seed).permutation(rows)
-    if not stratify:
-        return rows
+    return _in_proportion(rows, y) if stratify else rows
+
+
+def _in_proportion(rows: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The same order within each class, with the classes in proportion in every stretch."""
     places = np.zeros(len(rows))
     for label in np.unique(y[rows]):
         members = np.flatnonzero(y[rows] == label)
         # From 0, so that each class's first row comes before any class's second.
         places[members] = np.arange(len(members)) / max(len(members) - 0.5, 1)
     return rows[np.argsort(places, kind="stable")]
+
+
+def doubts_about(dataset: Dataset, test: np.ndarray, trained_on: np.ndarray) -> list[str]:
+    """Why errors on these rows may be too low. `trained_on` holds fingerprints."""
+    doubts = []
+    if seen := int(np.isin(dataset.fingerprints[test], trained_on).sum()):
+        doubts.append(
+            f"{seen:,} of the {len(test):,} test inputs are also among the training inputs. "
+            "If they are copies, the errors are too low."
+        )
+    absent = np.setdiff1d(np.arange(len(dataset.class_names)), dataset.y[test])
+    if names := [dataset.class_names[label] for label in absent]:
+        doubts.append(
+            f"No test example has the class {', '.join(names[:10])}{' and more' * (len(names) > 10)}"
+            ", so the errors say nothing about it."
+        )
+    return doubts

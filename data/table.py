@@ -28,6 +28,11 @@ def read_table(
         _place(first, name)
     notes: list[str] = []
     names = [column.name for column in known] if known else _feature_names(first, config)
+    if clashes := [name for name in names if name_key(name) in _left_out(config)]:
+        raise InputError(
+            f"The model takes the column {clashes[0]!r} as an input, so that cannot be the label "
+            "or be dropped. Train a new model."
+        )
     files = [first, *(CsvFile.open(source.path, names[0]) for source in sources[1:])]
     surveys, labels, parts = [Survey(name) for name in names], [], []
     for source, file in zip(sources, files, strict=True):
@@ -61,11 +66,14 @@ def _feature_names(file: CsvFile, config: DataConfig) -> list[str]:
             raise file.refusal(
                 line, f"{strays[0]!r} stands in a column without a name. Name it, or delete it"
             )
-    dropped = {"", *map(name_key, (*config.drop_columns, config.label_column or ""))}
-    names = [name for name in file.names if name_key(name) not in dropped]
+    names = [name for name in file.names if name_key(name) not in _left_out(config)]
     if not names:
         raise InputError(f"{file.path} has no column left to learn from.")
     return names
+
+
+def _left_out(config: DataConfig) -> set[str]:
+    return {"", *map(name_key, (*config.drop_columns, config.label_column or ""))}
 
 
 def _place(file: CsvFile, name: str) -> int:

@@ -59,6 +59,9 @@ class Checks:
         self._rows = outcome.subject.rows(self._positions)
         self._wrong = outcome.wrong[self._positions]
         self._raw = {radius: self._pgd(radius) for radius in self._radii}
+        self._one_step = self._broken(
+            attacker.fgsm(self._rows, self._radius, "margin"), self._radius
+        )
 
     def run(self, certified: Certified | None) -> list[Check]:
         return [
@@ -77,7 +80,14 @@ class Checks:
         ]
 
     def _pgd(self, radius: float) -> np.ndarray:
-        return self._attacker.pgd(self._rows, radius, _STEPS, (2.0, 0.0)).score < 0
+        return self._broken(self._attacker.pgd(self._rows, radius, _STEPS, (2.0, 0.0)), radius)
+
+    def _broken(self, found: Found, radius: float) -> np.ndarray:
+        """The strong attack is the worst case of all that was tried, so it gets these finds too."""
+        if self._attack == "strong" and radius > 0:
+            is_valid = self._outcome.confirm(self._rows, found.z, self._attacker.norm, radius)
+            self._outcome.add(radius, self._positions[is_valid], found.z[is_valid])
+        return found.score < 0
 
     def _share(self, flags: np.ndarray) -> str:
         return f"{np.sum(flags)} of {len(flags)}"
@@ -122,7 +132,7 @@ class Checks:
         )
 
     def _many_steps(self) -> Check:
-        one = self._wrong | (self._attacker.fgsm(self._rows, self._radius, "margin").score < 0)
+        one = self._wrong | self._one_step
         many = self._wrong | self._raw[self._radius]
         detail = f"One step breaks {self._share(one)}, and {_STEPS} steps break {np.sum(many)}."
         return _check("many steps beat one", detail, _MASKING, warn=one.sum() > many.sum() + _NOISE)

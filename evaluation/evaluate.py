@@ -18,7 +18,7 @@ from evaluation.curves import paper_curve, radius_curve
 from evaluation.outcome import Outcome
 from evaluation.record import model_record, statement
 from evaluation.report import Report
-from evaluation.subject import Examples, Subject, make_subject
+from evaluation.subject import Examples, Subject, make_subject, with_pixel_scale
 from evaluation.theory import model_theory, set_theory
 from evaluation.threat import Threat, threat_for
 from flags.errors import InputError
@@ -36,9 +36,10 @@ def evaluate_models(
 ) -> Report:
     """`usual` holds the data's customary radius in each norm, if it has one."""
     examples = examples.limited_to(config.examples)
+    models = [with_pixel_scale(opened, config.pixel_scale, examples) for opened in models]
     subjects = _subjects(models, examples, config)
     threat = threat_for(subjects[0], config, usual)
-    run_flags = [opened.run.flags() if opened.run else {} for opened in models]
+    run_flags = [_last_flags(opened) for opened in models]
     config = dataclasses.replace(config, kappa=config.kappa or run_flags[0].get("kappa", 1.0))
     outcomes, records = zip(
         *(_evaluate(subject, threat, config) for subject in subjects), strict=True
@@ -70,6 +71,14 @@ def evaluate_models(
             subjects, attackers, threat, run_flags[0].get("softmin_lambda", -1.0)
         )
     return Report(header, list(records), list(outcomes))
+
+
+def _last_flags(opened: Opened) -> dict[str, Any]:
+    """A run's flags, with an adapted gamma as it ended."""
+    if not opened.run:
+        return {}
+    gamma = opened.run.result().get("final_gamma")
+    return opened.run.flags() | ({"gamma": gamma} if gamma else {})
 
 
 def _evaluate(

@@ -13,7 +13,7 @@ from data.columns import fixed_features
 from data.dataset import TEST, Dataset
 from data.labels import UNLABELED, as_labels
 from data.sources import load_dataset
-from data.splits import rows_for_testing, split_rows
+from data.splits import doubts_about, rows_for_testing, split_rows
 from evaluation.subject import Examples
 from flags.data import DataConfig
 from flags.errors import InputError
@@ -55,7 +55,9 @@ def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, A
             f"{name} is not, or is no longer, the data that every model was trained on. "
             "Name the data to evaluate on with --dataset."
         )
-    rows, notes = _test_rows(dataset, any(is_own_data))
+    rows, notes = _test_rows(dataset, models, any(is_own_data))
+    if "bounds" in given:
+        _refuse_other_spaces(models, given.get("input_space") == "pixel")
     bounds = given.get("bounds") or ((0.0, 1.0) if dataset.is_pixels else None)
 
     def examples(rows: np.ndarray) -> Examples:
@@ -81,14 +83,32 @@ def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, A
     return dataclasses.replace(examples(rows), training=training)
 
 
-def _test_rows(dataset: Dataset, was_trained_on: bool) -> tuple[np.ndarray, tuple[str, ...]]:
-    if was_trained_on or len(dataset.labeled_rows(TEST)):
-        return rows_for_testing(dataset), dataset.notes
-    rows = np.flatnonzero(dataset.y != UNLABELED)
-    if not len(rows):
-        raise InputError("The data has no labelled rows to evaluate on.")
-    note = (
-        "The data has no test part, so all its labelled rows were used. If the model was "
-        "trained on any of them, these errors are too low."
-    )
-    return rows, (*dataset.notes, note)
+def _test_rows(
+    dataset: Dataset, models: Sequence[Opened], is_own_data: bool
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    seen, notes = np.concatenate([opened.trained_on for opened in models]), list(dataset.notes)
+    if is_own_data or len(dataset.labeled_rows(TEST)):
+        rows = rows_for_testing(dataset)
+    else:
+        labeled = np.flatnonzero(dataset.y != UNLABELED)
+        rows = labeled[~np.isin(dataset.fingerprints[labeled], seen)]
+        if not len(rows):
+            raise InputError("The data has no labelled rows that the model was not trained on.")
+        if left_out := len(labeled) - len(rows):
+            notes.append(f"{left_out:,} labelled rows are left out: they were trained on.")
+        if not all(len(opened.trained_on) for opened in models):
+            notes.append(
+                "The data has no test part, so its labelled rows were used. If the model was "
+                "trained on any of them, these errors are too low."
+            )
+    return rows, (*notes, *doubts_about(dataset, rows, seen))
+
+
+def _refuse_other_spaces(models: Sequence[Opened], in_pixels: bool) -> None:
+    for opened in models:
+        card = opened.card
+        if card and opened.keeps_its_space(in_pixels) and card.bounds != [0, 1]:
+            raise InputError(
+                f"--bounds does nothing for {opened.name}: it is attacked in its own "
+                f"{card.input_space} space, within the bounds that it was trained with."
+            )

@@ -88,3 +88,11 @@ class Outcome:
             self.gallery += map(
                 Exhibit, rows.x[shown], z[shown], rows.labels[shown], self.predict(z[shown])
             )
+
+    def add(self, radius: float, positions: np.ndarray, z: np.ndarray) -> None:
+        """Counts confirmed points at this radius and at all larger ones."""
+        for level in range(self.strengths.index(radius), len(self.strengths)):
+            is_new = ~self.broken[level, positions]
+            self.broken[level, positions] = True
+            if self.adversarial is not None:
+                self.adversarial[level, positions[is_new]] = z[is_new]

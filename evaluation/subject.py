@@ -15,6 +15,7 @@ from attacks.classifier import Classifier
 from data.columns import fixed_features
 from data.spaces import LAYER_NAME
 from flags.errors import InputError
+from models.own_network import pixel_scaling
 from storage.model_card import ModelCard
 from storage.opening import Opened
 
@@ -46,7 +47,9 @@ class Examples:
         """The first `count`, or as many spread evenly if the examples are grouped by class."""
         if count is None or count >= len(self.labels):
             return self
-        is_grouped = np.count_nonzero(np.diff(self.labels)) < len(np.unique(self.labels))
+        shares = np.bincount(self.labels) / len(self.labels)
+        changes_if_shuffled = len(self.labels) * (1 - shares @ shares)
+        is_grouped = np.count_nonzero(np.diff(self.labels)) < changes_if_shuffled / 2
         kept = np.arange(count) * len(self.labels) // count if is_grouped else np.arange(count)
         return dataclasses.replace(
             self, fetch=lambda i: self.fetch(kept[i]), labels=self.labels[kept]
@@ -104,8 +107,7 @@ def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) ->
     space = "pixel" if str(box) == "[0, 1]" else "raw"
     if card and card.input_space == "standard" and in_pixels:
         raise InputError(f"{opened.name} does not take pixels. Drop --input_space=pixel.")
-    # Raw columns of a table have no common unit, so a table's model always keeps its space.
-    if card and (card.input_space == "standard" or (opened.run and not in_pixels)):
+    if card and opened.keeps_its_space(in_pixels):
         if card.input_space != "pixel":
             to_space, model = _cut_at_space(model, card)
         if to_space or not card.bounds:
@@ -122,6 +124,21 @@ def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) ->
     for _, rows in subject.blocks():
         box.check(rows.x)
     return subject
+
+
+def with_pixel_scale(opened: Opened, scale: str, examples: Examples) -> Opened:
+    """The model behind the scaling that it expects, so that radii stay in [0, 1] pixels."""
+    if scale == "unit":
+        return opened
+    if opened.card:
+        raise InputError(f"{opened.name} scales its own inputs. Drop --pixel_scale.")
+    shape = examples.fetch(np.arange(1)).shape[1:]
+    model = _fitted(opened, shape)
+    front = [keras.Input(shape), *pixel_scaling(scale, shape)]
+    if isinstance(model, keras.Model):
+        return Opened(opened.name, keras.Sequential([*front, model]), shape)
+    scaling = keras.Sequential(front)
+    return Opened(opened.name, lambda x: model(scaling(x)), shape)
 
 
 def _fitted(opened: Opened, shape: tuple[int, ...]) -> Any:

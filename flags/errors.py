@@ -38,4 +38,5 @@ COUNT = Rule("a whole number, 0 or more", lambda value: value >= 0 and _is_whole
 POSITIVE_COUNT = Rule("a whole number, 1 or more", lambda value: value >= 1 and _is_whole(value))
 SEED = Rule("a whole number from 0 to 2147483647", lambda v: 0 <= v < 2**31 and _is_whole(v))
 NORM = one_of("linf", "l2")
+PIXEL_SCALE = one_of("unit", "signed", "bytes", "torch", "caffe")
 BATCH_NORM = one_of("clean", "per_pass", "frozen")

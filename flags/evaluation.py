@@ -5,7 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from flags.data import DataConfig, absolute, check_paths, existing_path
-from flags.errors import NORM, NOT_NEGATIVE, POSITIVE, POSITIVE_COUNT, SEED, InputError, one_of
+from flags.errors import (
+    NORM,
+    NOT_NEGATIVE,
+    PIXEL_SCALE,
+    POSITIVE,
+    POSITIVE_COUNT,
+    SEED,
+    InputError,
+    one_of,
+)
 from flags.options import Option, flags_of
 from flags.parsing import parse, parse_keywords, show_help_if_asked
 
@@ -78,6 +87,10 @@ class AttackConfig:
         str | None,
         Option("pixel attacks a signed or zca run in [0, 1] pixels instead.", one_of("pixel")),
     ] = None
+    pixel_scale: Annotated[
+        str,
+        Option("What the model expects: unit, signed, bytes, torch or caffe.", PIXEL_SCALE),
+    ] = "unit"
     examples: Annotated[
         int | None, Option("How many test examples to attack. Default: all.", POSITIVE_COUNT)
     ] = None

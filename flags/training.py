@@ -12,6 +12,7 @@ from flags.errors import (
     FRACTION,
     NORM,
     NOT_NEGATIVE,
+    PIXEL_SCALE,
     POSITIVE,
     POSITIVE_COUNT,
     SEED,
@@ -81,7 +82,7 @@ class TrainConfig(DataConfig):
         Option(
             "What your own network expects: unit ([0, 1]), signed ([-1, 1]), bytes ([0, 255]), or "
             "ImageNet's scaling as in torch or caffe.",
-            one_of("unit", "signed", "bytes", "torch", "caffe"),
+            PIXEL_SCALE,
         ),
     ] = "unit"
     new_head: Annotated[

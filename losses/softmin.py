@@ -43,7 +43,7 @@ def labels_that_weigh(logits: tf.Tensor, softmin_lambda: float, tolerance: float
 def weight_lost(
     clean_losses: tf.Tensor, phi: tf.Tensor, softmin_lambda: float, kept: tf.Tensor
 ) -> tf.Tensor:
-    """`sum_skipped exp(lambda l) / sum_kept exp(lambda phi)`, for each row.
+    """`sum_skipped exp(lambda l) / sum_kept exp(lambda phi)` for each row, and at most 1.
 
     For the exact phi of a deterministic network this bounds the weight of the skipped labels.
     """
@@ -51,4 +51,4 @@ def weight_lost(
         return tf.zeros_like(phi[:, 0])
     held = tf.reduce_logsumexp(tf.where(kept, softmin_lambda * phi, phi.dtype.min), axis=-1)
     skipped = tf.exp(softmin_lambda * clean_losses - held[:, None])
-    return tf.reduce_sum(tf.where(kept, 0.0, skipped), axis=-1)
+    return tf.minimum(tf.reduce_sum(tf.where(kept, 0.0, skipped), axis=-1), 1.0)

@@ -27,7 +27,8 @@ class Checkpoint:
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     folder.mkdir(exist_ok=True)
     sizes = {group: len(arrays) for group, arrays in checkpoint.arrays.items()}
-    header = as_json({"step": checkpoint.step, "progress": checkpoint.progress, "sizes": sizes})
+    record = {"step": checkpoint.step, "progress": checkpoint.progress, "sizes": sizes}
+    header = as_json(record, allow_nan=True)  # A method may log anything.
     members: dict[str, Any] = {
         f"{group}/{i}": array
         for group, arrays in checkpoint.arrays.items()

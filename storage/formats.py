@@ -10,10 +10,9 @@ from flags.errors import InputError
 FORMAT_VERSION = 1
 
 
-def as_json(record: dict[str, Any]) -> str:
-    return (
-        json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2, allow_nan=False) + "\n"
-    )
+def as_json(record: dict[str, Any], allow_nan: bool = False) -> str:
+    versioned = {"format_version": FORMAT_VERSION, **record}
+    return json.dumps(versioned, indent=2, allow_nan=allow_nan) + "\n"
 
 
 def from_json(text: str | bytes, source: object) -> dict[str, Any]:

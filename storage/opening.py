@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from data.sources import Expected
@@ -21,17 +22,26 @@ from storage.run_folder import RunFolder
 
 @dataclasses.dataclass(frozen=True)
 class Opened:
-    """A model that takes raw inputs, and what is known about it."""
+    """A model that takes raw inputs, and what is known about it.
+
+    `trained_on` holds the fingerprints of its training inputs, while it lies in its run folder.
+    """
 
     name: str
     model: keras.Model | Callable[[tf.Tensor], tf.Tensor]
     input_shape: tuple[int | None, ...] | None
     card: ModelCard | None = None
     run: RunFolder | None = None
+    trained_on: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64))
 
     @property
     def expected(self) -> Expected:
         return Expected(self.input_shape, self.card.columns if self.card else None)
+
+    def keeps_its_space(self, in_pixels: bool) -> bool:
+        """A run does unless pixels are asked for. A table's raw columns have no common unit."""
+        is_table = self.card and self.card.input_space == "standard"
+        return bool(is_table or (self.run and not in_pixels))
 
 
 def open_model(source: keras.Model | str | os.PathLike[str]) -> Opened:
@@ -51,11 +61,15 @@ def open_model(source: keras.Model | str | os.PathLike[str]) -> Opened:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if (path / "saved_model.pb").exists():
-        return _from_saved_model(path)
-    if path.suffix != ".keras":
+        opened = _from_saved_model(path)
+    elif path.suffix == ".keras":
+        opened = _from_keras(path.stem, load_keras(path))
+    else:
         raise InputError(f"{path} is not a run folder, a .keras file or a SavedModel folder.")
-    opened = _from_keras(path.stem, load_keras(path))
-    return dataclasses.replace(opened, card=ModelCard.read_from(path))
+    if card := ModelCard.read_from(path):
+        trained_on = RunFolder(path.resolve().parent).trained_on()
+        return dataclasses.replace(opened, card=card, trained_on=trained_on)
+    return opened
 
 
 def load_keras(path: Path) -> keras.Model:
@@ -99,7 +113,7 @@ def _from_saved_model(path: Path) -> Opened:
     def model(x: tf.Tensor, _owner: Any = loaded) -> tf.Tensor:
         return serve(**{name: tf.cast(x, spec.dtype)})[(known or outputs)[0]]
 
-    return Opened(path.resolve().name, model, tuple(spec.shape[1:]), ModelCard.read_from(path))
+    return Opened(path.resolve().name, model, tuple(spec.shape[1:]))
 
 
 def _first_sentence(error: Exception) -> str:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 
-from data.atomic import PARTIAL, write_text
+from data.atomic import PARTIAL, replacing, write_text
 from flags.errors import InputError
 from flags.options import as_text
 from flags.parsing import as_words, read_flagfile
@@ -29,6 +30,7 @@ class RunFolder:
         self.saved_model = path / "saved_model"
         self.report = path / "report"
         self.checkpoints = path / "checkpoints"
+        self._trained_on_file = path / "trained_on.npy"
 
     @property
     def is_run(self) -> bool:
@@ -47,6 +49,15 @@ class RunFolder:
 
     def write_flags(self, flags: dict[str, Any]) -> None:
         write_text(self.flags_file, "".join(f"{word}\n" for word in as_words(flags)))
+
+    def trained_on(self) -> np.ndarray:
+        """The fingerprints of all inputs that the model has seen, in an earlier run too."""
+        exists = self._trained_on_file.exists()
+        return np.load(self._trained_on_file) if exists else np.zeros(0, np.uint64)
+
+    def write_trained_on(self, fingerprints: np.ndarray) -> None:
+        with replacing(self._trained_on_file) as file:
+            np.save(file, fingerprints)
 
     def claim(self, identity: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
         return claim(self.identity_file, identity, "run")

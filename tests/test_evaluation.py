@@ -266,3 +266,18 @@ def test_the_default_attack_beats_published_pgd_and_respects_the_truth(real_data
     report = robustlab.evaluate(published.network(name), *published.mnist(), epsilon=0.1)
     assert report.clean_error == 0.0409
     assert 0.1339 < report.results[0]["robust_error"] <= published.NETWORKS[name].most
+
+
+def test_a_model_for_grey_levels_is_attacked_in_pixels(trained, digits):
+    scaled = keras.Sequential([keras.Input((14, 14, 1)), keras.layers.Rescaling(1 / 255), trained])
+    plain, other = (
+        robustlab.evaluate(model, *digits[2:], attack="fgsm", epsilon=0.05, pixel_scale=scale)
+        for model, scale in ((trained, "unit"), (scaled, "bytes"))
+    )
+    assert other.results[0]["robust_error"] == plain.results[0]["robust_error"] > plain.clean_error
+
+
+def test_a_single_logit_between_0_and_1_is_not_taken_for_a_probability():
+    network = dense_network([[[0.2], [0.2]], [0.05]])
+    x = np.random.default_rng(0).random((20, 2))
+    assert robustlab.evaluate(network, x, np.ones(20), attack="fgsm", epsilon=0).clean_error == 0

@@ -148,3 +148,11 @@ def test_the_cache_is_shared_until_a_file_changes(read, tmp_path, monkeypatch):
 def test_refusals(read, files, cause):
     with pytest.raises(InputError, match=cause):
         read(files)
+
+
+@pytest.mark.parametrize("names", [("training_set", "test_set"), ("seg_train", "TestData")])
+def test_parts_under_other_names_and_with_a_stray_image_are_no_classes(read, names):
+    files = [f"{part}/{kind}/1.png" for part in names for kind in ("cat", "dog")]
+    dataset = read([*files, f"{names[0]}/cover.png", f"{names[1]}/cover.png"])
+    assert dataset.class_names == ("cat", "dog")
+    assert sorted(dataset.parts) == [TRAIN, TRAIN, TEST, TEST]

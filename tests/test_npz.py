@@ -86,3 +86,10 @@ def test_damaged_and_foreign_files(read, tmp_path):
     np.savez(path, images=X)
     with pytest.raises(InputError, match=r"holds images\. It needs x_train"):
         read_npz(path)
+
+
+def test_missing_labels_that_became_words_are_unlabelled(read):
+    dataset = read(
+        y_train=np.array(["ant", None, "bee", np.nan, "none", "ant"], object).astype(str)
+    )
+    assert (list(dataset.y), dataset.class_names) == ([0, -1, 1, -1, 2, 0], ("ant", "bee", "none"))

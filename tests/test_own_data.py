@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -11,7 +12,10 @@ import tensorflow as tf
 from PIL import Image
 
 import robustlab
+from evaluation.entry import evaluate_command
+from flags.training import parse_train_keywords
 from tests.helpers import ROOT
+from training.plan import make_plan
 
 
 def test_the_tutorials_commands(tmp_path):
@@ -141,7 +145,11 @@ def test_served_columns_match_evaluation_and_fixed_columns_stay(table, tmp_path)
     served = loaded.signatures["classify"](
         **{name: tf.constant(values[labels != ""]) for name, values in columns.items()}
     )
-    models = [run, run / "model.keras", run / "saved_model"]
+    # Away from their run folder, the models do not know which rows they were trained on.
+    models = [
+        shutil.copy(run / "model.keras", tmp_path),
+        shutil.copytree(run / "saved_model", tmp_path / "saved_model"),
+    ]
     report = robustlab.evaluate(
         models, dataset=tmp_path / "new.csv", attack="fgsm", epsilon=[0, 0.5], save_adversarial=True
     )
@@ -157,6 +165,43 @@ def test_served_columns_match_evaluation_and_fixed_columns_stay(table, tmp_path)
         atol=1e-4,
     )
     assert list(np.abs(attacked - clean).max(axis=0).round(4)) == [0.5, 0, 0, 0, 0]
+
+
+def test_an_edited_file_is_never_scored_on_rows_that_were_trained_on(table, tmp_path):
+    path, run, _, _ = table
+    header, *lines = path.read_text().splitlines()
+    edited = tmp_path / "edited.csv"
+    edited.write_text("\n".join([header, "6001,30,hill,large", *reversed(lines)]))
+    report = robustlab.evaluate(run, dataset=edited, attack="fgsm", epsilon=0).to_dict()
+    result = json.loads((run / "result.json").read_text())
+    assert report["examples"] == result["test_examples"] + result["validation_labels"] + 1
+    assert f"{result['labels']} labelled rows are left out" in str(report["notes"])
+
+    before, after = (
+        make_plan(parse_train_keywords(flags))
+        for flags in (
+            {"init_from": run},
+            {"init_from": run, "dataset": edited, "label_column": "kind"},
+        )
+    )
+    old, new = (set(plan.dataset.fingerprints[plan.split.test]) for plan in (before, after))
+    assert len(new - old) <= 2
+    assert not before.doubts
+    with pytest.raises(robustlab.InputError, match="takes the column 'home' as an input"):
+        robustlab.train(init_from=run, label_column="home")
+    with pytest.raises(robustlab.InputError, match="--bounds does nothing"):
+        evaluate_command({"model": [run], "bounds": (0, 1), "out": tmp_path / "report"})
+
+
+def test_copies_in_the_test_part_and_a_class_without_test_rows_are_named(digits, tmp_path):
+    x, y = (part[:200] for part in digits[:2])
+    shown = np.flatnonzero(y != 7)[:30]
+    np.savez(tmp_path / "leak.npz", x_train=x, y_train=y, x_test=x[shown], y_test=y[shown])
+    plan = make_plan(
+        {"method": "erm", "dataset": str(tmp_path / "leak.npz"), "validation_labels": 0}
+    )
+    assert "30 of the 30 test inputs are also among the training" in plan.doubts[0]
+    assert re.search("No test example has the class.* 7", plan.doubts[1])
 
 
 def test_class_weights_save_one_rare_class_in_200(tmp_path):

@@ -161,3 +161,13 @@ def test_serving_names_are_distinct_identifiers():
         "column_2nd",
         "column",
     ]
+
+
+def test_a_quote_left_open_in_the_last_column_is_refused(read):
+    with pytest.raises(InputError, match="quote left open"):
+        read('a,kind\n1,ant\n2,"bee\n3,ant\n4,bee\n')
+
+
+def test_digits_of_another_script_are_refused_by_name(read):
+    with pytest.raises(InputError, match="column 'a'"):
+        read("a,kind\n\u0661,ant\n2,bee\n")

@@ -11,6 +11,7 @@ import tensorflow as tf
 from attacks.attacker import Attacker
 from attacks.classifier import Classifier
 from flags.methods import L1AdversarialSettings
+from models.drl import DRL
 from training.gap import generalization_gap
 from training.plan import Plan
 from training.state import RunState
@@ -22,7 +23,7 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
     config, split = plan.config, plan.split
     predictions, labels = predict(plan, state, split.test), plan.dataset.y[split.test]
     collapsed = has_collapsed(predict(plan, state, split.labeled[:2000]))
-    warnings = []
+    warnings = list(plan.doubts)
     if collapsed:
         warnings.append(
             "Training collapsed: the model gives one class for every labelled row. That looks "
@@ -40,6 +41,7 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
         ),
         "test_examples": len(split.test),
         **gap,
+        **({"final_gamma": float(state.method.gamma)} if isinstance(state.method, DRL) else {}),
         "labels": len(split.labeled),
         "unlabeled": len(split.unlabeled),
         "validation_labels": len(split.validation),

@@ -14,7 +14,7 @@ from data.dataset import TEST, TRAIN, Dataset
 from data.scale import SAMPLE_SIZE, customary_radii, radii_from
 from data.sources import load_dataset
 from data.spaces import InputSpace, fit_space
-from data.splits import Split, split_rows
+from data.splits import Split, doubts_about, split_rows
 from flags.data import SAMPLE, DataConfig, is_path
 from flags.errors import InputError
 from flags.methods import METHOD_SETTINGS, Situation, settings_class
@@ -35,14 +35,22 @@ _OUTSIDE_IDENTITY = {
     "report",
 }
 _BACKBONE_RATE, _HARDENING_RATE = 1e-4, 1e-3
+_NOTHING = np.zeros(0, np.uint64)
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """Attributes:
+    trained_on: the fingerprints of the inputs that the finished model will have seen.
+    doubts: why its test error may be too low.
+    """
+
     config: TrainConfig
     dataset: Dataset
     split: Split
     space: InputSpace
+    trained_on: np.ndarray
+    doubts: list[str]
 
     @property
     def fixed_features(self) -> np.ndarray | None:
@@ -74,7 +82,7 @@ def make_plan(given: dict[str, Any]) -> Plan:
     """Flags that were given win over the method's defaults, and those over the data's."""
     source = DataConfig(**values_for(DataConfig, given))
     own = open_model(given["network"]) if is_path(given.get("network", "")) else None
-    dataset = _load_for(own, source)
+    dataset = load_dataset(source, own.expected if own else None)
     settings = settings_class(given["method"])
     values = _data_defaults(source, dataset, given) | given
 
@@ -98,25 +106,21 @@ def make_plan(given: dict[str, Any]) -> Plan:
     config = TrainConfig(
         settings=settings(**values_for(settings, values)), **values_for(TrainConfig, values)
     )
-    plan = Plan(config, dataset, split, space)
+    seen = np.union1d(dataset.fingerprints[split.training], own.trained_on if own else _NOTHING)
+    plan = Plan(config, dataset, split, space, seen, _doubts(own, dataset, split, seen))
     _check(plan)
     return plan
 
 
-def _load_for(own: Opened | None, source: DataConfig) -> Dataset:
-    dataset = load_dataset(source, own.expected if own else None)
-    if (
-        own
-        and own.card
-        and own.card.data_hash != dataset.digest
-        and not len(dataset.labeled_rows(TEST))
-    ):
-        note = (
-            "The network was trained on other data. If that held any of these test rows, the "
-            "test error is too low."
+def _doubts(own: Opened | None, dataset: Dataset, split: Split, seen: np.ndarray) -> list[str]:
+    doubts = doubts_about(dataset, split.test, seen)
+    has_unknown_past = own and not len(own.trained_on)
+    if has_unknown_past and not len(dataset.labeled_rows(TEST)):
+        doubts.append(
+            "The test rows were held out just now. If your network was trained on any of them "
+            "before, the errors are too low."
         )
-        return dataclasses.replace(dataset, notes=(*dataset.notes, note))
-    return dataset
+    return doubts
 
 
 def _network_defaults(

@@ -107,6 +107,7 @@ def finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
         deviation=np.ravel(space.deviation).tolist() if space.name == "standard" else None,
     )
     export_model(folder, space.in_front_of(state.published), card)
+    folder.write_trained_on(plan.trained_on)
     (folder.path / "history.png").write_bytes(as_png(plot_history(state.history)))
     write_json(folder.result_file, result_of(plan, state))
 

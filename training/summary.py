@@ -38,6 +38,7 @@ def describe_plan(plan: Plan, uses_unlabeled: bool) -> str:
         f"Method:   {Path(config.method).name} on {Path(config.network).name}, "
         f"{config.steps:,} steps",
         *(f"Note:     {note}" for note in dataset.notes),
+        *(f"Warning:  {doubt}" for doubt in plan.doubts),
     ]
     if missing := [
         name for name, count in zip(dataset.class_names, counts, strict=True) if not count
