@@ -11,9 +11,10 @@ def main(argv: Sequence[str]) -> None:
     given = parse_train(argv)
     with quiet_start():
         from models.devices import prepare_devices
+        from training.cluster import cluster_for
         from training.run import train_with
 
-        prepare_devices()
+        prepare_devices(lambda: cluster_for(given.get("distribute", "none")))
     train_with(given)
 
 

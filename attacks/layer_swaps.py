@@ -18,6 +18,7 @@ def all_layers(network: keras.Layer) -> list[keras.Layer]:
 
 @contextlib.contextmanager
 def swapped(method: str, swaps: Mapping[keras.Layer, Callable[..., Any]]) -> Iterator[None]:
+    own = {layer: vars(layer)[method] for layer in swaps if method in vars(layer)}
     for layer, replacement in swaps.items():
         vars(layer)[method] = replacement
     try:
@@ -25,6 +26,23 @@ def swapped(method: str, swaps: Mapping[keras.Layer, Callable[..., Any]]) -> Ite
     finally:
         for layer in swaps:
             del vars(layer)[method]
+        for layer, original in own.items():
+            vars(layer)[method] = original
+
+
+def fast_elus(network: keras.Layer) -> contextlib.AbstractContextManager[None]:
+    """Takes ELU's gradient from its output, in one kernel in place of three.
+
+    Slopes below 1e-7 then round to 0. Training does not mind, but an evaluation would.
+    """
+    elus = (x for x in all_layers(network) if vars(x).get("activation") is keras.activations.elu)
+    return swapped("activation", dict.fromkeys(elus, _elu))
+
+
+@tf.custom_gradient
+def _elu(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+    y = tf.nn.elu(x)
+    return y, lambda upstream: tf.raw_ops.EluGrad(gradients=upstream, outputs=y)
 
 
 def fast_convolutions(network: keras.Layer) -> contextlib.AbstractContextManager[None]:
@@ -63,8 +81,13 @@ def _convolve_blocks(layer: keras.layers.Conv2D, x: tf.Tensor, kernel: Any) -> t
         x = tf.pad(x, [(0, 0), *((total // 2, total - total // 2) for total in totals), (0, 0)])
     else:
         x = x[:, : rows - rows % stride, : columns - columns % stride]
-    blocks = tf.nn.space_to_depth(x, stride)
     height, width, channels, filters = kernel.shape
+    rows, columns = (size // stride for size in x.shape[1:3])
+    # This is space_to_depth, whose own kernel takes twice as long.
+    lines = tf.reshape(x, [-1, rows, stride, columns, stride * channels])
+    blocks = tf.reshape(
+        tf.transpose(lines, [0, 1, 3, 2, 4]), [-1, rows, columns, stride**2 * channels]
+    )
     split = tf.reshape(kernel, [height // stride, stride, width // stride, stride, channels, -1])
     folded = tf.reshape(
         tf.transpose(split, [0, 2, 1, 3, 4, 5]), [height // stride, width // stride, -1, filters]

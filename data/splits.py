@@ -120,8 +120,6 @@ def doubts_about(dataset: Dataset, test: np.ndarray, trained_on: np.ndarray) -> 
         )
     absent = np.setdiff1d(np.arange(len(dataset.class_names)), dataset.y[test])
     if names := [dataset.class_names[label] for label in absent]:
-        doubts.append(
-            f"No test example has the class {', '.join(names[:10])}{' and more' * (len(names) > 10)}"
-            ", so the errors say nothing about it."
-        )
+        listed = ", ".join(names[:10]) + " and more" * (len(names) > 10)
+        doubts.append(f"No test example has the class {listed}: the errors say nothing about it.")
     return doubts

@@ -32,6 +32,14 @@ class Sampler:
     unlabeled_batch_size: int
     seed: int
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """How many rows of each kind a batch has."""
+        return {
+            "batch_size": self.batch_size * bool(len(self.labeled)),
+            "unlabeled_batch_size": self.unlabeled_batch_size * bool(len(self.unlabeled)),
+        }
+
     def draw(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows of this step's batch, and which of them show their label."""
         parts = [

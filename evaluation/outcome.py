@@ -58,6 +58,11 @@ class Outcome:
     def wrong(self) -> np.ndarray:
         return self.predictions != self.subject.labels
 
+    def by_class(self, wrong: np.ndarray) -> np.ndarray:
+        """The error of each class that has examples."""
+        counts = np.bincount(self.subject.labels)
+        return np.bincount(self.subject.labels, wrong)[counts > 0] / counts[counts > 0]
+
     def predict(self, x: np.ndarray) -> np.ndarray:
         pieces = (x[i : i + _JUDGED_AT_ONCE] for i in range(0, len(x), _JUDGED_AT_ONCE))
         return np.concatenate([np.zeros(0, int), *map(self.subject.classifier.predict, pieces)])

@@ -26,11 +26,7 @@ def model_record(
     outcome: Outcome, checks: list[Check], attack: str, certified: Certified | None
 ) -> dict[str, Any]:
     labels, names = outcome.subject.labels, outcome.subject.class_names
-    present = np.unique(labels)
-
-    def by_class(wrong: np.ndarray) -> np.ndarray:
-        return np.bincount(labels, wrong)[present] / np.bincount(labels)[present]
-
+    present, by_class = np.unique(labels), outcome.by_class
     results: list[dict[str, Any]] = [
         ({"epsilon": None, "gamma": strength} if attack == "wasserstein" else {"epsilon": strength})
         | {

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from flags.options import as_text
+
 _UNBALANCED = 3  # The ratio of class sizes from which plain error can mislead.
 
 
@@ -20,7 +22,7 @@ def result_table(models: list[dict[str, Any]]) -> list[list[str]]:
         if model.get("certificates"):
             cells = [f"{row['certified_error']:.2%}" for row in results]
             columns.append([f"{title}certified error", "", *cells])
-        if max(sizes) >= _UNBALANCED * min(sizes):
+        if is_unbalanced(sizes):
             balanced = [model["balanced_clean_error"], *(row["balanced_error"] for row in results)]
             columns.append([f"{title}balanced error", *(f"{error:.2%}" for error in balanced)])
         for key, words in (
@@ -31,6 +33,14 @@ def result_table(models: list[dict[str, Any]]) -> list[list[str]]:
                 cells = ["" if row[key] is None else f"{row[key]:.3f}" for row in results]
                 columns.append([title + words, "", *cells])
     return [list(row) for row in zip(*columns, strict=True)]
+
+
+def is_unbalanced(class_sizes: list[int]) -> bool:
+    return max(class_sizes) >= _UNBALANCED * min(class_sizes)
+
+
+def setting_text(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else as_text(value)
 
 
 def strength_of(result: dict[str, Any]) -> str:

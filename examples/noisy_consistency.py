@@ -3,7 +3,7 @@
 python train.py --method=examples/noisy_consistency.py:NoisyConsistency --method_args="sigma=0.3"
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
@@ -14,6 +14,8 @@ import robustlab
 @keras.saving.register_keras_serializable("my_methods")
 class NoisyConsistency(robustlab.Method):
     """Cross-entropy on the labelled rows, plus `beta * KL(p(x) || p(x + noise))` on all rows."""
+
+    search_space: ClassVar = {"sigma": "0.05:1:log"}  # For tune.py.
 
     def __init__(
         self, network: keras.Model, sigma: float = 0.2, beta: float = 1.0, **options: Any

@@ -21,10 +21,12 @@ from flags.errors import (
     one_of,
 )
 from flags.options import Option
+from flags.ranges import Between, OneOf, Range, Times
 
 # The mean distance to aim for, in evaluation radii. Inputs that the model is sure of barely move,
 # so at this mean the doubtful ones already go a whole radius.
 _TARGET_SHARE = 0.5
+_L1_CHOICES = OneOf(("0", "1e-5", "1e-4", "1e-3"))
 
 Epsilon = Annotated[float, Option("The radius of the training adversary.", NOT_NEGATIVE)]
 AscentSteps = Annotated[int, Option("The steps of the training adversary.", COUNT)]
@@ -33,6 +35,8 @@ RampSteps = Annotated[int, Option("The adversary grows to full strength over the
 L1 = Annotated[
     float, Option("Weighs the l1 norm of the kernels; for sdp, of the first.", NOT_NEGATIVE)
 ]
+
+Space = dict[str, Range | Times]
 
 
 class Situation(NamedTuple):
@@ -50,6 +54,10 @@ class MethodSettings:
     @classmethod
     def defaults_for(cls, situation: Situation) -> dict[str, Any]:
         """Defaults for this method's flags, and for any other flag of train.py."""
+        return {}
+
+    def search_space(self) -> Space:
+        """What tune.py varies, beside the learning rate."""
         return {}
 
 
@@ -89,6 +97,11 @@ class DRLSettings(MethodSettings):
         gamma = cls.gamma * (_TARGET_SHARE / radius) ** 2
         return {"gamma": gamma, "target_radius": None if is_fixed else radius}
 
+    def search_space(self) -> Space:
+        if self.target_radius is None:
+            return {"gamma": Times(1 / 8, 4)}
+        return {"target_radius": Times(1 / 3, 3)}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FastSSDRLSettings(DRLSettings, SemiSupervisedSettings):
@@ -107,12 +120,19 @@ class SSDRLSettings(FastSSDRLSettings):
         int, Option("(Row, label) pairs in one pass. It bounds memory.", POSITIVE_COUNT)
     ] = 128
 
+    def search_space(self) -> Space:
+        # From 0 up every label needs an ascent, and the paper found that much worse.
+        return super().search_space() | {"softmin_lambda": OneOf(("-10", "-3", "-1", "-0.5"))}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PseudoLabelSettings(SemiSupervisedSettings):
     threshold: Annotated[
         float, Option("The least probability at which a pseudo-label counts.", FRACTION)
     ] = 0.0
+
+    def search_space(self) -> Space:
+        return {"threshold": Between(0, 0.99)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -125,6 +145,9 @@ class VATSettings(SemiSupervisedSettings):
     @classmethod
     def defaults_for(cls, situation: Situation) -> dict[str, Any]:
         return {"epsilon": cls.epsilon * situation.radii["l2"]}
+
+    def search_space(self) -> Space:
+        return {"epsilon": Times(1 / 3, 3)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -145,6 +168,9 @@ class BallSettings(MethodSettings):
     def defaults_for(cls, situation: Situation) -> dict[str, Any]:
         return _threat_defaults(situation, situation.given.get("norm", cls.norm))
 
+    def search_space(self) -> Space:
+        return {"epsilon": Times(1 / 2, 2.5)}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class L1AdversarialSettings(BallSettings):
@@ -157,10 +183,16 @@ class L1AdversarialSettings(BallSettings):
         ),
     ] = 1000
 
+    def search_space(self) -> Space:
+        return super().search_space() | {"l1": _L1_CHOICES}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TRADESSettings(BallSettings, SemiSupervisedSettings):
     beta: Annotated[float, Option("Weighs the divergence under attack.", NOT_NEGATIVE)] = 1.0
+
+    def search_space(self) -> Space:
+        return super().search_space() | {"beta": Times(1 / 2, 10)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -193,6 +225,9 @@ class SDPSettings(MethodSettings):
             "learning_rate": 0.002,
         }
         return _threat_defaults(situation, "linf") | training
+
+    def search_space(self) -> Space:
+        return {"sdp_weight": Between(0.3, 1.2), "l1": _L1_CHOICES}
 
 
 def _threat_defaults(situation: Situation, norm: str) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def as_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _read_number(text: str) -> float:
+def read_number(text: str) -> float:
     numerator, slash, denominator = text.partition("/")
     return float(numerator) / float(denominator) if slash else float(text)
 
@@ -83,6 +83,6 @@ _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 _READERS: dict[type, tuple[Callable[[str], Any], str]] = {
     str: (str, "text"),
     int: (int, "a whole number"),
-    float: (_read_number, "a number, such as 0.1 or 8/255"),
+    float: (read_number, "a number, such as 0.1 or 8/255"),
     bool: (lambda text: _TRUTH[text.lower()], "true or false"),
 }

@@ -163,8 +163,15 @@ class TrainConfig(DataConfig):
         ),
     ] = "float32"
     xla: Annotated[
-        str, Option("Compiles the step: auto (on a GPU), on or off.", one_of("auto", "on", "off"))
+        str, Option("Compiles the step: auto (on one GPU), on or off.", one_of("auto", "on", "off"))
     ] = "auto"
+    distribute: Annotated[
+        str,
+        Option(
+            "none, mirrored (this machine's devices) or multi_worker (the machines in TF_CONFIG).",
+            one_of("none", "mirrored", "multi_worker"),
+        ),
+    ] = "none"
     report: Annotated[
         bool, Option("Ends with eval.py's report on up to 1,000 examples; on for your own files.")
     ] = False
@@ -234,7 +241,14 @@ def _inherited(run: Path, given: dict[str, Any]) -> dict[str, Any]:
     if "network" in given:
         raise InputError("--init_from brings its own network. Drop --network.")
     flags = read_flagfile(run / "flags.cfg", TRAIN_FLAGS)
-    dropped = {"pixel_scale", "new_head", "head_steps", "decay_steps", "validate_every"}
+    dropped = {
+        "pixel_scale",
+        "new_head",
+        "head_steps",
+        "decay_steps",
+        "validate_every",
+        "distribute",
+    }
     if given.get("dataset", flags["dataset"]) != flags["dataset"]:
         dropped = flags.keys() - {"method"}
     elif given.get("method", flags["method"]) != flags["method"]:

@@ -1,17 +1,23 @@
 """Sets TensorFlow up for the devices of this machine."""
 
+from collections.abc import Callable
+
 import keras
 import tensorflow as tf
 
 from attacks.layer_swaps import all_layers
 
 
-def prepare_devices() -> None:
-    """Lets GPU memory grow as needed. Call it before any tensor exists."""
+def prepare_devices(first: Callable[[], object] = lambda: None) -> None:
+    """Lets GPU memory grow as needed. Call it before any tensor exists.
+
+    `first` is whatever else has to happen before TensorFlow opens its devices.
+    """
+    tf.get_logger().setLevel("ERROR")
     for gpu in tf.config.list_physical_devices("GPU"):
         tf.config.experimental.set_memory_growth(gpu, True)
+    first()
     tf.config.list_logical_devices()
-    tf.get_logger().setLevel("ERROR")
 
 
 def has_gpu() -> bool:

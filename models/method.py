@@ -3,7 +3,8 @@
 import math
 import os
 import random
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -45,6 +46,9 @@ class Method(keras.Model):
 
     uses_unlabeled = True
     """Whether batches should hold unlabelled rows. A supervised subclass sets it to False."""
+
+    search_space: ClassVar[Mapping[str, str]] = {}
+    """For a user's subclass: the arguments that tune.py varies, such as {"beta": "0.1:10:log"}."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "Method":
         method = super().__new__(cls, *args, **kwargs)
@@ -102,7 +106,7 @@ class Method(keras.Model):
         gradients = step._tape.gradient(step._loss, weights, output_gradients=scale)
         self.optimizer.apply(gradients, weights)
         for weight, value in step._passes.updates:
-            weight.assign(value)
+            weight.assign(step._agreed(value))
         self._terms.update_state(step._logs)
         # Each replica holds its share of the loss, and Keras averages what replicas log.
         self._loss_tracker.update_state(step._loss * self.distribute_strategy.num_replicas_in_sync)

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from attacks.layer_swaps import all_layers, fast_convolutions, swapped
+from attacks.layer_swaps import all_layers, fast_convolutions, fast_elus, swapped
 from models.noise import derive_key
 
 Statistics = dict[int, tuple[tf.Tensor, tf.Tensor]]
@@ -84,6 +84,7 @@ class Passes:
             keras.StatelessScope([(s, tf.cast(k, s.dtype)) for s, k in seeds], True) as scope,
             swapped("call", calls),
             fast_convolutions(self._network),
+            fast_elus(self._network),
         ):
             return tf.cast(self._network(x, training=True), tf.float32), scope
 

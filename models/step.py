@@ -132,5 +132,10 @@ class Step:
             raise ValueError(f"Expected one value for each row or a scalar, got {values.shape}.")
         return tf.where(mask > 0, values, 0.0)
 
+    def _agreed(self, value: tf.Tensor) -> tf.Tensor:
+        """One value for all replicas, whose batch statistics differ."""
+        value = tf.convert_to_tensor(value)
+        return self._replica.all_reduce("MEAN", value) if value.dtype.is_floating else value
+
     def _total(self, values: tf.Tensor) -> tf.Tensor:
         return self._replica.all_reduce("SUM", tf.reduce_sum(values))

@@ -53,6 +53,8 @@ from models.step import Step
 from models.trades import TRADES
 from models.vat import VAT
 from training.run import train
+from training.tuning.hypermodel import HyperModel
+from training.tuning.search import tune
 
 __all__ = [
     "DRL",
@@ -66,6 +68,7 @@ __all__ = [
     "Bound",
     "Complexities",
     "FastSSDRL",
+    "HyperModel",
     "InputError",
     "L1Adversarial",
     "Method",
@@ -103,6 +106,7 @@ __all__ = [
     "strong_attack",
     "train",
     "transport_cost",
+    "tune",
     "wasserstein_attack",
     "wasserstein_bound",
     "worst_ramp_losses",

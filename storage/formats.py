@@ -31,8 +31,8 @@ def from_json(text: str | bytes, source: object) -> dict[str, Any]:
     return record
 
 
-def write_json(path: Path, record: dict[str, Any]) -> None:
-    write_text(path, as_json(record))
+def write_json(path: Path, record: dict[str, Any], allow_nan: bool = False) -> None:
+    write_text(path, as_json(record, allow_nan))
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -1,23 +1,16 @@
-"""The run folder: who may write to it, and what it holds."""
+"""What a run folder holds."""
 
 import contextlib
-import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
-from data.atomic import PARTIAL, replacing, write_text
-from flags.errors import InputError
-from flags.options import as_text
+from data.atomic import replacing, write_text
 from flags.parsing import as_words, read_flagfile
 from flags.training import TRAIN_FLAGS
-from storage.formats import read_json, write_json
-
-_LOCK = ".lock"
-_HARMLESS = {_LOCK, ".DS_Store", "Thumbs.db"}
+from storage.claims import claim
+from storage.formats import read_json
 
 
 class RunFolder:
@@ -61,55 +54,3 @@ class RunFolder:
 
     def claim(self, identity: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
         return claim(self.identity_file, identity, "run")
-
-
-@contextlib.contextmanager
-def claim(identity_file: Path, identity: dict[str, Any], kind: str) -> Iterator[None]:
-    """Holds a folder for one process. It must be new, empty, or made with this same identity."""
-    folder = identity_file.parent
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Pass a folder as --out.")
-    _refuse_strangers(identity_file, kind)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(
-            f"Another process is working in {folder}. Wait for it, or pass another --out."
-        ) from None
-    with lock:
-        texts = {name: "" if value is None else as_text(value) for name, value in identity.items()}
-        if identity_file.exists():
-            _refuse_differences(read_json(identity_file)["identity"], texts, folder, kind)
-        else:
-            write_json(identity_file, {"identity": texts})
-        for leftover in [*folder.glob(f"*{PARTIAL}*"), *folder.glob(f"checkpoints/*{PARTIAL}")]:
-            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
-        yield
-
-
-def _refuse_strangers(identity_file: Path, kind: str) -> None:
-    if identity_file.exists():
-        return
-    names = sorted(path.name for path in identity_file.parent.glob("*"))
-    strangers = [
-        n for n in names if n not in _HARMLESS and not n.startswith(f"{identity_file.name}.")
-    ]
-    if strangers:
-        raise InputError(
-            f"{identity_file.parent} is not a robustlab {kind}: it holds {', '.join(strangers[:3])}"
-            f"{' and more' if strangers[3:] else ''}. Pass a new or empty folder as --out."
-        )
-
-
-def _refuse_differences(old: dict[str, str], new: dict[str, str], folder: Path, kind: str) -> None:
-    differences = [
-        f"{name} was {value or 'unset'} and is now {new[name] or 'unset'}"
-        for name, value in old.items()
-        if new.get(name, value) != value
-    ]
-    if differences:
-        raise InputError(
-            f"{folder} holds another {kind}: {'; '.join(differences)}. "
-            "Pass another --out, or delete that folder."
-        )

@@ -1,4 +1,6 @@
+import contextlib
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -97,3 +99,11 @@ def least_linear_margins(kernel, bias, x, y, radius, norm):
         z = np.clip(x - (radius * np.sign(w) if norm == "linf" else low * w), 0, 1)
         margins[y != rival, rival] = (np.sum(w * z, axis=1) + bias[y] - bias[rival])[y != rival]
     return margins.min(axis=1)
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in servers]

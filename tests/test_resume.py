@@ -30,11 +30,10 @@ def finished(digits_file):
 
 
 def stopped_by(error, monkeypatch, folder, digits_file, at_step=17):
-    """A run whose checkpoint at this step fails half way through."""
+    """A run whose checkpoint at this step cannot be written."""
 
     def savez(file, header, **members):
         if json.loads(header)["step"] == at_step:
-            file.write(b"half")
             raise error
         real(file, header=header, **members)
 

@@ -55,7 +55,7 @@ def make_method(plan: Plan, network: keras.Model | None = None) -> Method:
             f"Cannot make {method_type.__name__}: {error}. Check --method_args. Its constructor "
             "must take the network first, and hand **options on to Method."
         ) from None
-    xla = {"on": True, "off": False, "auto": has_gpu()}[config.xla]
+    xla = {"on": True, "off": False, "auto": has_gpu() and config.distribute == "none"}[config.xla]
     method.compile(_optimizer(config), jit_compile=xla)
     method.optimizer.build(method.trainable_weights)
     return method

@@ -1,7 +1,5 @@
 """The callbacks that watch a run: weight averaging, validation, the history, the progress bar."""
 
-import csv
-import io
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +9,8 @@ import tensorflow as tf
 
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
-from data.atomic import write_text
 from data.progress import progress_bar
+from storage.csv_files import write_csv
 from training.plan import Plan
 from training.state import RunState
 
@@ -86,11 +84,7 @@ class History(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._state.history.append({"step": epoch, **logs})
-        table = io.StringIO()
-        writer = csv.DictWriter(table, self._state.history[-1], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(self._state.history)
-        write_text(self._folder / "history.csv", table.getvalue())
+        write_csv(self._folder / "history.csv", self._state.history)
         with self._board.as_default(step=epoch):
             for name, value in logs.items():
                 tf.summary.scalar(name, value)

@@ -27,7 +27,7 @@ def run_steps(
     holds everything up to its step. Its logs hold the latest loss, as a tensor.
     """
     strategy = method.distribute_strategy
-    batches = iter(_placed(streams, steps.start))
+    batches = iter(_placed(streams, steps.start, strategy))
     train_step = method.train_step
     if method.jit_compile:
         train_step = tf.function(train_step, jit_compile=True, autograph=False)
@@ -55,7 +55,16 @@ def run_steps(
             callback.on_train_end()
 
 
-def _placed(streams: Streams, first_step: int) -> tf.data.Dataset:
+def _placed(streams: Streams, first_step: int, strategy: tf.distribute.Strategy) -> Any:
+    def of_one_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
+        """Its share of each batch, in one piece for each of its devices."""
+        workers = context.num_input_pipelines
+        share = streams(first_step=first_step, replica=context.input_pipeline_id, replicas=workers)
+        rows = share.element_spec[0].shape[0] * workers // context.num_replicas_in_sync
+        return share.rebatch(rows, drop_remainder=True)
+
+    if strategy is not tf.distribute.get_strategy():
+        return strategy.distribute_datasets_from_function(of_one_worker)
     batches = streams(first_step=first_step)
     return (
         batches.apply(tf.data.experimental.prefetch_to_device("/GPU:0")) if has_gpu() else batches

@@ -41,7 +41,11 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
         ),
         "test_examples": len(split.test),
         **gap,
-        **({"final_gamma": float(state.method.gamma)} if isinstance(state.method, DRL) else {}),
+        **(
+            {"final_gamma": state.method.gamma.numpy().item()}
+            if isinstance(state.method, DRL)
+            else {}
+        ),
         "labels": len(split.labeled),
         "unlabeled": len(split.unlabeled),
         "validation_labels": len(split.validation),

@@ -24,7 +24,7 @@ from flags.training import ALL_LABELS, TrainConfig
 from models.own_network import needs_new_head
 from storage.opening import Opened, open_model
 
-# These say where things are or what else to write, and do not change the weights.
+# These say where things are, where they run or what else to write: a resumed run may change them.
 _OUTSIDE_IDENTITY = {
     "dataset",
     "unlabeled_dataset",
@@ -33,6 +33,7 @@ _OUTSIDE_IDENTITY = {
     "data_dir",
     "checkpoint_seconds",
     "report",
+    "distribute",
 }
 _BACKBONE_RATE, _HARDENING_RATE = 1e-4, 1e-3
 _NOTHING = np.zeros(0, np.uint64)

@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -15,14 +16,16 @@ from evaluation.entry import evaluate
 from evaluation.figures import as_png
 from evaluation.history_plot import plot_history
 from flags.console import RunStopped, short_path
+from flags.errors import InputError
 from flags.training import parse_train_keywords
-from storage.checkpoints import load_checkpoint
+from storage.checkpoints import Checkpoint, load_checkpoint
 from storage.exporting import export_model
 from storage.formats import write_json
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder
 from training.assembly import make_method, make_network, make_sampler, make_stream
 from training.callbacks import History, Progress, Publish, Validate
+from training.cluster import Cluster, cluster_for
 from training.first_phase import run_first_phase
 from training.loop import run_steps
 from training.outcome import result_of
@@ -32,6 +35,7 @@ from training.state import RunState
 from training.summary import describe_plan, describe_result
 
 _REPORT_EXAMPLES = 1000
+_FINISHED = b"finished"
 _log = logging.getLogger("robustlab")
 
 
@@ -45,55 +49,92 @@ def train(**flags: Any) -> Path:
 
 def train_with(given: dict[str, Any]) -> RunFolder:
     """Trains, resumes, or finds the run already finished."""
+    cluster = cluster_for(given.get("distribute", "none"))
     plan = make_plan(given)
     folder = RunFolder(Path(given.get("out") or _default_folder(given, plan)).absolute())
-    # Built before the folder is touched, so that a mistake leaves nothing behind.
-    state = RunState(make_method(plan), make_network(plan))
-    with folder.claim(plan.identity()):
-        if folder.is_finished:
-            _log.info("This run has finished already, and is not trained again.")
+    state = new_state(plan)  # Before the folder is touched, so that a mistake leaves nothing.
+    with cluster.explaining_losses():
+        signature = digest_of(plan.identity()).encode()
+        if cluster.from_chief(signature) != signature:
+            raise InputError("This worker's flags or data differ from the chief's.")
+        if cluster.is_chief:
+            _lead(plan, state, folder, cluster)
         else:
-            _log.info(describe_plan(plan, state.method.uses_unlabeled))
-            with _explaining_shortages(folder):
-                advance(plan, state, folder, plan.config.steps)
-                finish(plan, state, folder)
-        _log.info(describe_result(folder.result(), folder.path))
-        if plan.config.report and not (folder.report / "report.html").exists():
-            report = evaluate(folder.path, examples=_REPORT_EXAMPLES)
-            report.save(folder.report)
-            _log.info(
-                "\n%s\nThe full report is %s", report, short_path(folder.report / "report.html")
-            )
+            _follow(plan, state, cluster)
+        cluster.from_chief(_FINISHED)  # A worker that left early would look lost to the chief.
     return folder
+
+
+def new_state(plan: Plan) -> RunState:
+    cluster = cluster_for(plan.config.distribute)
+    with cluster.strategy.scope():
+        method = make_method(plan)
+    cluster.check(plan.config, make_sampler(plan, method).sizes)
+    return RunState(method, make_network(plan))
 
 
 def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> None:
     """Trains up to `last_step`, from the folder's newest checkpoint if it has one."""
-    config = plan.config
+    config, cluster = plan.config, cluster_for(plan.config.distribute)
     folder.write_flags(config.flag_values())
     if checkpoint := load_checkpoint(folder.checkpoints):
         state.restore(checkpoint)
         _log.info("Resuming from step %d.", state.step)
     else:
         run_first_phase(plan, state.method)
-    steps = range(state.step, last_step)
+    if cluster.has_peers:
+        cluster.from_chief(state.checkpoint().to_bytes())
     callbacks = [
-        StopIfNotFinite(),
         Publish(state, config.weight_average),
         Validate(state, plan),
         History(state, folder.path),
-        Progress(steps),
+        Progress(range(state.step, last_step)),
         Checkpoints(state, folder.checkpoints, config.checkpoint_seconds, last_step),
     ]
-    streams = functools.partial(make_stream, plan, make_sampler(plan, state.method))
+    _run(plan, state, last_step, callbacks)
+
+
+def _lead(plan: Plan, state: RunState, folder: RunFolder, cluster: Cluster) -> None:
+    with folder.claim(plan.identity()):
+        if folder.is_finished:
+            cluster.from_chief(_FINISHED)
+            _log.info("This run has finished already, and is not trained again.")
+        else:
+            _log.info(describe_plan(plan, state.method))
+            with _explaining_shortages(folder):
+                advance(plan, state, folder, plan.config.steps)
+                _finish(plan, state, folder)
+        _log.info(describe_result(folder.result(), folder.path))
+        if plan.config.report and not (folder.report / "report.html").exists():
+            report = evaluate(folder.path, examples=_REPORT_EXAMPLES)
+            report.save(folder.report)
+            page = short_path(folder.report / "report.html")
+            _log.info("\n%s\nThe full report is %s", report, page)
+
+
+def _follow(plan: Plan, state: RunState, cluster: Cluster) -> None:
+    """Any other worker gets its start from the chief, and touches no file of the run."""
+    start = cluster.from_chief(b"")
+    if start != _FINISHED:
+        state.restore(Checkpoint.from_bytes(start, "The chief's checkpoint"))
+        _log.info("Following the chief from step %d.", state.step)
+        _run(plan, state, plan.config.steps, [])
+
+
+def _run(
+    plan: Plan, state: RunState, last_step: int, callbacks: Sequence[keras.callbacks.Callback]
+) -> None:
+    config, method = plan.config, state.method
+    streams = functools.partial(make_stream, plan, make_sampler(plan, method))
     report_every = config.validate_every or max(config.steps // 10, 20)
-    run_steps(state.method, streams, steps, report_every, callbacks)
+    steps = range(state.step, last_step)
+    run_steps(method, streams, steps, report_every, [StopIfNotFinite(), *callbacks])
+    if config.distribute == "multi_worker":
+        _log.info("This worker's weights have the hash %s.", digest_of(*method.get_weights()))
 
 
-def finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
+def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
     config, space = plan.config, plan.space
-    if state.best_weights:
-        state.published.set_weights(state.best_weights)
     card = ModelCard(
         class_names=list(plan.dataset.class_names),
         input_space=space.name,
@@ -106,7 +147,7 @@ def finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
         mean=np.ravel(space.mean).tolist() if space.name == "standard" else None,
         deviation=np.ravel(space.deviation).tolist() if space.name == "standard" else None,
     )
-    export_model(folder, space.in_front_of(state.published), card)
+    export_model(folder, space.in_front_of(state.final_network()), card)
     folder.write_trained_on(plan.trained_on)
     (folder.path / "history.png").write_bytes(as_png(plot_history(state.history)))
     write_json(folder.result_file, result_of(plan, state))

@@ -31,6 +31,12 @@ class RunState:
         """Wall time of this run, its earlier sittings included."""
         return time.monotonic() - self.started
 
+    def final_network(self) -> keras.Model:
+        """The twin, set to the weights that are to be exported."""
+        if self.best_weights:
+            self.published.set_weights(self.best_weights)
+        return self.published
+
     def checkpoint(self) -> Checkpoint:
         arrays = {
             group: [v.numpy() for v in variables] for group, variables in self._variables().items()

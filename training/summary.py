@@ -8,13 +8,18 @@ import numpy as np
 from data.dataset import TEST, VALIDATION
 from evaluation.intervals import interval, with_interval
 from flags.console import short_path
+from models.method import Method
 from training.plan import Plan
 
 _NAMES_SHOWN = 12
 _RARE = 10  # The ratio of the commonest class to the rarest.
 
 
-def describe_plan(plan: Plan, uses_unlabeled: bool) -> str:
+def describe_plan(plan: Plan, method: Method) -> str:
+    uses_unlabeled, replicas = (
+        method.uses_unlabeled,
+        method.distribute_strategy.num_replicas_in_sync,
+    )
     config, dataset, split = plan.config, plan.dataset, plan.split
     counts = np.bincount(dataset.y[split.labeled], minlength=len(dataset.class_names))
     classes = [
@@ -36,7 +41,7 @@ def describe_plan(plan: Plan, uses_unlabeled: bool) -> str:
         + (f" and {len(classes) - _NAMES_SHOWN} more classes" if classes[_NAMES_SHOWN:] else ""),
         f"Interval: a test error of 10% would be known to lie from {low:.1%} to {high:.1%}",
         f"Method:   {Path(config.method).name} on {Path(config.network).name}, "
-        f"{config.steps:,} steps",
+        f"{config.steps:,} steps{f' on {replicas} replicas' * (config.distribute != 'none')}",
         *(f"Note:     {note}" for note in dataset.notes),
         *(f"Warning:  {doubt}" for doubt in plan.doubts),
     ]

@@ -1,0 +1,24 @@
+"""Tables for spreadsheets."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from data.atomic import write_text
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """A column for every key of any row. No text can become a formula."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    table = io.StringIO()
+    csv.writer(table, lineterminator="\n").writerows(
+        map(_inert, cells) for cells in [names, *([row.get(n) for n in names] for row in rows)]
+    )
+    write_text(path, table.getvalue())
+
+
+def _inert(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if is_formula else cell

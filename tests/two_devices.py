@@ -1,0 +1,90 @@
+"""Trains on two logical CPU devices, and prints what test_distribution.py judges."""
+
+import json
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import robustlab
+from data.streams import Sampler, stream
+from models.registry import METHODS
+from tests.helpers import flat, method_of, tiny_batch, tiny_network, weights_of
+from training.cluster import cluster_for
+from training.loop import run_steps
+
+
+def stepped(distribute, make, steps=2):
+    x, y = tiny_batch(24)
+    sampler = Sampler(np.flatnonzero(y >= 0), np.flatnonzero(y < 0), 4, 8, seed=0)
+    with cluster_for(distribute).strategy.scope():
+        method = make()
+        method.compile(keras.optimizers.SGD(0.5))
+        method.optimizer.build(method.trainable_weights)
+    before = flat(method.network.get_weights())
+    run_steps(method, lambda **place: stream(x, y, sampler, **place), range(steps), steps)
+    return method, flat(method.network.get_weights()) - before
+
+
+def against_one_device(name):
+    one, two = (stepped(how, lambda: method_of(name))[1] for how in ("none", "mirrored"))
+    return float(np.abs(one).max()), float(np.abs(one - two).max())
+
+
+def with_batch_norm():
+    method, change = stepped("mirrored", lambda: method_of("ssdrl", batch_norm=True, dropout=True))
+    copies = [weight.value.values for weight in method.network.weights]
+    return {
+        "finite": bool(np.isfinite(change).all()),
+        "agree": all(np.array_equal(first, second) for first, second in copies),
+        "moved": bool(method.network.layers[1].moving_mean.numpy().any()),
+    }
+
+
+def masks_differ():
+    strategy = cluster_for("mirrored").strategy
+    with strategy.scope():
+        method = robustlab.ERM(tiny_network(dropout=True))
+        method.compile("sgd")
+
+    def logits():
+        with method.begin_step(tuple(map(tf.constant, tiny_batch()))) as step:
+            return step.clean_logits
+
+    return not np.allclose(*tf.function(lambda: strategy.run(logits))().values)
+
+
+def whole_runs(dataset, folder):
+    flags = {"dataset": dataset, "labels": 100, "steps": 10, "optimizer": "sgd", "report": False}
+    runs = [
+        robustlab.train(warmup_steps=2, distribute=how, out=folder / how, **flags)
+        for how in ("none", "mirrored")
+    ]
+    histories = [np.loadtxt(run / "history.csv", delimiter=",", skiprows=1) for run in runs]
+    return {
+        "weights": float(np.abs(np.subtract(*map(weights_of, runs))).max()),
+        "history": float(np.abs(np.subtract(*histories)).max()),
+    }
+
+
+def refusal(dataset, folder):
+    try:
+        robustlab.train(dataset=dataset, batch_size=33, distribute="mirrored", out=folder / "odd")
+    except robustlab.InputError as error:
+        return str(error)
+
+
+if __name__ == "__main__":
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_visible_devices([], "GPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    paths = Path(sys.argv[1]), Path(sys.argv[2])
+    findings = {name: against_one_device(name) for name in METHODS} | {
+        "batch norm": with_batch_norm(),
+        "masks differ": masks_differ(),
+        "run": whole_runs(*paths),
+        "refusal": refusal(*paths),
+    }
+    print(json.dumps(findings))

@@ -1,0 +1,82 @@
+"""Runs work in a process of its own: its memory comes back, and its death harms nobody else."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from flags.console import RunStopped
+from flags.errors import InputError
+from models.devices import prepare_devices
+
+T = TypeVar("T")
+
+_START = "import pickle, sys; work, *rest = pickle.load(sys.stdin.buffer); work(*rest)"
+
+
+class Died(RunStopped):
+    """The process was killed, or met an error that is no fault of its settings."""
+
+
+def run_isolated(work: Callable[..., T], *arguments: Any, slot: int = 0, slots: int = 1) -> T:
+    """`work(*arguments)`, on share number `slot` of the machine's `slots` equal shares."""
+    environment = os.environ | _share(slot, slots) | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
+        answer = Path(scratch) / "answer"
+        with subprocess.Popen(
+            [sys.executable, "-P", "-c", _START],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is the parent's to handle.
+        ) as process:
+            assert process.stdin
+            process.stdin.write(pickle.dumps((_serve, work, arguments, answer)))
+            process.stdin.flush()
+            status = process.wait()
+        if not answer.exists():
+            output.seek(0)
+            last = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+            cause = f"was killed by signal {-status}" if status < 0 else f"failed: {last}"
+            raise Died(f"Its process {cause}")
+        result = pickle.loads(answer.read_bytes())
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _share(slot: int, slots: int) -> dict[str, str]:
+    if slots == 1:
+        return {}
+    threads = str(max((os.cpu_count() or 1) // slots, 1))
+    names = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"
+    share = {name: os.environ.get(name, threads) for name in names}
+    if gpus := len(tf.config.list_physical_devices("GPU")):
+        numbers = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
+        share["CUDA_VISIBLE_DEVICES"] = numbers.split(",")[slot % gpus]
+    return share
+
+
+def _serve(work: Callable[..., Any], arguments: tuple[Any, ...], answer: Path) -> None:
+    threading.Thread(target=_leave_with_the_parent, daemon=True).start()
+    prepare_devices()
+    try:
+        result = work(*arguments)
+    except (InputError, RunStopped) as error:
+        result = error
+    answer.write_bytes(pickle.dumps(result))
+
+
+def _leave_with_the_parent() -> None:
+    """The pipe closes however the parent ends. On SIGTERM a run saves before it leaves."""
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,1 @@
+"""Searches for settings, with Keras Tuner."""

@@ -1,0 +1,128 @@
+"""Who runs the trials: threads of this process, or Keras Tuner's chief and workers."""
+
+import concurrent.futures
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import keras_tuner
+
+from data.progress import progress_bar
+from flags.console import RunStopped
+from flags.errors import InputError
+from flags.tuning import TuneConfig
+from training.tuning.heartbeats import CHIEF, Heartbeats
+from training.tuning.oracles import DurableOracle
+from training.tuning.space import SearchSpace
+from training.tuning.tuner import Tuner
+
+_ID, _HOST, _PORT = "KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT"
+_log = logging.getLogger("robustlab")
+
+Job = concurrent.futures.Future[None]
+
+
+class Crew:
+    """Attributes:
+    role: "alone", or "chief" or "worker" as KERASTUNER_TUNER_ID says.
+    """
+
+    def __init__(
+        self, oracle: DurableOracle, space: SearchSpace, folder: Path, config: TuneConfig
+    ) -> None:
+        self._oracle, self._space, self._folder, self._config = oracle, space, folder, config
+        self._name, self._beats = os.environ.get(_ID), Heartbeats(folder, config.worker_timeout)
+        self.role = "alone" if not self._name else CHIEF if CHIEF in self._name else "worker"
+        if self._name:
+            os.environ.setdefault(_HOST, "127.0.0.1")
+            os.environ.setdefault(_PORT, "8000")
+        elif _HOST in os.environ:
+            raise InputError(f"{_HOST} is set. Set {_ID} too: chief, or a name for this worker.")
+
+    def lead(self) -> None:
+        """Returns when no trial is left. A chief runs those that its lost workers leave."""
+        if self.role == CHIEF:
+            with self._beats.beating(CHIEF):
+                self._serve()
+            del os.environ[_HOST]  # From here on its tuners use the oracle directly.
+        self._work(lambda: None)
+
+    def wait_for(self, file: Path) -> bool:
+        """Whether the chief makes this file in time."""
+        while not file.exists() and not self._beats.is_lost(CHIEF):
+            time.sleep(0.2)
+        return file.exists()
+
+    def follow(self, is_over: Callable[[], bool]) -> None:
+        def watch() -> bool:
+            if self._beats.is_lost(CHIEF) and not is_over():
+                raise RunStopped("The chief is silent. Start it, and then this worker again.")
+            return is_over()
+
+        with self._beats.beating(self._name or ""):
+            self._work(watch)
+
+    def _serve(self) -> None:
+        host, port = os.environ[_HOST], os.environ[_PORT]
+        _check_free(host, port)
+        _log.info("The chief listens on %s:%s, without authentication.", host, port)
+        oracle, is_known = self._oracle, False
+        server = _in_background(Tuner(oracle, self._space, self._folder).search)
+        # A worker leaves the list when it is told that nothing is left.
+        while not server.done() and (oracle.tuner_ids or not is_known) and not self._is_complete():
+            for worker in list(oracle.tuner_ids):
+                is_known = True
+                if self._beats.is_lost(worker.rpartition(".")[0]):
+                    _log.warning("The worker %s is lost. Another will finish its trial.", worker)
+                    oracle.release(worker)
+            time.sleep(0.1)
+        if server.done():
+            server.result()
+
+    def _is_complete(self) -> bool:
+        return len(self._oracle.end_order) >= self._oracle.max_trials
+
+    def _work(self, is_over: Callable[[], object]) -> None:
+        slots, oracle = self._config.workers, self._oracle
+        with progress_bar("Searching", oracle.max_trials, "trial", len(oracle.end_order)) as bar:
+            jobs = {
+                _in_background(
+                    Tuner(oracle, self._space, self._folder, (slot, slots), bar.update).search
+                )
+                for slot in range(slots)
+            }
+            while jobs and not is_over():
+                done, jobs = concurrent.futures.wait(jobs, 0.5, "FIRST_EXCEPTION")
+                for job in done:
+                    if isinstance(error := job.exception(), keras_tuner.errors.FatalError):
+                        raise error.__cause__ or error
+                    if error and not is_over():
+                        raise error
+
+
+def _in_background(work: Callable[[], None]) -> Job:
+    """Unlike an executor's thread, this one does not keep an interrupted process alive."""
+    job = Job()
+
+    def run() -> None:
+        try:
+            job.set_result(work())
+        except Exception as error:
+            job.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return job
+
+
+def _check_free(host: str, port: str) -> None:
+    """gRPC would share a port with another search's chief, and split the workers between them."""
+    try:
+        socket.create_server((host, int(port))).close()
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"The chief cannot listen on {host}:{port}: {error}. Check {_HOST} and {_PORT}."
+        ) from None

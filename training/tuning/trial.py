@@ -1,0 +1,71 @@
+"""One trial: a run of train.py that stops short of the test, and is scored on validation rows."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Self
+
+from flags.errors import InputError
+from storage.checkpoints import inherit_checkpoint
+from storage.formats import read_json, write_json
+from storage.run_folder import RunFolder
+from training.attacked import attack_rows
+from training.outcome import has_collapsed
+from training.plan import make_plan
+from training.run import advance, new_state
+from training.safety import Diverged
+
+_RECORD = "trial.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """A finished trial. It has either `errors` or a `failure`."""
+
+    name: str
+    settings: dict[str, Any]
+    steps: int
+    seconds: float = 0.0
+    errors: dict[str, float] = dataclasses.field(default_factory=dict)
+    failure: str = ""
+
+    def save(self, folder: Path) -> Self:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(folder / _RECORD, dataclasses.asdict(self), allow_nan=True)
+        return self
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        if not (folder / _RECORD).exists():
+            return None
+        record = read_json(folder / _RECORD)
+        del record["format_version"]
+        return cls(**record)
+
+
+def run_trial(trial: Trial, given: dict[str, Any], folder: Path, parent: Path | None) -> Trial:
+    """Trains for `trial.steps` of the schedule in `given`, from the parent's checkpoint if any."""
+    try:
+        plan = make_plan(given)
+        split = dataclasses.replace(plan.split, test=plan.split.test[:0])
+        plan = dataclasses.replace(plan, split=split)
+        state = new_state(plan)
+    except InputError as error:
+        return dataclasses.replace(trial, failure=str(error))
+    run, config = RunFolder(folder), plan.config
+    with run.claim(plan.identity()):
+        if parent:
+            inherit_checkpoint(run.checkpoints, RunFolder(parent).checkpoints)
+        try:
+            advance(plan, state, run, trial.steps)
+        except Diverged as error:
+            return dataclasses.replace(trial, failure=str(error).partition(" The likely")[0])
+    network = state.final_network()
+    outcome = attack_rows(plan, network, split.validation, config.eval_norm, config.eval_epsilon)
+    trial = dataclasses.replace(trial, seconds=round(state.seconds, 1))
+    if has_collapsed(outcome.predictions):
+        return dataclasses.replace(trial, failure="It collapsed to one class.")
+    errors = {}
+    for kind, wrong in (("robust", outcome.broken[0]), ("clean", outcome.wrong)):
+        errors[f"validation_{kind}_error"] = wrong.mean().item()
+        errors[f"validation_balanced_{kind}_error"] = outcome.by_class(wrong).mean().item()
+    return dataclasses.replace(trial, errors=errors)
