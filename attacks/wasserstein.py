@@ -12,6 +12,7 @@ from losses.classification import cross_entropy
 from losses.transport import row_sum
 
 PAPER_STEPS = 15  # Of either attack, in evaluation.
+PAPER_GAMMAS = (20.0, 10.0, 5.0, 2.0, 1.0, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01)
 
 
 def wasserstein_ascent(

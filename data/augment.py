@@ -1,5 +1,6 @@
-"""Random shifts and flips of a whole batch of images at once."""
+"""Random shifts, flips and warps of a whole batch of images at once."""
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -17,3 +18,31 @@ def shift_and_flip(images: tf.Tensor, dice: tf.Tensor, shift: int, flip: bool) -
     if flip:
         columns = tf.where(dice[:, 2:3] < 0.5, columns[:, ::-1], columns)
     return tf.gather(tf.gather(images, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
+
+
+def warp(images: tf.Tensor, dice: tf.Tensor, strength: float) -> tf.Tensor:
+    """Turns, stretches, shears and moves each image by an affine map, repeating its edge.
+
+    On coordinates from -1 to 1, each of the map's six numbers is off the identity's by up to
+    `strength`. `dice` holds six numbers for each image, uniform in [-1, 1]. TensorFlow's own
+    transform would not compile under XLA.
+    """
+    _, height, width, channels = images.shape
+    grid = np.stack(
+        [*np.mgrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j], np.ones((height, width))]
+    )
+    maps = np.eye(2, 3, dtype=np.float32) + strength * tf.reshape(dice, [-1, 2, 3])
+    sources = tf.einsum("nij,jp->inp", maps, grid.reshape(3, -1).astype(np.float32))
+    pixels = tf.reshape(images, [-1, height * width, channels])
+
+    def neighbours(place: tf.Tensor, size: int) -> list[tuple[tf.Tensor, tf.Tensor]]:
+        place = (tf.clip_by_value(place, -1, 1) + 1) * ((size - 1) / 2)
+        before, share = tf.cast(place, tf.int32), (place - tf.floor(place))[..., None]
+        return [(before, 1 - share), (tf.minimum(before + 1, size - 1), share)]
+
+    blended = sum(
+        tf.gather(pixels, row * width + column, batch_dims=1) * (down * across)
+        for row, down in neighbours(sources[0], height)
+        for column, across in neighbours(sources[1], width)
+    )
+    return tf.ensure_shape(tf.reshape(blended, tf.shape(images)), images.shape)

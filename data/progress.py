@@ -1,7 +1,9 @@
 """The progress bar of long work. It shows only where the log of robustlab does."""
 
+import contextlib
 import logging
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from tqdm import tqdm
@@ -19,3 +21,15 @@ def progress_bar(description: str, total: int, unit: str, done: int = 0) -> "tqd
         dynamic_ncols=True,
         leave=False,
     )
+
+
+@contextlib.contextmanager
+def silence() -> Iterator[None]:
+    """Hides the log and the bars of work that is one small part of something larger."""
+    log = logging.getLogger("robustlab")
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -10,7 +10,7 @@ import numpy as np
 
 from attacks.attacker import Attacker
 from attacks.suite import Attack
-from attacks.wasserstein import PAPER_STEPS
+from attacks.wasserstein import PAPER_GAMMAS, PAPER_STEPS
 from data.progress import progress_bar
 from evaluation.certification import certify_radii
 from evaluation.checks import Checks
@@ -24,8 +24,6 @@ from evaluation.threat import Threat, threat_for
 from flags.errors import InputError
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
 from storage.opening import Opened
-
-_GAMMAS = (20, 10, 5, 2, 1, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01)
 
 
 def evaluate_models(
@@ -103,7 +101,7 @@ def attack_subject(
 ) -> Outcome:
     strengths, main = threat.radii, threat.main
     if config.attack == "wasserstein":
-        strengths = sorted(set(config.gamma or map(float, _GAMMAS)), reverse=True)
+        strengths = sorted(set(config.gamma or PAPER_GAMMAS), reverse=True)
         main = len(strengths) // 2
     outcome = Outcome.empty(subject, strengths, main, config.save_adversarial)
     with progress_bar(f"Attacking {subject.name}", outcome.broken.size, "example") as bar:

@@ -109,6 +109,9 @@ class FastSSDRLSettings(DRLSettings, SemiSupervisedSettings):
         float, Option("-inf trusts the best label, 0 averages, inf fears the worst.", NUMBER)
     ] = -1.0
     warmup_steps: WarmupSteps = 100
+    warp: Annotated[
+        float, Option("Guesses on the plain image, and attacks a warp of this strength.", FRACTION)
+    ] = 0.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

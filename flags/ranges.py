@@ -45,7 +45,8 @@ class Times:
     def around(self, default: float | None) -> Between | None:
         if not default:
             return None
-        return Between(*(float(f"{f * default:.3g}") for f in (self.low, self.high)), is_log=True)
+        low, high = (float(f"{factor * default:.3g}") for factor in (self.low, self.high))
+        return Between(low, high, is_log=True)
 
 
 Range = Between | OneOf
@@ -60,7 +61,7 @@ def read_range(name: str, text: str) -> Range:
             return OneOf(choices)
     elif parts[2:] in ([], ["log"]):
         try:
-            found = Between(*map(read_number, parts[:2]), is_log=len(parts) == 3)
+            found = Between(read_number(parts[0]), read_number(parts[1]), is_log=len(parts) == 3)
         except (ValueError, ZeroDivisionError):
             found = Between(0, 0)
         if (0 if found.is_log else -math.inf) < found.low < found.high < math.inf:

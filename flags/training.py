@@ -37,6 +37,7 @@ NETWORKS = (
     "svhn_cnn",
     "cifar_cnn",
     "four_layer_cnn",
+    "narrow_four_layer_cnn",
     "one_hidden_layer",
     "mlp",
     "linear",

@@ -53,15 +53,20 @@ def _large_cnn(classes: int, normalize_logits: bool) -> Layers:
     return [*stack, norm()] if normalize_logits else stack
 
 
-def _four_layer_cnn(classes: int) -> Layers:
+def _four_layer_cnn(classes: int, narrowing: int = 1) -> Layers:
     """The network of Yin et al."""
     stack: Layers = []
     for filters in (32, 64):
         stack += [
-            layers.Conv2D(filters, 5, padding="same", activation="relu"),
+            layers.Conv2D(filters // narrowing, 5, padding="same", activation="relu"),
             layers.MaxPooling2D(),
         ]
-    return [*stack, layers.Flatten(), layers.Dense(1024, "relu"), layers.Dense(classes)]
+    return [
+        *stack,
+        layers.Flatten(),
+        layers.Dense(1024 // narrowing, "relu"),
+        layers.Dense(classes),
+    ]
 
 
 def _one_hidden_layer(classes: int) -> Layers:
@@ -85,11 +90,12 @@ _NETWORKS: dict[str, Callable[[int], Layers]] = {
     "svhn_cnn": functools.partial(_large_cnn, normalize_logits=True),
     "cifar_cnn": functools.partial(_large_cnn, normalize_logits=False),
     "four_layer_cnn": _four_layer_cnn,
+    "narrow_four_layer_cnn": functools.partial(_four_layer_cnn, narrowing=4),
     "one_hidden_layer": _one_hidden_layer,
     "mlp": _mlp,
     "linear": _linear,
 }
-_UNCENTERED = {"linear", "one_hidden_layer", "four_layer_cnn"}
+_UNCENTERED = {"linear", "one_hidden_layer", "four_layer_cnn", "narrow_four_layer_cnn"}
 
 
 def build_network(

@@ -6,13 +6,15 @@ import keras
 import tensorflow as tf
 
 from attacks.box import Box
+from data.augment import warp
 from data.labels import UNLABELED
-from flags.errors import one_of
+from flags.errors import InputError, one_of
 from models.noise import derive_key, normal_noise, uniform_noise
 from models.passes import Passes
 
 _ROWS = one_of("all", "labeled", "unlabeled")
 _NOISES = {"normal": normal_noise, "uniform": uniform_noise}
+_WARP_DRAW = 2**20
 
 
 class Step:
@@ -124,6 +126,13 @@ class Step:
     def assign_after(self, variable: keras.Variable, value: tf.Tensor) -> None:
         """Sets a variable of the method once the gradient has been taken."""
         self._passes.updates.append((variable, value))
+
+    def _warp(self, strength: float) -> None:
+        """From here on `x` holds warped images. `clean_logits` stay those of the plain ones."""
+        if self.x.shape.rank != 4 or self.x.shape[1:].num_elements() < 6:
+            raise InputError(f"warp is for images, and the inputs have the shape {self.x.shape}.")
+        dice = tf.reshape(self.noise("uniform", _WARP_DRAW), [tf.shape(self.x)[0], -1])[:, :6]
+        self.x = warp(self.x, dice, strength)
 
     def _masked(self, values: tf.Tensor, rows: str) -> tf.Tensor:
         mask = self._masks[_ROWS.check("rows", rows)]

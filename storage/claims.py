@@ -21,9 +21,7 @@ _HARMLESS = {_LOCK, ".DS_Store", "Thumbs.db"}
 def claim(identity_file: Path, identity: dict[str, Any], kind: str) -> Iterator[None]:
     """Holds a folder for one process. It must be new, empty, or made with this same identity."""
     folder = identity_file.parent
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Pass a folder as --out.")
-    _refuse_strangers(identity_file, kind)
+    check_folder(identity_file, identity, kind)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
@@ -33,7 +31,7 @@ def claim(identity_file: Path, identity: dict[str, Any], kind: str) -> Iterator[
         ) from None
     with lock:
         if identity_file.exists():
-            check_identity(identity_file, identity, kind)
+            _check_identity(identity_file, identity, kind)
         else:
             write_json(identity_file, {"identity": _texts(identity)})
         for leftover in [*folder.glob(f"*{PARTIAL}*"), *folder.glob(f"checkpoints/*{PARTIAL}")]:
@@ -41,8 +39,12 @@ def claim(identity_file: Path, identity: dict[str, Any], kind: str) -> Iterator[
         yield
 
 
-def _refuse_strangers(identity_file: Path, kind: str) -> None:
+def check_folder(identity_file: Path, identity: dict[str, Any], kind: str) -> None:
+    """Refuses a folder that holds other work, or someone's own files."""
+    if identity_file.parent.exists() and not identity_file.parent.is_dir():
+        raise InputError(f"{identity_file.parent} is a file. Pass a folder as --out.")
     if identity_file.exists():
+        _check_identity(identity_file, identity, kind)
         return
     names = sorted(path.name for path in identity_file.parent.glob("*"))
     strangers = [
@@ -59,7 +61,7 @@ def _texts(identity: dict[str, Any]) -> dict[str, str]:
     return {name: "" if value is None else as_text(value) for name, value in identity.items()}
 
 
-def check_identity(identity_file: Path, identity: dict[str, Any], kind: str) -> None:
+def _check_identity(identity_file: Path, identity: dict[str, Any], kind: str) -> None:
     old, new = read_json(identity_file)["identity"], _texts(identity)
     differences = [
         f"{name} was {value or 'unset'} and is now {new[name] or 'unset'}"

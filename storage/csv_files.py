@@ -13,9 +13,8 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     """A column for every key of any row. No text can become a formula."""
     names = list(dict.fromkeys(name for row in rows for name in row))
     table = io.StringIO()
-    csv.writer(table, lineterminator="\n").writerows(
-        map(_inert, cells) for cells in [names, *([row.get(n) for n in names] for row in rows)]
-    )
+    lines: list[Sequence[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
+    csv.writer(table, lineterminator="\n").writerows(map(_inert, cells) for cells in lines)
     write_text(path, table.getvalue())
 
 

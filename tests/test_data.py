@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy import ndimage
 
-from data.augment import shift_and_flip
+from data.augment import shift_and_flip, warp
 from data.npz import read_npz
 from data.spaces import fit_space
 from data.splits import split_rows
@@ -99,3 +100,13 @@ def test_a_space_is_the_same_in_the_stream_and_in_the_exported_model(name, tmp_p
         np.testing.assert_allclose(space.whitening, space.whitening.T, atol=1e-5)
     else:
         np.testing.assert_allclose([moved.mean(), moved.std()], [0, 1], atol=1e-4)
+
+
+def test_a_warp_is_scipys_affine_transform():
+    random = np.random.default_rng(0)
+    image, dice = random.random((9, 9)), random.uniform(-1, 1, (2, 3))
+    matrix = np.eye(2) + 0.3 * dice[:, :2]
+    offset = 4 + 4 * 0.3 * dice[:, 2] - matrix @ [4, 4]
+    expected = ndimage.affine_transform(image, matrix, offset, order=1, mode="nearest")
+    found = warp(np.float32(image)[None, ..., None], np.float32(dice).reshape(1, 6), 0.3)
+    np.testing.assert_allclose(found[0, ..., 0], expected, atol=1e-5)

@@ -1,5 +1,6 @@
 """Runs work in a process of its own: its memory comes back, and its death harms nobody else."""
 
+import concurrent.futures
 import os
 import pickle
 import signal
@@ -52,6 +53,20 @@ def run_isolated(work: Callable[..., T], *arguments: Any, slot: int = 0, slots: 
     if isinstance(result, Exception):
         raise result
     return result
+
+
+def in_background(work: Callable[[], T]) -> concurrent.futures.Future[T]:
+    """Unlike an executor's thread, this one does not keep an interrupted process alive."""
+    future = concurrent.futures.Future[T]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def _share(slot: int, slots: int) -> dict[str, str]:

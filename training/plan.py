@@ -68,15 +68,19 @@ class Plan:
 
     def identity(self) -> dict[str, Any]:
         """What a folder must have been made with for this run to go on in it."""
-        flags = self.config.flag_values()
-        identity = {f"--{name}": flags[name] for name in flags if name not in _OUTSIDE_IDENTITY}
-        if self.config.method not in METHOD_SETTINGS:
-            file, _, identity["--method"] = self.config.method.rpartition(":")
-            identity["the method file's hash"] = _hash_of(Path(file))
-        if is_path(self.config.network):
-            identity["--network"] = "your own"
-            identity["the network file's hash"] = _hash_of(Path(self.config.network))
-        return identity | {"the data's hash": self.dataset.digest}
+        return by_content(self.config.flag_values()) | {"the data's hash": self.dataset.digest}
+
+
+def by_content(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that decide a run on given data, with hashes in place of paths."""
+    described = {f"--{name}": flags[name] for name in flags if name not in _OUTSIDE_IDENTITY}
+    if flags["method"] not in METHOD_SETTINGS:
+        file, _, described["--method"] = flags["method"].rpartition(":")
+        described["the method file's hash"] = _hash_of(Path(file))
+    if is_path(flags.get("network", "")):
+        described["--network"] = "your own"
+        described["the network file's hash"] = _hash_of(Path(flags["network"]))
+    return described
 
 
 def make_plan(given: dict[str, Any]) -> Plan:
@@ -162,9 +166,9 @@ def _measured_radii(dataset: Dataset, split: Split, space: InputSpace) -> dict[s
 
 def _check(plan: Plan) -> None:
     config, flags = plan.config, plan.config.flag_values()
-    if (config.shift or config.flip) and not plan.dataset.is_image:
+    if (config.shift or config.flip or flags.get("warp")) and not plan.dataset.is_image:
         raise InputError(
-            "--shift and --flip are for images, and the inputs have the shape "
+            "--shift, --flip and --warp are for images, and the inputs have the shape "
             f"{plan.dataset.input_shape}."
         )
     if not is_path(config.network) and (config.new_head or config.pixel_scale != "unit"):

@@ -34,6 +34,11 @@ class StopIfNotFinite(keras.callbacks.Callback):
 class Diverged(RunStopped):
     """A loss or a weight stopped being finite."""
 
+    @property
+    def what(self) -> str:
+        """The message without its advice."""
+        return str(self).partition(" The likely cause")[0]
+
 
 def check_weights(model: keras.Model, step: int) -> None:
     for variable in [*model.weights, *model.optimizer.variables]:

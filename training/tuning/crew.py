@@ -4,7 +4,6 @@ import concurrent.futures
 import logging
 import os
 import socket
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +14,7 @@ from data.progress import progress_bar
 from flags.console import RunStopped
 from flags.errors import InputError
 from flags.tuning import TuneConfig
+from training.isolated import in_background
 from training.tuning.heartbeats import CHIEF, Heartbeats
 from training.tuning.oracles import DurableOracle
 from training.tuning.space import SearchSpace
@@ -22,8 +22,6 @@ from training.tuning.tuner import Tuner
 
 _ID, _HOST, _PORT = "KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT"
 _log = logging.getLogger("robustlab")
-
-Job = concurrent.futures.Future[None]
 
 
 class Crew:
@@ -71,7 +69,7 @@ class Crew:
         _check_free(host, port)
         _log.info("The chief listens on %s:%s, without authentication.", host, port)
         oracle, is_known = self._oracle, False
-        server = _in_background(Tuner(oracle, self._space, self._folder).search)
+        server = in_background(Tuner(oracle, self._space, self._folder).search)
         # A worker leaves the list when it is told that nothing is left.
         while not server.done() and (oracle.tuner_ids or not is_known) and not self._is_complete():
             for worker in list(oracle.tuner_ids):
@@ -90,7 +88,7 @@ class Crew:
         slots, oracle = self._config.workers, self._oracle
         with progress_bar("Searching", oracle.max_trials, "trial", len(oracle.end_order)) as bar:
             jobs = {
-                _in_background(
+                in_background(
                     Tuner(oracle, self._space, self._folder, (slot, slots), bar.update).search
                 )
                 for slot in range(slots)
@@ -102,20 +100,6 @@ class Crew:
                         raise error.__cause__ or error
                     if error and not is_over():
                         raise error
-
-
-def _in_background(work: Callable[[], None]) -> Job:
-    """Unlike an executor's thread, this one does not keep an interrupted process alive."""
-    job = Job()
-
-    def run() -> None:
-        try:
-            job.set_result(work())
-        except Exception as error:
-            job.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return job
 
 
 def _check_free(host: str, port: str) -> None:

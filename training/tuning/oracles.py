@@ -26,6 +26,7 @@ class DurableOracle(keras_tuner.Oracle):
     """
 
     file: Path
+    ongoing_trials: dict[str, Trial]
 
     def save(self) -> None:
         trials = [trial.get_state() for trial in self.trials.values()]

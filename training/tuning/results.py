@@ -101,8 +101,8 @@ def plot_trials(space: SearchSpace, trials: Sequence[Trial]) -> Figure:
         _scatter(panel, values, scores, scored)
         panel.set(xlabel=literal(name), ylabel=f"{_words(space.objective)} (%)")
     robust, clean = _measures(space)
-    errors = ([100 * trial.errors[name] for trial in scored] for name in (clean, robust))
-    _scatter(axes[-1], *errors, scored)
+    x, y = ([100 * trial.errors[name] for trial in scored] for name in (clean, robust))
+    _scatter(axes[-1], x, y, scored)
     axes[-1].set(xlabel=f"{_words(clean)} (%)", ylabel=f"{_words(robust)} (%)")
     figure.legend(*axes[-1].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure

@@ -10,7 +10,7 @@ from flags.console import RunStopped, short_path
 from flags.errors import InputError
 from flags.tuning import Search, parse_tune_keywords
 from storage.checkpoints import inherit_checkpoint
-from storage.claims import check_identity, claim
+from storage.claims import check_folder, claim
 from storage.run_folder import RunFolder
 from training.plan import make_plan
 from training.run import new_state, train_with
@@ -48,7 +48,7 @@ def tune_with(search: Search) -> Path:
     if crew.role == "worker":
         if not crew.wait_for(folder / "search.json"):
             raise InputError(f"No chief has begun a search in {folder}. All must share it.")
-        check_identity(folder / "search.json", identity, "search")
+        check_folder(folder / "search.json", identity, "search")
         crew.follow(is_over=(folder / "trials.csv").exists)
         return folder
     summary = describe_plan(space.plan, new_state(space.plan).method)

@@ -58,7 +58,7 @@ def run_trial(trial: Trial, given: dict[str, Any], folder: Path, parent: Path | 
         try:
             advance(plan, state, run, trial.steps)
         except Diverged as error:
-            return dataclasses.replace(trial, failure=str(error).partition(" The likely")[0])
+            return dataclasses.replace(trial, failure=error.what)
     network = state.final_network()
     outcome = attack_rows(plan, network, split.validation, config.eval_norm, config.eval_epsilon)
     trial = dataclasses.replace(trial, seconds=round(state.seconds, 1))

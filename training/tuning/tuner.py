@@ -43,7 +43,7 @@ class Tuner(BaseTuner):
         super().__init__(oracle, directory=str(folder.parent), project_name=folder.name)
         self._space, self._folder, self._share, self._on_done = space, folder, share, on_done
         self._epochs = getattr(oracle, "max_epochs", 1)
-        self.tuner_id = f"{self.tuner_id}.{share[0]}"
+        self.tuner_id: str = f"{self.tuner_id}.{share[0]}"
 
     def save(self) -> None:
         """The oracle saves itself, and a tuner has no state."""

@@ -1,0 +1,1 @@
+"""The figures and tables of both papers, and a fair comparison of methods."""

@@ -1,0 +1,99 @@
+"""The experiments by name: listing them, and running one to its page."""
+
+import dataclasses
+import textwrap
+from pathlib import Path
+
+import pandas as pd
+
+from data.dataset import digest_of
+from evaluation.tables import aligned
+from experiments import compare
+from experiments.experiment import Experiment, Job
+from experiments.grid import key_of, results_of
+from experiments.najafi import a1, a2, a3, a4, a5, a6, a7, table
+from experiments.publishing import as_cells, publish
+from experiments.yin import figure_1, figure_2, figure_3, theorem_2
+from flags.console import RunStopped, short_path
+from flags.reproduction import EXPERIMENTS, SCALES, ReproduceConfig, Request
+from storage.claims import check_folder, claim
+
+_MODULES = table, a1, a2, a3, a4, a5, a6, a7, figure_1, figure_2, figure_3, theorem_2, compare
+CATALOG: dict[str, Experiment] = {
+    name: module.EXPERIMENT for name, module in zip(EXPERIMENTS, _MODULES, strict=True)
+}
+
+
+def listing(request: Request) -> str:
+    def cost(experiment: Experiment, scale: str) -> str:
+        at_scale = Request(dataclasses.replace(request.config, scale=scale), request.given)
+        jobs = {repr((job.flags, job.options)): job for job in experiment.jobs(at_scale)}
+        return _duration(sum(job.seconds() for job in jobs.values()))
+
+    rows = [
+        [f"{name:<14} {experiment.title}", *(cost(experiment, scale) for scale in SCALES[1:])]
+        for name, experiment in CATALOG.items()
+    ]
+    return (
+        f"{aligned([['--experiment', *SCALES[1:]], *rows])}\n"
+        "Times are estimates for this machine, each as if it ran alone: experiments share\n"
+        "their runs. --scale=smoke takes seconds."
+    )
+
+
+def reproduce(request: Request) -> str:
+    """Runs the experiment, and returns what to show on the screen."""
+    config, experiment = request.config, CATALOG[request.config.experiment or ""]
+    jobs = experiment.jobs(request)
+    identity = {"--experiment": config.experiment, "--scale": config.scale}
+    identity["the grid's hash"] = digest_of(*map(key_of, jobs))
+    folder = Path(config.out or _default_folder(request, digest_of(identity))).absolute()
+    check_folder(folder / "experiment.json", identity, "experiment")
+    rows, missing = results_of(jobs, config)
+    if missing:
+        return (
+            f"This shard is done, and {missing} jobs of other shards are not here yet. Gather "
+            f"their results/ in {short_path(Path(config.grid_dir))}, then run this without --shard."
+        )
+    failures = rows.dropna(subset="failure") if "failure" in rows else rows[:0]
+    if len(failures) == len(rows):
+        raise RunStopped(f"Every run failed. The first: {failures['failure'].iloc[0]}")
+    findings = experiment.conclude(request, rows.drop(failures.index))
+    with claim(folder / "experiment.json", identity, "experiment"):
+        publish(folder, request, experiment, rows, findings, _failed(failures, jobs))
+    verdicts = [f"{one.verdict.upper()}: {one.statement} {one.evidence}" for one in findings.claims]
+    caption, first = next(iter(findings.tables.items()))
+    lines = [experiment.protocol(request), *_failed(failures, jobs), *verdicts]
+    return "\n".join(
+        [
+            caption,
+            aligned(as_cells(first)),
+            *(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines),
+            f"The full report is {short_path(folder / 'report.html')}",
+        ]
+    )
+
+
+def _failed(failures: pd.DataFrame, jobs: list[Job]) -> list[str]:
+    return [
+        f"A failed run is left out ({row[list(jobs[0].tags)].dropna().to_dict()}): {row.failure}"
+        for _, row in failures.iterrows()
+    ]
+
+
+def _default_folder(request: Request, digest: str) -> Path:
+    """The same command comes back to the same folder, and any other gets its own."""
+    config = request.config
+    usual = all(
+        getattr(config, name) == getattr(ReproduceConfig, name)
+        for name in ("seeds", "examples", "methods", "trials")
+    )
+    suffix = "" if usual and request.given.keys() <= {"data_dir"} else f"-{digest[:6]}"
+    return Path("reports") / f"{config.experiment}-{config.scale}{suffix}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"

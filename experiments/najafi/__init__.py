@@ -1,0 +1,1 @@
+"""The experiments of Najafi, Maeda, Koyama and Miyato (NeurIPS 2019)."""

@@ -1,0 +1,1 @@
+"""The experiments of Yin, Ramchandran and Bartlett (ICML 2019)."""

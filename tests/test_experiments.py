@@ -1,0 +1,149 @@
+"""reproduce.py: every experiment at smoke scale, the grid, the verdicts, the batched models."""
+
+import json
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import robustlab
+from data.streams import Sampler
+from experiments.catalog import CATALOG, listing, reproduce
+from experiments.claims import Estimate, judge
+from experiments.grid import key_of
+from experiments.yin.linear_models import LinearModels, train_together
+from experiments.yin.linear_protocol import zoomed
+from flags.reproduction import parse_reproduce
+from tests.helpers import ROOT, command, least_linear_margins
+
+
+@pytest.fixture(scope="module")
+def run(digits, tmp_path_factory):
+    home = tmp_path_factory.mktemp("reproduce")
+    x, y, x_test, y_test = digits
+    small = {"x_train": x[:1100, 1:13, 1:13], "x_test": x_test[:, 1:13, 1:13]}
+    np.savez(home / "digits.npz", y_train=y[:1100], y_test=y_test, **small)
+
+    def run(name, *flags, out=None):
+        common = f"--scale=smoke --dataset={home}/digits.npz --grid_dir={home}/grid"
+        folder = home / (out or name)
+        words = [f"--experiment={name}", f"--out={folder}", *common.split(), *flags]
+        return folder, reproduce(parse_reproduce(words))
+
+    return run
+
+
+@pytest.mark.parametrize("name", [name for name in CATALOG if name != "compare"])
+def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, name):
+    folder, said = run(name)
+    rows = pd.read_csv(folder / "results.csv")
+    measures = rows.filter(regex="error|adversarial")
+    assert measures.size and np.isfinite(measures).all(axis=None)
+    report = json.loads((folder / "report.json").read_text())
+    assert "follow the paper" not in report["protocol"]
+    assert report["claims"][-1]["verdict"] == "unclear"  # One seed proves nothing.
+    assert (folder / "figure.pdf").read_bytes().startswith(b"%PDF")
+    assert "data:image/png" in (folder / "report.html").read_text()
+    assert "report.html" in said
+
+
+def test_experiments_share_their_runs():
+    def keys(name):
+        jobs = CATALOG[name].jobs(parse_reproduce([f"--experiment={name}", "--scale=smoke"]))
+        return set(map(key_of, jobs))
+
+    assert keys("najafi_a2") == keys("najafi_a6") != keys("najafi_a3")
+    assert keys("yin_figure_1") < keys("yin_figure_2")
+
+
+def test_the_papers_scale_is_the_papers_protocol():
+    def at_paper_scale(name, *flags):
+        request = parse_reproduce([f"--experiment={name}", "--scale=paper", *flags])
+        return CATALOG[name].jobs(request), CATALOG[name].protocol(request)
+
+    jobs, protocol = at_paper_scale("najafi_table", "--dataset=cifar10")
+    assert {(job.flags["steps"], job.flags["network"]) for job in jobs} == {(48_000, "cifar_cnn")}
+    assert len(jobs) == 3 * 4
+    assert "follow the paper's protocol" in protocol
+    assert "steps 9 in place of 50000" in at_paper_scale("najafi_a4", "--steps=9")[1]
+    assert sum(6 * len(job.options["l1s"]) for job in at_paper_scale("yin_figure_2")[0]) == 300
+
+
+def test_a_comparison_in_two_shards_with_an_own_method(run):
+    own = f"{ROOT}/examples/noisy_consistency.py:NoisyConsistency"
+    flags = "compare", f"--methods=erm,{own}", "--labels=100"
+    folder, said = run(*flags, "--shard=2/2")
+    assert "1 jobs of other shards" in said
+    assert not folder.exists()
+    run(*flags, "--shard=1/2")
+    rows = pd.read_csv(folder / "results.csv")
+    assert list(rows.method) == ["erm", "noisy_consistency.py:NoisyConsistency"]
+    assert (
+        len(rows[["labels", "validation_labels", "split_hash", "l2_epsilon"]].drop_duplicates())
+        == 1
+    )
+    assert r"noisy\_consistency" in (folder / "tables.tex").read_text()
+    with pytest.raises(robustlab.InputError, match="holds another experiment"):
+        run("yin_figure_1", out="compare")
+
+
+def test_the_listing_has_a_cost_for_each_experiment():
+    lines = listing(parse_reproduce([])).splitlines()[1 : 1 + len(CATALOG)]
+    assert [line.split()[0] for line in lines] == list(CATALOG)
+    assert {line.split()[-1] for line in lines} <= {"s", "min", "h", "days"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--experiment=figure_9", "one of najafi_table"),
+        ("--experiment=compare --seed=1", "Did you mean --seeds"),
+        ("--experiment=najafi_a1 --methods=erm", "for --experiment=compare"),
+        ("--experiment=compare --shard=3/2", "like 2/3"),
+    ],
+)
+def test_mistakes(flags, message):
+    done = command("reproduce.py", *flags.split())
+    assert done.returncode == 2
+    assert message in done.stderr
+
+
+def test_verdicts_follow_students_interval():
+    values = np.array([-3.0, -2.0, -2.5, -4.0])
+    np.testing.assert_allclose(
+        Estimate.of(values)[1:], stats.ttest_1samp(values, 0).confidence_interval()
+    )
+    verdicts = [judge("", "", values, below=limit).verdict for limit in (0, -3, -5)]
+    assert verdicts == ["holds", "unclear", "does not hold"]
+
+
+def test_linear_models_trained_together_are_those_of_l1_adversarial():
+    random = np.random.default_rng(0)
+    x, y = random.random((60, 7), np.float32), random.integers(4, size=60, dtype=np.int32)
+    sampler, settings = Sampler(np.arange(60), y[:0], 20, 0, seed=0), [(0.1, 0.0), (0.03, 0.002)]
+    batches = np.int32([sampler.draw(step)[0] for step in range(25)])
+    together = train_together(LinearModels.zeros(settings, 4, 7), x, y, batches, 0.5)
+    for i, (epsilon, l1) in enumerate(settings):
+        network = robustlab.build_network("linear", (7,), 4)
+        alone = robustlab.L1Adversarial(network, epsilon, l1, bounds=None)
+        alone.compile(keras.optimizers.SGD(0.5))
+        for rows in batches:
+            alone.train_on_batch(x[rows], y[rows])
+        kernel, bias = network.get_weights()
+        np.testing.assert_allclose(together.kernels[i], kernel.T, atol=1e-5)
+        np.testing.assert_allclose(together.biases[i], bias, atol=1e-5)
+        inside = 0.25 + x / 2  # So that the reference's box does not bind.
+        margins = least_linear_margins(kernel, bias, inside, y, epsilon, "linf")
+        assert together.robust_errors(inside, y)[i] == np.mean(margins < 0)
+
+
+@pytest.mark.parametrize(("zoom", "dimension"), [(0.5, 49), (2, 784)])
+def test_zooming_keeps_the_l2_norm(digits, zoom, dimension):
+    images = digits[0][:5]
+    flat = zoomed(images, zoom)
+    assert flat.shape == (5, dimension)
+    np.testing.assert_allclose(
+        np.sum(flat**2, axis=1), np.sum(images**2, axis=(1, 2, 3)), rtol=1e-5
+    )
