@@ -56,10 +56,20 @@ class Ball:
         low, high = self.box.limits(self.x)
         room = tf.square(tf.where(heading > 0, high - self.x, low - self.x))
         pace = tf.square(heading)
-        t_squared = first**2
-        for _ in range(rounds):
+
+        def newton(t_squared: tf.Tensor) -> tuple[tf.Tensor]:
             reach = t_squared * pace
             spare = tf.square(self.radius) - row_sum(tf.minimum(reach, room))
             slope = tf.maximum(row_sum(tf.where(reach < room, pace, 0.0)), 1e-30)
-            t_squared = tf.clip_by_value(t_squared + spare / slope, 0.0, longest**2)
+            return (tf.clip_by_value(t_squared + spare / slope, 0.0, longest**2),)
+
+        # Unrolled, these rounds would take longer to trace than a small attack takes to run.
+        start = newton(tf.constant(first**2))
+        (t_squared,) = tf.while_loop(
+            lambda _: True,
+            newton,
+            start,
+            shape_invariants=(tf.TensorShape([None, *[1] * (len(heading.shape) - 1)]),),
+            maximum_iterations=rounds - 1,
+        )
         return self.box.clip(self.x + tf.sqrt(t_squared) * heading, self.x)

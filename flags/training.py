@@ -32,6 +32,7 @@ from flags.parsing import Arguments, parse, parse_keywords, read_flagfile, show_
 
 NETWORKS = (
     "small_cnn",
+    "medium_cnn",
     "mnist_cnn",
     "mnist_cnn_wide",
     "svhn_cnn",
@@ -174,7 +175,11 @@ class TrainConfig(DataConfig):
         ),
     ] = "none"
     report: Annotated[
-        bool, Option("Ends with eval.py's report on up to 1,000 examples; on for your own files.")
+        bool,
+        Option(
+            "Ends with eval.py's report on 1,000 examples. On for your own files, if the "
+            "network is small."
+        ),
     ] = False
     checkpoint_seconds: Annotated[float, Option("Time between checkpoints.", NOT_NEGATIVE)] = 60.0
 

@@ -130,6 +130,7 @@ def test_a_run_reports_the_gap_and_l1_narrows_it(digits_file, digits, tmp_path):
             steps=500,
             validate_every=500,
             l1=l1,
+            report=False,
             out=tmp_path / str(l1),
         )
         return json.loads((folder / "result.json").read_text()), folder

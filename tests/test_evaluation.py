@@ -47,6 +47,7 @@ def run(named_file):
         steps=60,
         input_space="signed",
         eval_epsilon=1.2,
+        report=False,
         out=named_file.parent / "run",
     )
 
@@ -154,7 +155,12 @@ def test_new_data_is_mapped_by_class_name(run, digits, tmp_path):
 def test_without_a_test_part_a_model_is_never_scored_on_its_training_rows(digits, tmp_path):
     np.savez(tmp_path / "all.npz", x_train=digits[0][:200], y_train=digits[1][:200])
     run = robustlab.train(
-        method="erm", network="mlp", dataset=tmp_path / "all.npz", steps=30, out=tmp_path / "run"
+        method="erm",
+        network="mlp",
+        dataset=tmp_path / "all.npz",
+        steps=30,
+        report=False,
+        out=tmp_path / "run",
     )
     report = robustlab.evaluate(
         run / "model.keras", dataset=tmp_path / "all.npz", attack="fgsm", epsilon=0

@@ -6,7 +6,7 @@ import pytest
 from flags.errors import InputError
 from flags.evaluation import EVAL_FLAGS, parse_eval
 from flags.radii import check_radius
-from flags.training import RECIPES, TRAIN_FLAGS, parse_train
+from flags.training import TRAIN_FLAGS, parse_train
 from tests.helpers import ROOT, command
 
 
@@ -106,7 +106,7 @@ def test_typed_flags_win_over_a_flagfile_as_windows_saves_it_and_that_over_the_r
     assert "gamma" not in given
 
 
-@pytest.mark.parametrize("recipe", [name for name in RECIPES if name.startswith("paper_")])
+@pytest.mark.parametrize("recipe", ["paper_mnist", "paper_svhn", "paper_cifar10"])
 def test_the_papers_recipes_take_no_shortcuts(recipe):
     given = parse_train([f"--recipe={recipe}", "--method=ssdrl"])
     assert not any(

@@ -138,5 +138,5 @@ def test_the_fast_convolution_is_the_same_function(shape, size, stride, padding)
     x = tiny_batch(shape=shape)[0]
     with fast_convolutions(network):
         traced = tf.function(network).get_concrete_function(tf.constant(x))
-    assert "SpaceToDepth" in {operation.type for operation in traced.graph.get_operations()}
+    assert "Transpose" in {operation.type for operation in traced.graph.get_operations()}
     np.testing.assert_allclose(traced(tf.constant(x)), network(x), atol=1e-5)

@@ -17,7 +17,7 @@ from training.assembly import make_method, make_sampler, make_stream
 from training.plan import make_plan
 from training.run import train_with
 
-QUICK = {"labels": 100, "steps": 12, "validate_every": 6, "batch_size": 8}
+QUICK = {"labels": 100, "steps": 12, "validate_every": 6, "batch_size": 8, "report": False}
 
 STOCK_LOADER = """
 import sys, keras, numpy as np, tensorflow as tf
@@ -125,6 +125,7 @@ def test_every_method_learns_with_its_defaults(method, digits_file, tmp_path):
         shift=0,
         steps=200,
         validate_every=200,
+        report=False,
         out=tmp_path,
     )
     assert json.loads((folder / "result.json").read_text())["clean_error"] < 0.3
@@ -218,9 +219,9 @@ def test_a_collapse_is_flagged(tmp_path):
         tmp_path / "blank.npz", x_train=np.zeros((60, 4, 4), np.uint8), y_train=np.arange(60) % 2
     )
     folder = robustlab.train(
-        method="erm", dataset=tmp_path / "blank.npz", steps=2, out=tmp_path / "run"
+        method="erm", dataset=tmp_path / "blank.npz", steps=2, report=False, out=tmp_path / "run"
     )
-    assert "collapsed" in json.loads((folder / "result.json").read_text())["warnings"][0]
+    assert "collapsed" in json.loads((folder / "result.json").read_text())["warnings"][-1]
 
 
 def test_an_own_method_with_a_wrong_argument(digits_file, tmp_path):

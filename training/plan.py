@@ -36,6 +36,7 @@ _OUTSIDE_IDENTITY = {
     "distribute",
 }
 _BACKBONE_RATE, _HARDENING_RATE = 1e-4, 1e-3
+_HEAVY_NETWORKS = ("svhn_cnn", "cifar_cnn", "four_layer_cnn", "mnist_cnn", "mnist_cnn_wide")
 _NOTHING = np.zeros(0, np.uint64)
 
 
@@ -106,6 +107,8 @@ def make_plan(given: dict[str, Any]) -> Plan:
     situation = Situation(given, radii, is_mnist=source.dataset in (SAMPLE, "mnist"))
     values |= settings.defaults_for(situation) | _network_defaults(own, dataset, given) | given
     values.setdefault("eval_epsilon", radii[values.setdefault("eval_norm", TrainConfig.eval_norm)])
+    is_quick = _is_quick_to_attack(own, dataset, values["network"])
+    values.setdefault("report", is_path(source.dataset) and is_quick)
     values["validation_labels"] = len(split.validation)
 
     config = TrainConfig(
@@ -154,9 +157,14 @@ def _data_defaults(source: DataConfig, dataset: Dataset, given: dict[str, Any]) 
         "network": TrainConfig.network if dataset.is_image else "mlp",
         "input_space": "pixel" if dataset.is_pixels else "standard",
         "shift": round(min(dataset.input_shape[:2]) / 14) if dataset.is_image else 0,
-        "report": is_path(source.dataset),
         "split_seed": given.get("seed", TrainConfig.seed),
     }
+
+
+def _is_quick_to_attack(own: Opened | None, dataset: Dataset, network: str) -> bool:
+    """On a CPU the strong attack on a large network takes hours, which nobody expects unasked."""
+    is_light = own.model.count_params() < 10**6 if own else network not in _HEAVY_NETWORKS  # type: ignore[union-attr]
+    return bool(is_light and np.prod(dataset.input_shape) <= 3 * 64**2)
 
 
 def _measured_radii(dataset: Dataset, split: Split, space: InputSpace) -> dict[str, float]:
