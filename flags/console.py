@@ -1,6 +1,7 @@
 """What every command does around its work: one message for a mistake, and a quiet start."""
 
 import contextlib
+import gc
 import io
 import logging
 import os
@@ -59,10 +60,19 @@ def quiet_start() -> Iterator[None]:
     if platform.machine() in ("x86_64", "AMD64"):
         # TensorFlow leaves oneDNN off on some processors where it is the faster back end.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
-        yield
-        return
-    # The first lines come from C++, before it has read any log level.
+    is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
+    gc.disable()  # Looking for garbage among its modules takes a third of the loading time.
+    try:
+        with _without_stderr() if is_quiet else contextlib.nullcontext():
+            yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextlib.contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The first lines come from C++, before it has read any log level."""
     screen = os.dup(2)
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), 2)

@@ -1,9 +1,12 @@
+import gc
 import os
 
 # Two test processes share the cores; more threads would only fight.
 for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Traced graphs pile up in a long test process, and each collection walks them all.
+gc.set_threshold(100_000, 20, 100)
 
 from pathlib import Path  # noqa: E402
 

@@ -14,7 +14,9 @@ from scipy.stats import binomtest
 import robustlab
 from evaluation.entry import evaluate_command
 from flags.evaluation import parse_eval
+from flags.training import parse_train
 from tests.helpers import ROOT, command, dense_network, error_of
+from training.run import train_with
 
 HOSTILE = "<script>document.title='hacked'</script>"
 NAMES = np.array([HOSTILE, "$\\frac$", "_b", "c", "d", "e", "f", "g", "h", "i"])
@@ -252,7 +254,7 @@ def test_someone_elses_report_is_not_overwritten(model_file, tmp_path):
         run_eval(f"--model={model_file}", f"--out={tmp_path}")
 
 
-def test_the_stored_run_of_format_1_still_opens_and_counts_as_finished(tmp_path):
+def test_the_stored_run_of_format_1_still_opens_and_counts_as_finished(tmp_path, caplog):
     stored = shutil.copytree(ROOT / "tests/fixtures/run_format_1", tmp_path / "run")
     expected = json.loads((stored / "result.json").read_text())
     for path in (stored, stored / "saved_model"):
@@ -260,9 +262,9 @@ def test_the_stored_run_of_format_1_still_opens_and_counts_as_finished(tmp_path)
             robustlab.evaluate(path, attack="fgsm", epsilon=0).clean_error
             == expected["clean_error"]
         )
-    assert command(
-        "train.py", f"--flagfile={stored}/flags.cfg", f"--out={stored}"
-    ).stdout.startswith("This run has finished")
+    with caplog.at_level("INFO", "robustlab"):
+        train_with(parse_train([f"--flagfile={stored}/flags.cfg", f"--out={stored}"]))
+    assert caplog.messages[0].startswith("This run has finished")
 
 
 def test_the_default_attack_beats_published_pgd_and_respects_the_truth(real_data):

@@ -14,7 +14,14 @@ import pytest
 import robustlab
 from tests.helpers import ROOT, command, error_of, free_ports, weights_of
 
-QUICK = {"method": "erm", "network": "linear", "steps": 30, "shift": 0, "report": False}
+QUICK = {
+    "method": "erm",
+    "network": "linear",
+    "steps": 30,
+    "shift": 0,
+    "eval_norm": "linf",
+    "report": False,
+}
 
 
 def words(dataset, out, **more):

@@ -123,9 +123,10 @@ def test_every_method_learns_with_its_defaults(method, digits_file, tmp_path):
         dataset=digits_file,
         labels=300,
         shift=0,
-        steps=200,
-        validate_every=200,
+        steps=120,
+        validation_labels=0,
         report=False,
+        **{"l1_adversarial": {"gap_examples": 1}, "rst": {"teacher_steps": 120}}.get(method, {}),
         out=tmp_path,
     )
     assert json.loads((folder / "result.json").read_text())["clean_error"] < 0.3

@@ -1,5 +1,6 @@
 """Trains on two logical CPU devices, and prints what test_distribution.py judges."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -77,6 +78,7 @@ def refusal(dataset, folder):
 
 
 if __name__ == "__main__":
+    gc.disable()
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_visible_devices([], "GPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

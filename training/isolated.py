@@ -20,7 +20,15 @@ from models.devices import prepare_devices
 
 T = TypeVar("T")
 
-_START = "import pickle, sys; work, *rest = pickle.load(sys.stdin.buffer); work(*rest)"
+# Unpickling loads TensorFlow, which is much quicker without the garbage collector.
+_START = """
+import gc, pickle, sys
+gc.disable()
+work, *arguments = pickle.load(sys.stdin.buffer)
+gc.freeze()
+gc.enable()
+work(*arguments)
+"""
 
 
 class Died(RunStopped):

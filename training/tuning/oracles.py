@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,10 @@ class _Random(DurableOracle, keras_tuner.oracles.RandomSearchOracle):
 
 
 class _Bayesian(DurableOracle, keras_tuner.oracles.BayesianOptimizationOracle):
-    pass
+    def populate_space(self, trial_id: str) -> dict[str, Any]:
+        # A few points often leave the kernel's length unsettled, which a user can do nothing about.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return super().populate_space(trial_id)
 
 
 class _Hyperband(DurableOracle, keras_tuner.oracles.HyperbandOracle):
