@@ -3,13 +3,12 @@
 python -m benchmarks.own_data [FOLDER]
 """
 
-import csv
 import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 import robustlab
 from benchmarks.published import data_folder
@@ -28,14 +27,9 @@ def thinned(source: Path, target: Path, label_column: str | None) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, folder / f"{number}{file.suffix}")
         return
-    with source.open() as file:
-        rows = list(csv.DictReader(file))
-    for number in np.flatnonzero(np.arange(len(rows)) % 5):
-        rows[number][label_column] = ""
-    with target.open("w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
-        writer.writeheader()
-        writer.writerows(rows)
+    table = pd.read_csv(source, dtype=str, keep_default_na=False)
+    table.loc[table.index % 5 > 0, label_column] = ""
+    table.to_csv(target, index=False)
 
 
 def main(name: str = "runs/benchmark-own") -> None:

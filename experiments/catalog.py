@@ -15,6 +15,7 @@ from experiments.najafi import a1, a2, a3, a4, a5, a6, a7, table
 from experiments.publishing import as_cells, publish
 from experiments.yin import figure_1, figure_2, figure_3, theorem_2
 from flags.console import RunStopped, short_path
+from flags.errors import InputError
 from flags.reproduction import EXPERIMENTS, SCALES, ReproduceConfig, Request
 from storage.claims import check_folder, claim
 
@@ -27,7 +28,10 @@ CATALOG: dict[str, Experiment] = {
 def listing(request: Request) -> str:
     def cost(experiment: Experiment, scale: str) -> str:
         at_scale = Request(dataclasses.replace(request.config, scale=scale), request.given)
-        jobs = {repr((job.flags, job.options)): job for job in experiment.jobs(at_scale)}
+        try:
+            jobs = {repr((job.flags, job.options)): job for job in experiment.jobs(at_scale)}
+        except InputError:
+            return "n/a"  # It does not take the flags that were given.
         return _duration(sum(job.seconds() for job in jobs.values()))
 
     rows = [
@@ -63,7 +67,7 @@ def reproduce(request: Request) -> str:
         publish(folder, request, experiment, rows, findings, _failed(failures, jobs))
     verdicts = [f"{one.verdict.upper()}: {one.statement} {one.evidence}" for one in findings.claims]
     caption, first = next(iter(findings.tables.items()))
-    lines = [experiment.protocol(request), *_failed(failures, jobs), *verdicts]
+    lines = [experiment.protocol(request), *_failed(failures, jobs), *verdicts, *findings.notes]
     return "\n".join(
         [
             caption,

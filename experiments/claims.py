@@ -15,6 +15,10 @@ class Claim(NamedTuple):
     verdict: str
     evidence: str
 
+    def doubted_if(self, is_doubtful: bool) -> "Claim":
+        evidence = f"{self.evidence} But a run collapsed, or failed a check."
+        return Claim(self.statement, UNCLEAR, evidence) if is_doubtful else self
+
 
 class Estimate(NamedTuple):
     """A mean over seeds, with its 95% Student interval. One seed gives no interval."""
@@ -24,12 +28,17 @@ class Estimate(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, values: ArrayLike) -> "Estimate":
+    def of(cls, values: ArrayLike, among: int = 1) -> "Estimate":
+        """`among` widens it, so that this many intervals all hold with 95%."""
         found = np.asarray(values, float)
         found = found[~np.isnan(found)]
         if len(found) < 2:
             return cls(found[0].item() if len(found) else math.nan, -math.inf, math.inf)
-        half = stats.t.ppf(0.975, len(found) - 1) * found.std(ddof=1) / math.sqrt(len(found))
+        half = (
+            stats.t.ppf(1 - 0.025 / among, len(found) - 1)
+            * found.std(ddof=1)
+            / math.sqrt(len(found))
+        )
         return cls(*(float(found.mean() + side * half) for side in (0, -1, 1)))
 
     def __str__(self) -> str:
@@ -44,12 +53,13 @@ def judge(
     values: ArrayLike,
     above: float = -math.inf,
     below: float = math.inf,
+    among: int = 1,
 ) -> Claim:
     """The claim is that `measure`, of which there is a value for each seed, lies in a range.
 
     It holds if the whole interval is in that range, and does not hold if none of it is.
     """
-    found, verdict = Estimate.of(values), UNCLEAR
+    found, verdict = Estimate.of(values, among), UNCLEAR
     if above < found.low and found.high < below:
         verdict = HOLDS
     elif found.high < above or found.low > below:

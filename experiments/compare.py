@@ -21,6 +21,7 @@ from flags.parsing import Arguments
 from flags.reproduction import Request
 from flags.training import METHOD_FLAGS, merged
 from training.plan import make_plan
+from training.run import new_state
 
 _SHARED = (
     *("labels", "validation_labels", "network", "shift", "flip", "steps", "batch_size"),
@@ -53,6 +54,8 @@ def _jobs(request: Request) -> list[Job]:
     used = flags_of(*map(settings_class, config.methods))
     for name in sorted(request.given.keys() & METHOD_FLAGS.keys() - used.keys()):
         raise InputError(f"--{name} does nothing for any of these methods. Drop it.")
+    if config.experiment:
+        _check_methods(config.methods, common)
     options = {
         "radii": sorted(radii.items()),
         "examples": config.examples or _EXAMPLES[config.scale],
@@ -63,9 +66,24 @@ def _jobs(request: Request) -> list[Job]:
     for seed, method in itertools.product(seeds_of(request), config.methods):
         flags = merged(Arguments({}, common | {"method": method, "seed": seed}))
         seconds = functools.partial(_seconds, flags, options, len(seeds_of(request)))
-        tags = {"method": method.rpartition("/")[2], "seed": seed}
+        tags = {"method": _name(method), "seed": seed}
         jobs.append(Job(tags, compared_errors, flags, options, seconds))
     return jobs
+
+
+def _name(method: str) -> str:
+    return method.rpartition("/")[2]
+
+
+def _check_methods(methods: tuple[str, ...], common: dict[str, Any]) -> None:
+    """Before the grid starts, so that the last method's mistake does not come hours late."""
+    if len(set(map(_name, methods))) < len(methods):
+        raise InputError("Two of --methods have the same file and class name. Rename one.")
+    runs = [merged(Arguments({}, common | {"method": method})) for method in methods]
+    if len({flags.get("warp", 0) for flags in runs}) > 1:
+        raise InputError("Only some of these methods can warp their images. Pass --warp=0.")
+    for flags in runs:
+        new_state(make_plan(flags))
 
 
 def _seconds(flags: dict[str, Any], options: dict[str, Any], seeds: int) -> float:
@@ -75,7 +93,7 @@ def _seconds(flags: dict[str, Any], options: dict[str, Any], seeds: int) -> floa
 
 
 def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
-    first, *others = methods = rows.method.unique()
+    first, *others = methods = list(map(_name, request.config.methods))
 
     def lead(method: str, y: str) -> pd.Series:
         return by_seed(rows, y, method=method) - by_seed(rows, y, method=first)
@@ -91,13 +109,14 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
         | {words: str(Estimate.of(lead(method, y))) for y, words in _ERRORS.items()}
         for method in others
     )
+    unsound = set(rows.method[rows.doubts.str.contains("fail on|collapsed")])
     claims = [
         judge(
             f"{first} has less {words} error than {method}.",
             f"{method}'s less {first}'s, in points",
             lead(method, y),
             above=0,
-        )
+        ).doubted_if(bool(unsound & {first, method}))
         for method in others
         for y, words in list(_ERRORS.items())[:2]
     ]
@@ -129,12 +148,13 @@ def _plot(rows: pd.DataFrame) -> Figure:
 
 def _describe(request: Request) -> str:
     config, (common, radii) = request.config, _common(request)
-    shared = portable({name: common.get(name) for name in ("dataset", *_SHARED[:-2])})
+    flags = merged(Arguments({}, common | {"method": config.methods[0]}))
+    shared = portable({name: flags.get(name) for name in ("dataset", *_SHARED[:-2], "warp")})
     examples = config.examples or _EXAMPLES[config.scale]
     tuning = (
         f"Each method is tuned by {config.trials} trials on the first seed's validation labels."
         if config.trials
-        else "No method is tuned: each has its defaults."
+        else "No method is tuned in this comparison."
     )
     return (
         f"All methods share {', '.join(f'{n} {v}' for n, v in shared.items() if v is not None)}, "

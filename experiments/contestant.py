@@ -13,7 +13,8 @@ from flags.tuning import Search, TuneConfig
 from storage.run_folder import RunFolder
 from training.plan import make_plan
 from training.safety import Diverged
-from training.tuning.search import tune_with
+from training.tuning.search import NoWinner, tune_with
+from training.tuning.space import NothingToSearch
 
 
 def compared_errors(
@@ -28,14 +29,23 @@ def compared_errors(
         run = _tuned_run(grid, flags, trials, fixed) if trials else shared_run(grid, flags)
     except Diverged as error:
         return [{"failure": error.what}]
+    except NoWinner:
+        return [{"failure": "Every trial of its search failed."}]
+    except NothingToSearch:
+        run = shared_run(grid, flags)
     result, doubts = run.result(), []
     row = {
-        name: result[name] for name in ("labels", "validation_labels", "split_hash", "clean_error")
+        name: result[name]
+        for name in ("labels", "validation_labels", "split_hash", "clean_error", "balanced_error")
     }
     for norm, radius in radii:
         data = values_for(DataConfig, flags)
         report = evaluate(run.path, norm=norm, epsilon=radius, examples=examples, **data)
-        row |= {f"{norm}_epsilon": radius, f"{norm}_error": report.results[0]["robust_error"]}
+        row |= {
+            f"{norm}_epsilon": radius,
+            f"{norm}_error": report.results[0]["robust_error"],
+            f"balanced_{norm}_error": report.results[0]["balanced_error"],
+        }
         doubts += [
             f"{check['status']} on '{check['name']}' in {norm}"
             for check in report.checks

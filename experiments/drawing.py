@@ -24,6 +24,8 @@ def table_of_means(rows: pd.DataFrame, index: str, columns: str, y: str) -> pd.D
 
 def spread(values: pd.Series) -> str:
     """The mean, and the standard deviation if there are several."""
+    if values.empty:
+        return "failed"
     return f"{values.mean():.2f}" + f" ± {values.std():.2f}" * (len(values) > 1)
 
 

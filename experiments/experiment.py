@@ -66,7 +66,11 @@ def departures(request: Request, recipe: dict[str, Any], changes: dict[str, Any]
         for name, value in portable(changes).items()
         if name not in ("data_dir", "checkpoint_seconds") and value != recipe.get(name)
     ]
-    if request.config.scale == "paper" and not changed:
+    config = request.config
+    changed += [
+        f"{name} {value}" for name in ("seeds", "examples") if (value := getattr(config, name))
+    ]
+    if config.scale == "paper" and not changed:
         return "The runs follow the paper's protocol."
     return f"This is not the paper's protocol. It has {', '.join(changed) or 'a smaller grid'}."
 

@@ -16,8 +16,10 @@ from data.progress import progress_bar, silence
 from data.sources import load_dataset
 from experiments.experiment import Job, Row
 from flags.data import DataConfig
-from flags.options import values_for
+from flags.methods import settings_class
+from flags.options import flags_of, values_for
 from flags.reproduction import ReproduceConfig
+from flags.training import TrainConfig
 from storage.formats import read_json, write_json
 from training.isolated import in_background, run_isolated
 from training.plan import by_content
@@ -41,9 +43,11 @@ def results_of(jobs: Sequence[Job], config: ReproduceConfig) -> tuple[pd.DataFra
 
 
 def key_of(job: Job) -> str:
-    """The same on any machine: files count by their contents."""
+    """The same on any machine: files count by their contents. A changed default changes it."""
     data = _digest_of_data(DataConfig(**values_for(DataConfig, job.flags)))
-    described = (sorted(part.items()) for part in (by_content(job.flags), job.options))
+    flags = flags_of(settings_class(job.flags["method"]), TrainConfig)
+    resolved = {name: flag.default for name, flag in flags.items()} | job.flags
+    described = (sorted(part.items()) for part in (by_content(resolved), job.options))
     return f"{job.work.__name__}-{digest_of(data, *described)}"
 
 

@@ -57,7 +57,7 @@ class SDP(Method):
         self.sdp_weight = float(POSITIVE.check("sdp_weight", sdp_weight))
         self.ramp_steps = int(COUNT.check("ramp_steps", ramp_steps))
         self.sdp_loss = one_of("cross_entropy", "hinge").check("sdp_loss", sdp_loss)
-        hidden, classes = _dense_layers(network)[1].kernel.shape
+        hidden, classes = (layer.units for layer in _dense_layers(network))
         shape = 1 + hidden, classes * (classes - 1) // 2, POSITIVE_COUNT.check("sdp_rank", sdp_rank)
         if np.prod(shape) > _MOST_FACTOR_ENTRIES:
             raise InputError(
@@ -106,7 +106,7 @@ def _dense_layers(network: keras.Model) -> list[layers.Dense]:
     shaping = layers.InputLayer, layers.Flatten, layers.Reshape
     stack = [layer for layer in network.layers if not isinstance(layer, shaping)]
     kinds = [getattr(layer, "activation", type(layer)).__name__ for layer in stack]
-    dense = [layer for layer in stack if isinstance(layer, layers.Dense) and layer.built]
+    dense = [layer for layer in stack if isinstance(layer, layers.Dense)]
     if (
         len(dense) != 2
         or kinds
@@ -114,7 +114,7 @@ def _dense_layers(network: keras.Model) -> list[layers.Dense]:
         or dense != [stack[0], stack[-1]]
     ):
         raise InputError(
-            "SDP training needs a built network of Dense, ReLU and Dense, such as "
+            "SDP training needs a network of Dense, ReLU and Dense, such as "
             "--network=one_hidden_layer. This has "
             f"{', '.join(type(layer).__name__ for layer in stack)}."
         )

@@ -51,7 +51,18 @@ def test_own_data_searches_the_radius_and_unbalanced_data_the_balanced_error(tmp
 def test_an_own_method_declares_its_arguments():
     space = space_of(f"--method={ROOT}/examples/noisy_consistency.py:NoisyConsistency")
     assert space.flags({"sigma": space.value("sigma", 0.25)})["method_args"] == "sigma=0.25"
-    assert "sigma" in space.ranges
+    assert space.draw(keras_tuner.HyperParameters())["sigma"] == 0.2
+
+
+def test_rounding_stays_within_the_range():
+    assert space_of("--range=weight_average=0.99:0.9999").value("weight_average", 0.9998) == 0.9999
+
+
+def test_idle_workers_leave_hyperband_the_trials_for_its_promotions(tmp_path):
+    search = parse_tune(["--method=vat", "--search=hyperband", "--trials=4"])
+    oracle = make_oracle(SearchSpace.of(search), search.config, tmp_path / "oracle.json")
+    statuses = [oracle.create_trial(worker).status for worker in "abcd"]
+    assert statuses == ["RUNNING"] * 3 + ["IDLE"]
 
 
 @pytest.mark.parametrize(
@@ -99,8 +110,14 @@ def test_an_oracle_that_is_reloaded_after_every_call_loses_nothing(kind, tmp_pat
 
 def test_a_failed_or_shorter_trial_never_wins():
     trials = [
-        Trial("failed", {}, 90, failure="It collapsed to one class."),
+        Trial("failed", {"a": 1}, 90, failure="It collapsed to one class."),
+        Trial("its parent", {"a": 1}, 30, errors={"e": 0.0}),
         Trial("short", {}, 30, errors={"e": 0.1}),
         Trial("long", {}, 90, errors={"e": 1.0}),
     ]
-    assert [trial.name for trial in ranked(trials, "e")] == ["long", "short", "failed"]
+    assert [trial.name for trial in ranked(trials, "e")] == [
+        "long",
+        "short",
+        "failed",
+        "its parent",
+    ]

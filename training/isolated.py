@@ -31,8 +31,15 @@ work(*arguments)
 """
 
 
-class Died(RunStopped):
-    """The process was killed, or met an error that is no fault of its settings."""
+_running: set[subprocess.Popen[bytes]] = set()
+
+
+class Crashed(RunStopped):
+    """The process met an error that nobody foresaw."""
+
+
+class Killed(RunStopped):
+    """The process was ended by a signal, perhaps for want of memory."""
 
 
 def run_isolated(work: Callable[..., T], *arguments: Any, slot: int = 0, slots: int = 1) -> T:
@@ -51,16 +58,27 @@ def run_isolated(work: Callable[..., T], *arguments: Any, slot: int = 0, slots: 
             assert process.stdin
             process.stdin.write(pickle.dumps((_serve, work, arguments, answer)))
             process.stdin.flush()
+            _running.add(process)
             status = process.wait()
+            _running.remove(process)
+        if status < 0:
+            raise Killed(
+                f"A run was killed by signal {-status}. If memory ran out, use fewer --workers."
+            )
         if not answer.exists():
             output.seek(0)
             last = output.read().decode(errors="replace").strip().rpartition("\n")[2]
-            cause = f"was killed by signal {-status}" if status < 0 else f"failed: {last}"
-            raise Died(f"Its process {cause}")
+            raise Crashed(f"A run's process failed: {last}")
         result = pickle.loads(answer.read_bytes())
     if isinstance(result, Exception):
         raise result
     return result
+
+
+def stop_all() -> None:
+    """Tells the processes that are still at work to save and leave."""
+    for process in list(_running):
+        process.terminate()
 
 
 def in_background(work: Callable[[], T]) -> concurrent.futures.Future[T]:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from evaluation.figures import panels, plain_log_axis
-from experiments.claims import judge
+from experiments.claims import FAILS, HOLDS, UNCLEAR, judge
 from experiments.drawing import by_seed, draw_means, table_of_means
 from experiments.experiment import Findings
 from experiments.najafi.curves import COLOR_OF, collapse_notes
@@ -24,18 +24,21 @@ def _conclude(protocol: Protocol, rows: pd.DataFrame) -> Findings:
         ours, drl = (by_seed(rows, "clean_error", method=m, **where) for m in ("fast_ssdrl", "drl"))
         return ours - drl
 
-    difference, ends = "F-SSDRL's error less DRL's, in points", (rows.gamma.min(), rows.gamma.max())
+    difference, gammas = "F-SSDRL's error less DRL's, in points", sorted(rows.gamma.unique())
     claims = [judge("F-SSDRL beats DRL on clean images.", difference, lead(), below=0)]
     if protocol.is_mnist:
-        worse = max(ends, key=lambda gamma: lead(gamma=gamma).mean())
-        claims = [
+        # One gamma is enough for this claim, so the one that speaks most for it is shown.
+        each = [
             judge(
                 "On MNIST, for some range of gamma, F-SSDRL overfits and does worse than DRL.",
-                f"{difference}, at gamma {worse:g}, the end of the grid where it is larger",
-                lead(gamma=worse),
+                f"{difference}, at gamma {gamma:g}; the interval allows for {len(gammas)} tries",
+                lead(gamma=gamma),
                 above=0,
+                among=len(gammas),
             )
+            for gamma in sorted(gammas, key=lambda gamma: -lead(gamma=gamma).mean())
         ]
+        claims = [min(each, key=lambda claim: (HOLDS, UNCLEAR, FAILS).index(claim.verdict))]
     table = table_of_means(rows.replace({"method": NAMES}), "gamma", "method", "clean_error")
     return Findings(figure, {"Clean test error (%)": table}, claims, collapse_notes(rows))
 

@@ -14,7 +14,7 @@ from data.progress import progress_bar
 from flags.console import RunStopped
 from flags.errors import InputError
 from flags.tuning import TuneConfig
-from training.isolated import in_background
+from training.isolated import in_background, stop_all
 from training.tuning.heartbeats import CHIEF, Heartbeats
 from training.tuning.oracles import DurableOracle
 from training.tuning.space import SearchSpace
@@ -43,11 +43,18 @@ class Crew:
 
     def lead(self) -> None:
         """Returns when no trial is left. A chief runs those that its lost workers leave."""
-        if self.role == CHIEF:
-            with self._beats.beating(CHIEF):
-                self._serve()
-            del os.environ[_HOST]  # From here on its tuners use the oracle directly.
-        self._work(lambda: None)
+        if self.role != CHIEF:
+            self._work(lambda: None)
+            return
+        with self._beats.beating(CHIEF):
+            self._serve()
+            host = os.environ.pop(_HOST)  # Without it, new tuners use the oracle directly.
+            try:
+                self._work(self._release_the_lost)
+                while len(self._oracle.end_order) < len(self._oracle.start_order):
+                    self._work(self._release_the_lost)
+            finally:
+                os.environ[_HOST] = host
 
     def wait_for(self, file: Path) -> bool:
         """Whether the chief makes this file in time."""
@@ -72,11 +79,8 @@ class Crew:
         server = in_background(Tuner(oracle, self._space, self._folder).search)
         # A worker leaves the list when it is told that nothing is left.
         while not server.done() and (oracle.tuner_ids or not is_known) and not self._is_complete():
-            for worker in list(oracle.tuner_ids):
-                is_known = True
-                if self._beats.is_lost(worker.rpartition(".")[0]):
-                    _log.warning("The worker %s is lost. Another will finish its trial.", worker)
-                    oracle.release(worker)
+            is_known = is_known or bool(oracle.tuner_ids)
+            self._release_the_lost()
             time.sleep(0.1)
         if server.done():
             server.result()
@@ -84,22 +88,35 @@ class Crew:
     def _is_complete(self) -> bool:
         return len(self._oracle.end_order) >= self._oracle.max_trials
 
+    def _release_the_lost(self) -> None:
+        for worker in list(self._oracle.tuner_ids):
+            if CHIEF not in worker and self._beats.is_lost(worker.rpartition(".")[0]):
+                _log.warning("The worker %s is lost. Another will finish its trial.", worker)
+                self._oracle.release(worker)
+
     def _work(self, is_over: Callable[[], object]) -> None:
         slots, oracle = self._config.workers, self._oracle
         with progress_bar("Searching", oracle.max_trials, "trial", len(oracle.end_order)) as bar:
-            jobs = {
-                in_background(
-                    Tuner(oracle, self._space, self._folder, (slot, slots), bar.update).search
-                )
+            tuners = [
+                Tuner(oracle, self._space, self._folder, (slot, slots), bar.update)
                 for slot in range(slots)
-            }
-            while jobs and not is_over():
-                done, jobs = concurrent.futures.wait(jobs, 0.5, "FIRST_EXCEPTION")
-                for job in done:
-                    if isinstance(error := job.exception(), keras_tuner.errors.FatalError):
-                        raise error.__cause__ or error
-                    if error and not is_over():
-                        raise error
+            ]
+            try:
+                _wait_for({in_background(tuner.search) for tuner in tuners}, is_over)
+            finally:
+                for tuner in tuners:
+                    tuner.stopping.set()
+                stop_all()
+
+
+def _wait_for(jobs: set[concurrent.futures.Future[None]], is_over: Callable[[], object]) -> None:
+    while jobs and not is_over():
+        done, jobs = concurrent.futures.wait(jobs, 0.5, "FIRST_EXCEPTION")
+        for job in done:
+            if isinstance(error := job.exception(), keras_tuner.errors.FatalError):
+                raise error.__cause__ or error
+            if error and not is_over():
+                raise error
 
 
 def _check_free(host: str, port: str) -> None:

@@ -80,7 +80,17 @@ class _Bayesian(DurableOracle, keras_tuner.oracles.BayesianOptimizationOracle):
 
 
 class _Hyperband(DurableOracle, keras_tuner.oracles.HyperbandOracle):
-    pass
+    def populate_space(self, trial_id: str) -> dict[str, Any]:
+        try:
+            return super().populate_space(trial_id)
+        except BlockingIOError:
+            return {"status": TrialStatus.IDLE}
+
+    def _increment_bracket_num(self) -> None:
+        """A bracket that opened early would use up the trials that promotions still need."""
+        if self.ongoing_trials:
+            raise BlockingIOError
+        super()._increment_bracket_num()
 
 
 class _Grid(DurableOracle):
@@ -107,6 +117,8 @@ def make_oracle(space: SearchSpace, config: TuneConfig, file: Path) -> DurableOr
     if config.search == "grid":
         oracle = _Grid(_axes(space.ranges, config.trials), **options)
     elif config.search == "hyperband":
+        if config.trials <= _FACTOR:
+            raise InputError(f"Hyperband needs at least --trials={_FACTOR + 1}.")
         epochs = _FACTOR ** (1 + (config.trials >= _TRIALS_OF_A_DEEP_BRACKET))
         oracle = _Hyperband(
             max_epochs=epochs, factor=_FACTOR, hyperband_iterations=config.trials, **options

@@ -1,5 +1,6 @@
 """What a search leaves for people: the table of trials, the plots and the page."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,14 +23,23 @@ from training.tuning.trial import Trial
 
 
 def ranked(trials: Sequence[Trial], objective: str) -> list[Trial]:
-    """The best first. A longer trial beats a shorter one, and any beats one that failed."""
+    """The best first. A longer trial beats a shorter one, and any beats one that failed.
+
+    Settings that failed when they were trained for longer have failed.
+    """
+
+    def judged(trial: Trial) -> Trial:
+        for other in trials:
+            if other.failure and other.settings == trial.settings and other.steps > trial.steps:
+                return dataclasses.replace(trial, failure=f"So did trial {other.name}, its child.")
+        return trial
 
     def place(trial: Trial) -> tuple[float, ...]:
         if trial.failure:
             return (math.inf,)
         return -trial.steps, trial.errors[objective], sum(trial.errors.values())
 
-    return sorted(trials, key=place)
+    return sorted(map(judged, trials), key=place)
 
 
 def write_trials(path: Path, trials: Sequence[Trial]) -> None:

@@ -26,6 +26,10 @@ _TRIALS_SHOWN = 5
 _log = logging.getLogger("robustlab")
 
 
+class NoWinner(RunStopped):
+    """Every trial failed."""
+
+
 def tune(**flags: Any) -> Path:
     """Does what tune.py does with these flags, and returns the search's folder.
 
@@ -70,7 +74,7 @@ def _conclude(space: SearchSpace, folder: Path, kind: str, trials: list[Trial]) 
     trials = ranked(trials, space.objective)
     if not trials or trials[0].failure:
         reason = f" The first: {trials[0].failure}" if trials else ""
-        raise RunStopped(f"Every trial failed; {folder / 'trials.csv'} says why.{reason}")
+        raise NoWinner(f"Every trial failed; {folder / 'trials.csv'} says why.{reason}")
     _log.info("\n%s\n", aligned(trial_table(space, trials[:_TRIALS_SHOWN])))
     winner, best = trials[0], RunFolder(folder / "best")
     given = space.flags(winner.settings) | {"out": best.path}

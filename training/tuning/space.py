@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import difflib
+import functools
+import inspect
 from typing import Any, Self
 
 import keras_tuner
@@ -13,7 +15,7 @@ from flags.data import DataConfig
 from flags.errors import InputError
 from flags.methods import OwnMethodSettings, read_keywords
 from flags.options import Flag, as_text, flags_of
-from flags.ranges import OneOf, Range, Times, read_range, read_ranges
+from flags.ranges import Between, OneOf, Range, Times, read_range, read_ranges
 from flags.training import METHOD_FLAGS, TRAIN_FLAGS
 from flags.tuning import Search
 from models.registry import method_class
@@ -26,6 +28,10 @@ _NEVER_SEARCHED = {
     *("method", "method_args", "labels", "validation_labels", "stratify", "seed", "split_seed"),
     *("input_space", "clip", "eval_norm", "eval_epsilon", "steps", "report", "distribute"),
 }
+
+
+class NothingToSearch(InputError):
+    """The given flags leave no setting free."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +59,7 @@ class SearchSpace:
         ranges = _declared(plan, search.fixed | ({"target_radius"} if "gamma" in asked else set()))
         ranges |= asked
         if not ranges:
-            raise InputError("Every setting is held fixed. Drop a flag, or add a --range.")
+            raise NothingToSearch("Every setting is held fixed. Drop a flag, or add a --range.")
         is_balanced = search.config.balanced
         if is_balanced is None:
             counts = np.unique(plan.dataset.y[plan.split.labeled], return_counts=True)[1]
@@ -64,15 +70,22 @@ class SearchSpace:
 
     def draw(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
         """Declares the ranges to `hp`, and returns its values for them."""
-        defaults = self.plan.config.flag_values()
+        defaults = self._own_defaults | self.plan.config.flag_values()
         return {
             name: self.value(name, _declare(hp, name, span, defaults.get(name)))
             for name, span in self.ranges.items()
         }
 
+    @functools.cached_property
+    def _own_defaults(self) -> dict[str, Any]:
+        arguments = inspect.signature(method_class(self.plan.config.method).__init__).parameters
+        return {name: a.default for name, a in arguments.items() if a.default is not a.empty}
+
     def value(self, name: str, drawn: str | float) -> Any:
         """Three digits are plenty, and keep flags.cfg readable."""
-        text = f"{drawn:.3g}" if isinstance(drawn, float) else str(drawn)
+        if isinstance(drawn, float) and isinstance(span := self.ranges[name], Between):
+            drawn = min(max(float(f"{drawn:.3g}"), span.low), span.high)
+        text = str(drawn)
         if name in TRAIN_FLAGS and name in self.plan.config.flag_values():
             return TRAIN_FLAGS[name].parse(text)
         try:

@@ -1,8 +1,9 @@
 """A Keras Tuner that runs each trial in a process of its own."""
 
 import dataclasses
+import functools
 import logging
-import time
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,12 @@ from keras_tuner.engine.base_tuner import BaseTuner
 from evaluation.tables import setting_text
 from flags.console import RunStopped
 from flags.errors import InputError
-from training.isolated import Died, run_isolated
+from training.isolated import Crashed, Killed, run_isolated
 from training.tuning.hypermodel import steps_of
 from training.tuning.oracles import DurableOracle
 from training.tuning.space import SearchSpace
 from training.tuning.trial import Trial, run_trial
 
-_ATTEMPTS = 2
 _WORST = 1.0
 _log = logging.getLogger("robustlab")
 
@@ -42,6 +42,7 @@ class Tuner(BaseTuner):
         """`share` says which of how many equal shares of this machine its trials get."""
         super().__init__(oracle, directory=str(folder.parent), project_name=folder.name)
         self._space, self._folder, self._share, self._on_done = space, folder, share, on_done
+        self.stopping = threading.Event()
         self._epochs = getattr(oracle, "max_epochs", 1)
         self.tuner_id: str = f"{self.tuner_id}.{share[0]}"
 
@@ -49,7 +50,9 @@ class Tuner(BaseTuner):
         """The oracle saves itself, and a tuner has no state."""
 
     def pre_create_trial(self) -> None:
-        time.sleep(0.2)  # Keras Tuner asks in a tight loop while Hyperband has nothing to give.
+        # The pause is for Keras Tuner's tight loop while Hyperband has nothing to give.
+        if self.stopping.wait(0.2):
+            raise RunStopped("The search was stopped.")
 
     def run_trial(self, ticket: Any) -> dict[str, float]:
         """A failure gets the worst score, which steers the oracle away and lets Hyperband go on."""
@@ -71,9 +74,25 @@ class Tuner(BaseTuner):
         steps = steps_of(hp, self._space.plan.config.steps, self._epochs)
         trial, parent = Trial(ticket.trial_id, settings, steps), hp.values.get("tuner/trial_id")
         arguments = self._space.flags(settings), folder, parent and folder.with_name(parent)
-        for _ in range(_ATTEMPTS):
+        attempt = functools.partial(
+            run_isolated, run_trial, trial, *arguments, slot=slot, slots=slots
+        )
+        try:
+            return self._outliving_a_kill(attempt, folder.with_suffix(".killed"))
+        except Crashed as error:
+            return dataclasses.replace(trial, failure=str(error))
+
+    def _outliving_a_kill(self, attempt: Callable[[], Trial], mark: Path) -> Trial:
+        """Two kills stop the search, as the machine may be at fault. Two more fail the trial."""
+        for _ in range(2):
             try:
-                return run_isolated(run_trial, trial, *arguments, slot=slot, slots=slots)
-            except Died as error:
-                failure = str(error)
-        return dataclasses.replace(trial, failure=failure)
+                return attempt()
+            except Killed as error:
+                if self.stopping.is_set():
+                    raise
+                killed = error
+        if mark.exists():
+            raise Crashed(str(killed))
+        mark.parent.mkdir(exist_ok=True)
+        mark.touch()
+        raise killed
