@@ -11,7 +11,7 @@ demo: .venv/with-$(EXTRAS)
 	$(BIN)/python eval.py --model=runs/ssdrl
 
 test: lint
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

@@ -24,15 +24,17 @@ def wasserstein_ascent(
     steps: int,
     box: Box,
     first: Probe | None = None,
+    leash: float | None = None,
 ) -> tf.Tensor:
     """The last iterate of an ascent on `l(z, y) - gamma/2 ||z - x||^2` from `z = x` (Eq. A.2).
 
-    Step t has the size `kappa / (gamma (t + 1))`.
+    Step t has the size `kappa / (gamma (t + 1))`. With a `leash`, no input moves farther in l2.
     """
 
     def move(at: Probe, memory: Any) -> tuple[tf.Tensor, Any]:
         rate = kappa / (at.t + 1)
-        return box.clip(at.z + (rate / gamma) * at.gradient - rate * (at.z - x), x), memory
+        z = at.z + (rate / gamma) * at.gradient - rate * (at.z - x)
+        return box.clip(z, x) if leash is None else Ball(x, leash, "l2", box).project(z), memory
 
     return ascend(forward, lambda f: cross_entropy(f, labels), move, x, steps, first=first)[0]
 

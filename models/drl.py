@@ -15,6 +15,9 @@ from models.method import Method
 from models.step import Step
 
 _ADAPTATION_RATE = 0.05
+# In target radii. Without it a few rows meet the mean by overshooting, at such a cost that the
+# softmin takes their wrong labels for the best.
+_LEASH = 3.0
 _GAMMA_RANGE = 1e4  # How far an adapted gamma may drift from its start, either way.
 
 
@@ -29,7 +32,7 @@ class DRL(Method):
         kappa: scales the ascent's step, `kappa / (gamma (t + 1))`.
         ascent_steps: how many steps look for the supremum.
         target_radius: adapts gamma, from the value given, until the adversary moves inputs
-            by this mean l2 distance. The papers keep gamma fixed, as None does.
+            by this mean l2 distance, and none by over three times that. The papers keep gamma fixed, as None does.
         **options: those of `Method`.
     """
 
@@ -74,8 +77,9 @@ class DRL(Method):
         self, forward: Forward, x: tf.Tensor, labels: tf.Tensor, first: Probe | None = None
     ) -> tf.Tensor:
         gamma = tf.convert_to_tensor(self.gamma)
+        leash = None if self.target_radius is None else _LEASH * self.target_radius
         return wasserstein_ascent(
-            forward, x, labels, gamma, self.kappa, self.ascent_steps, self.box, first
+            forward, x, labels, gamma, self.kappa, self.ascent_steps, self.box, first, leash
         )
 
     def _phi(self, forward: Forward, z: tf.Tensor, x: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

@@ -138,3 +138,8 @@ def test_gamma_adapts_until_the_radius_is_reached(digits, trained, start):
     method.compile(keras.optimizers.SGD(0.0))
     history = method.fit(*digits[:2], batch_size=64, epochs=4, steps_per_epoch=60, verbose=0)
     assert history.history["radius"][-1] == pytest.approx(0.4, rel=0.1)
+
+
+def test_with_a_target_radius_no_input_goes_past_three_times_that():
+    method = robustlab.DRL(tiny_network(), gamma=1e-4, bounds=None, target_radius=0.1)
+    assert sgd_gradient(method, *tiny_batch())[1]["radius"] == pytest.approx(0.3, rel=1e-4)
