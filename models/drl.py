@@ -32,7 +32,8 @@ class DRL(Method):
         kappa: scales the ascent's step, `kappa / (gamma (t + 1))`.
         ascent_steps: how many steps look for the supremum.
         target_radius: adapts gamma, from the value given, until the adversary moves inputs
-            by this mean l2 distance, and none by over three times that. The papers keep gamma fixed, as None does.
+            by this mean l2 distance, and none by over three times that. The papers keep gamma
+            fixed, as None does.
         **options: those of `Method`.
     """
 
