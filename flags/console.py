@@ -33,7 +33,7 @@ def run_command(command: Callable[[Sequence[str]], None], argv: Sequence[str]) -
     try:
         command(argv)
     except HelpWanted as wanted:
-        print(wanted)
+        sys.stdout.write(f"{wanted}\n")  # In one piece, so that `| head` breaks no pipe.
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
