@@ -4,13 +4,15 @@ BIN := .venv/bin
 EXTRAS ?=
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint gpu-test benchmark-tools
+.PHONY: demo test pytest lint gpu-test benchmark-tools
 
 demo: .venv/with-$(EXTRAS)
 	$(BIN)/python train.py --method=ssdrl
 	$(BIN)/python eval.py --model=runs/ssdrl
 
-test: lint
+test: lint pytest
+
+pytest: .venv/with-dev
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 lint: .venv/with-dev

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from data.labels import UNLABELED
+from data.numbers import GAPS
 from flags.errors import InputError
 
 
@@ -26,9 +27,16 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=int) if are_numbers else names)
 
 
-def minus_one_is_a_class(names: Iterable[str]) -> bool:
-    """-1 marks an unlabelled row, except beside +1 alone: then they are the two classes."""
-    return set(names) - {""} == {"-1", "1"}
+def unlabeled_markers(names: set[str], notes: list[str], also: Iterable[str] = ()) -> set[str]:
+    """Those of `names` that stand for no label. -1 does, except beside +1 alone."""
+    markers = {name for name in names if name.lower() in GAPS - {"-"} or name in also}
+    if names - markers == {"-1", "1"}:
+        notes.append("The labels are -1 and +1: read as two classes, none unlabelled by -1.")
+    else:
+        markers |= names & {"-1"}
+    if written := sorted(markers - {""}):
+        notes.append(f"The label {' or '.join(written)} is read as unlabelled.")
+    return markers
 
 
 def tidy_name(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +58,11 @@ class Stacked:
         return result
 
 
+def fingerprints_of(inputs: Iterable[np.ndarray] = ()) -> np.ndarray:
+    """A 64-bit hash of each input, by which it is known in another file."""
+    return np.frombuffer(b"".join(hashlib.sha256(x.tobytes()).digest()[:8] for x in inputs), "<u8")
+
+
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     """Attributes:
@@ -67,7 +72,7 @@ class Dataset:
     digest: a hash of the contents.
     notes: what the reader decided on its own, to be shown to the user.
     columns: how a table's columns were encoded.
-    fingerprints: a hash of each input as it was read, by which it is known in another file.
+    fingerprints: those of the inputs as they were read. A reader that has them saves the work.
     """
 
     x: Stacked
@@ -77,16 +82,17 @@ class Dataset:
     digest: str
     notes: tuple[str, ...] = ()
     columns: tuple[Column, ...] | None = None
-    fingerprints: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64))
+    fingerprints: np.ndarray = dataclasses.field(default_factory=fingerprints_of)
 
     def __post_init__(self) -> None:
-        if not len(self.fingerprints):
-            object.__setattr__(self, "fingerprints", _fingerprints(self.x))
         if len(self.class_names) > MOST_CLASSES:
             raise InputError(
                 f"The labels hold {len(self.class_names):,} different values, and the limit is "
                 f"{MOST_CLASSES:,} classes. Are they measurements or IDs?"
             )
+        if not len(self.fingerprints):
+            rows = (row for array in self.x.arrays for row in np.asarray(array))
+            object.__setattr__(self, "fingerprints", fingerprints_of(rows))
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -113,11 +119,6 @@ class Dataset:
 
     def labeled_rows(self, part: int) -> np.ndarray:
         return np.flatnonzero((self.parts == part) & (self.y != UNLABELED))
-
-
-def _fingerprints(x: Stacked) -> np.ndarray:
-    rows = (row for array in x.arrays for row in np.asarray(array))
-    return np.frombuffer(b"".join(hashlib.sha256(r.tobytes()).digest()[:8] for r in rows), "<u8")
 
 
 def digest_of(*contents: Any) -> str:

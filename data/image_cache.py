@@ -1,6 +1,5 @@
 """Decodes image files once, in parallel, into a memory-mapped uint8 array that runs share."""
 
-import hashlib
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from data.atomic import PARTIAL, replacing, write_text
-from data.dataset import check_size, digest_of
+from data.atomic import PARTIAL, replacing
+from data.dataset import check_size, digest_of, fingerprints_of
 from data.decoding import decode_image
 from data.progress import progress_bar
 from flags.errors import InputError
@@ -25,13 +24,13 @@ _GREY_MODES = {"1", "L", "LA", "I", "I;16"}
 
 def cached_images(
     files: list[Path], size: tuple[int, ...] | None, channels: int | None, folder: Path
-) -> tuple[np.ndarray, str]:
-    """The pixels and their hash. What is not given is chosen from the files."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The images and their fingerprints. What is not given is chosen from the files."""
     stamps = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
     folder.mkdir(parents=True, exist_ok=True)
     shape = _shape(files, size, channels)
     array = folder / f"images-{digest_of(_VERSION, shape, stamps)}.npy"
-    receipt = array.with_suffix(".sha256")
+    receipt = array.with_suffix(".fingerprints.npy")  # Written last.
     with filelock.FileLock(array.with_suffix(".lock")):
         if not (
             receipt.exists()
@@ -40,8 +39,10 @@ def cached_images(
         ):
             for leftover in folder.glob(f"{array.stem}*{PARTIAL}"):
                 leftover.unlink()
-            write_text(receipt, _write(array, files, shape))
-    return np.load(array, mmap_mode="r"), receipt.read_text()
+            _write(array, files, shape)
+            with replacing(receipt) as out:
+                np.save(out, fingerprints_of(np.asarray(np.load(array, mmap_mode="r"))))
+    return np.load(array, mmap_mode="r"), np.load(receipt)
 
 
 def _shape(
@@ -68,7 +69,7 @@ def _header(file: Path) -> tuple[tuple[int, int], str]:
         raise _unreadable(file) from None
 
 
-def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> str:
+def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> None:
     size = len(files) * int(np.prod(shape))
     check_size(f"{len(files):,} images at {shape[0]}x{shape[1]}", size, _MOST_CACHE_BYTES)
     if size > shutil.disk_usage(array.parent).free:
@@ -78,15 +79,12 @@ def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> str:
         )
     for file in files:
         _header(file)
-    hasher = hashlib.sha256(repr(shape).encode())
     with replacing(array) as out, progress_bar("Decoding images", len(files), "image") as bar:
         header = {"descr": "|u1", "fortran_order": False, "shape": (len(files), *shape)}
         np.lib.format.write_array_header_1_0(out, header)
         for pixels in _decoded(files, shape):
             out.write(pixels.tobytes())
-            hasher.update(pixels.tobytes())
             bar.update()
-    return hasher.hexdigest()
 
 
 def _decoded(files: list[Path], shape: tuple[int, ...]) -> Iterator[np.ndarray]:

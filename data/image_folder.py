@@ -37,11 +37,19 @@ def read_image_folder(
         raise InputError(f"There are {len(found):,} images, and the limit is {_MOST_IMAGES:,}.")
     files, labels, parts = map(list, zip(*found, strict=True))
     y, class_names = index_names(merge_spellings(labels, notes))
-    x, pixels_hash = cached_images(files, size, channels, cache)
+    x, fingerprints = cached_images(files, size, channels, cache)
     if not size:
         notes.append(f"Images are read at {x.shape[1]}x{x.shape[2]}; --image_size changes that.")
-    digest = digest_of(pixels_hash, y, parts, class_names)
-    return Dataset(Stacked([x]), y, np.array(parts, np.int8), class_names, digest, tuple(notes))
+    digest = digest_of(x.shape, fingerprints, y, parts, class_names)
+    return Dataset(
+        Stacked([x]),
+        y,
+        np.array(parts, np.int8),
+        class_names,
+        digest,
+        tuple(notes),
+        fingerprints=fingerprints,
+    )
 
 
 def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path, str, int]]:

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from data.class_names import index_names, minus_one_is_a_class
+from data.class_names import index_names, unlabeled_markers
 from data.dataset import PART_NAMES, TRAIN, Dataset, Stacked, check_size, digest_of
 from data.labels import UNLABELED, flattened
-from data.numbers import GAPS
 from flags.errors import InputError
 
 
@@ -120,17 +119,11 @@ def _label_names(path: Path, part: str, arrays: dict[str, np.ndarray]) -> np.nda
 def _without_markers(
     path: Path, names: np.ndarray, parts: np.ndarray, notes: list[str]
 ) -> np.ndarray:
-    distinct = np.unique(names).tolist()
     # astype(str) turns Python's None into a word.
-    if markers := [n for n in distinct if n == "None" or n.lower() in GAPS - {"", "-"}]:
-        notes.append(f"The label {' or '.join(markers)} is read as unlabelled.")
-        names = np.where(np.isin(names, markers), "", names)
-    if minus_one_is_a_class(set(distinct) - set(markers)):
-        notes.append("The labels are -1 and +1: read as two classes, none unlabelled by -1.")
-        return names
-    if np.any((names == "-1") & (parts != TRAIN)):
+    markers = unlabeled_markers(set(np.unique(names).tolist()), notes, also=["None"])
+    if "-1" in markers and np.any((names == "-1") & (parts != TRAIN)):
         raise InputError(
             f"{path} has the label -1 among its test or validation rows, so -1 may be a class, "
             "but it marks unlabelled rows. Store the labels from 0, or drop those rows."
         )
-    return np.where(names == "-1", "", names)
+    return np.where(np.isin(names, list(markers)), "", names)

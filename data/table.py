@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from data.class_names import index_names, merge_spellings, minus_one_is_a_class, tidy_name
+from data.class_names import index_names, merge_spellings, tidy_name, unlabeled_markers
 from data.column_kinds import Survey, column_of, decimal_mark
 from data.columns import Column, name_key
 from data.csv_rows import CsvFile
@@ -173,12 +173,5 @@ def _fill_gaps(
 def _label_names(cells: list[str], notes: list[str]) -> list[str]:
     # A column of whole numbers with blanks comes back from pandas and spreadsheets as 1.0.
     tidy = {cell: re.sub(r"^\+?(-?\d+)([.,]0*)?$", r"\1", tidy_name(cell)) for cell in set(cells)}
-    markers = {name for name in tidy.values() if name.lower() in GAPS - {"-"}}
-    if not minus_one_is_a_class(set(tidy.values()) - markers):
-        markers |= {"-1"} & set(tidy.values())
-    if markers - {""}:
-        notes.append(
-            f"The label {' or '.join(sorted(markers - {''}))} is read as unlabelled, like "
-            "an empty one."
-        )
+    markers = unlabeled_markers(set(tidy.values()), notes)
     return merge_spellings(["" if tidy[cell] in markers else tidy[cell] for cell in cells], notes)

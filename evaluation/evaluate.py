@@ -53,6 +53,7 @@ def evaluate_models(
         },
         "statement": statement(subjects[0], examples.name, threat.norm, _described(config), config),
         "notes": list(examples.notes),
+        "warnings": list(examples.warnings),
     }
     if config.certify:
         attackers = [attacker_for(subject, "l2", config) for subject in subjects]

@@ -55,7 +55,7 @@ def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, A
             f"{name} is not, or is no longer, the data that every model was trained on. "
             "Name the data to evaluate on with --dataset."
         )
-    rows, notes = _test_rows(dataset, models, any(is_own_data))
+    rows, notes, warnings = _test_rows(dataset, models, any(is_own_data))
     if "bounds" in given:
         _refuse_other_spaces(models, given.get("input_space") == "pixel")
     bounds = given.get("bounds") or ((0.0, 1.0) if dataset.is_pixels else None)
@@ -69,6 +69,7 @@ def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, A
             bounds,
             fixed_features(dataset.columns),
             notes,
+            warnings,
         )
 
     run, training = models[0].run, None
@@ -85,8 +86,10 @@ def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, A
 
 def _test_rows(
     dataset: Dataset, models: Sequence[Opened], is_own_data: bool
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    seen, notes = np.concatenate([opened.trained_on for opened in models]), list(dataset.notes)
+) -> tuple[np.ndarray, tuple[str, ...], tuple[str, ...]]:
+    """The rows, what was decided about them, and why errors on them may be too low."""
+    seen = np.concatenate([opened.trained_on for opened in models])
+    notes, warnings = list(dataset.notes), []
     if is_own_data or len(dataset.labeled_rows(TEST)):
         rows = rows_for_testing(dataset)
     else:
@@ -97,11 +100,11 @@ def _test_rows(
         if left_out := len(labeled) - len(rows):
             notes.append(f"{left_out:,} labelled rows are left out: they were trained on.")
         if not all(len(opened.trained_on) for opened in models):
-            notes.append(
+            warnings.append(
                 "The data has no test part, so its labelled rows were used. If the model was "
                 "trained on any of them, these errors are too low."
             )
-    return rows, (*notes, *doubts_about(dataset, rows, seen))
+    return rows, tuple(notes), (*warnings, *doubts_about(dataset, rows, seen))
 
 
 def _refuse_other_spaces(models: Sequence[Opened], in_pixels: bool) -> None:

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import ScalarFormatter
 
 from bounds.wasserstein import WassersteinBound
-from evaluation.figures import literal, panels
+from evaluation.figures import literal, panels, plain_log_axis
 from evaluation.outcome import Exhibit
 from evaluation.record import NORM_NAMES
 
@@ -59,8 +58,7 @@ def plot_errors(header: dict[str, Any], models: list[dict[str, Any]]) -> Figure:
     ):
         panel.set(xlabel="1 / gamma" if is_priced else radius, ylabel=label)
         if is_priced:
-            panel.set_xscale("log")
-            panel.xaxis.set_major_formatter(ScalarFormatter())
+            plain_log_axis(panel, min(strengths), max(strengths))
         panel.set_ylim(bottom=0)
     axes[0].legend(frameon=False)
     return figure

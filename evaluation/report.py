@@ -59,6 +59,7 @@ class Report:
             f"attack, {NORM_NAMES[header['norm']]}, {header['input_space']} space",
             aligned(result_table(self.models)),
             *(f"Note: {note}" for note in header["notes"]),
+            *(f"Warning: {warning}" for warning in header["warnings"]),
         ]
         for model in self.models:
             lines += _verdicts(model, f" on {model['name']}" * (len(self.models) > 1))

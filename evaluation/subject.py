@@ -31,6 +31,7 @@ class Examples:
         fetch: from positions to raw float32 inputs.
         class_names: the names that `labels` index; None if they index the model's outputs.
         bounds: those of the raw inputs.
+        warnings: why errors on them may be too low.
         training: the labelled rows that the first model was trained on, where they are known.
     """
 
@@ -41,6 +42,7 @@ class Examples:
     bounds: Bounds
     fixed_features: Any = None
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     training: "Examples | None" = None
 
     def limited_to(self, count: int | None) -> "Examples":

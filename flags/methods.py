@@ -32,6 +32,12 @@ Epsilon = Annotated[float, Option("The radius of the training adversary.", NOT_N
 AscentSteps = Annotated[int, Option("The steps of the training adversary.", COUNT)]
 WarmupSteps = Annotated[int, Option("The first steps, which ignore unlabelled rows.", COUNT)]
 RampSteps = Annotated[int, Option("The adversary grows to full strength over these steps.", COUNT)]
+Gamma = Annotated[
+    float, Option("The price of moving an input; smaller is a stronger adversary.", POSITIVE)
+]
+SoftminLambda = Annotated[
+    float, Option("-inf trusts the best label, 0 averages, inf fears the worst.", NUMBER)
+]
 L1 = Annotated[
     float, Option("Weighs the l1 norm of the kernels; for sdp, of the first.", NOT_NEGATIVE)
 ]
@@ -76,9 +82,7 @@ class SemiSupervisedSettings(MethodSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DRLSettings(MethodSettings):
-    gamma: Annotated[
-        float, Option("The price of moving an input; smaller is a stronger adversary.", POSITIVE)
-    ] = 0.8
+    gamma: Gamma = 0.8
     target_radius: Annotated[
         float | None,
         Option(
@@ -105,9 +109,7 @@ class DRLSettings(MethodSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FastSSDRLSettings(DRLSettings, SemiSupervisedSettings):
-    softmin_lambda: Annotated[
-        float, Option("-inf trusts the best label, 0 averages, inf fears the worst.", NUMBER)
-    ] = -1.0
+    softmin_lambda: SoftminLambda = -1.0
     warmup_steps: WarmupSteps = 100
     warp: Annotated[
         float, Option("Guesses on the plain image, and attacks a warp of this strength.", FRACTION)
@@ -116,12 +118,22 @@ class FastSSDRLSettings(DRLSettings, SemiSupervisedSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SSDRLSettings(FastSSDRLSettings):
+    gamma: Gamma = 0.33
+    softmin_lambda: SoftminLambda = -10.0
     label_tolerance: Annotated[
         float, Option("Skips labels whose weight is below this; 0 runs them all.", FRACTION)
     ] = 0.01
     chunk_size: Annotated[
         int, Option("(Row, label) pairs in one pass. It bounds memory.", POSITIVE_COUNT)
     ] = 128
+
+    @classmethod
+    def defaults_for(cls, situation: Situation) -> dict[str, Any]:
+        """Gamma and lambda come from a search on MNIST, which says nothing about other data."""
+        if situation.is_mnist:
+            return super().defaults_for(situation)
+        lambda_of_the_paper = {"softmin_lambda": FastSSDRLSettings.softmin_lambda}
+        return FastSSDRLSettings.defaults_for(situation) | lambda_of_the_paper
 
     def search_space(self) -> Space:
         # From 0 up every label needs an ascent, and the paper found that much worse.

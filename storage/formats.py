@@ -1,6 +1,7 @@
 """Versioned JSON, the form of everything small that robustlab stores."""
 
 import json
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -37,3 +38,10 @@ def write_json(path: Path, record: dict[str, Any], allow_nan: bool = False) -> N
 
 def read_json(path: Path) -> dict[str, Any]:
     return from_json(path.read_bytes(), path)
+
+
+def read_fields(path: Path | zipfile.Path) -> dict[str, Any]:
+    """Without the version, as the dataclass that was stored takes them."""
+    record = from_json(path.read_bytes(), path)
+    del record["format_version"]
+    return record

@@ -3,10 +3,9 @@
 import dataclasses
 import zipfile
 from pathlib import Path
-from typing import Any
 
 from data.columns import Column
-from storage.formats import as_json, from_json
+from storage.formats import as_json, read_fields
 
 _MEMBER = "robustlab.json"
 _IN_SAVED_MODEL = Path("assets.extra") / _MEMBER
@@ -44,11 +43,10 @@ class ModelCard:
 
     @classmethod
     def read_from(cls, model: Path) -> "ModelCard | None":
-        inside: Any = model / _IN_SAVED_MODEL if model.is_dir() else zipfile.Path(model, _MEMBER)
+        inside = model / _IN_SAVED_MODEL if model.is_dir() else zipfile.Path(model, _MEMBER)
         if not inside.exists():
             return None
-        record = from_json(inside.read_bytes(), inside)
-        del record["format_version"]
+        record = read_fields(inside)
         if record["columns"]:
             record["columns"] = [Column(**column) for column in record["columns"]]
         return cls(**record)

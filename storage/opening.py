@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from data.dataset import fingerprints_of
 from data.sources import Expected
 from flags.errors import InputError
 from models import registry  # noqa: F401  Registers the methods, so that a saved one loads.
@@ -32,7 +33,7 @@ class Opened:
     input_shape: tuple[int | None, ...] | None
     card: ModelCard | None = None
     run: RunFolder | None = None
-    trained_on: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64))
+    trained_on: np.ndarray = dataclasses.field(default_factory=fingerprints_of)
 
     @property
     def expected(self) -> Expected:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from data.atomic import replacing, write_text
+from data.dataset import fingerprints_of
 from flags.parsing import as_words, read_flagfile
 from flags.training import TRAIN_FLAGS
 from storage.claims import claim
@@ -46,7 +47,7 @@ class RunFolder:
     def trained_on(self) -> np.ndarray:
         """The fingerprints of all inputs that the model has seen, in an earlier run too."""
         exists = self._trained_on_file.exists()
-        return np.load(self._trained_on_file) if exists else np.zeros(0, np.uint64)
+        return np.load(self._trained_on_file) if exists else fingerprints_of()
 
     def write_trained_on(self, fingerprints: np.ndarray) -> None:
         with replacing(self._trained_on_file) as file:

@@ -11,6 +11,8 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 import robustlab
 from attacks.box import Box
+from benchmarks import published
+from bounds.certifier import Certifier
 from bounds.crown import SLOPES, crown_margins
 from bounds.region import Region
 from bounds.sdp import sdp_upper_bounds
@@ -271,8 +273,6 @@ def test_a_report_on_a_model_without_certificates_says_why(digits, tmp_path):
 
 
 def test_a_broken_certificate_fails_its_check(trained, digits, monkeypatch):
-    from bounds.certifier import Certifier
-
     monkeypatch.setattr(Certifier, "certify", lambda self, x, labels, radius: np.ones(len(x), bool))
     report = robustlab.evaluate(
         trained, *digits[2:], epsilon=0.05, attack="fgsm", examples=30, certify=True
@@ -282,8 +282,6 @@ def test_a_broken_certificate_fails_its_check(trained, digits, monkeypatch):
 
 
 def test_the_published_sdp_certificate(real_data):
-    from benchmarks import published
-
     proved = robustlab.certify(
         published.network("raghunathan_sdpnn"), *published.mnist(), 0.1, certificate="sdp"
     )
@@ -291,7 +289,5 @@ def test_the_published_sdp_certificate(real_data):
 
 
 def test_crown_stays_above_the_truth_of_a_published_network(real_data):
-    from benchmarks import published
-
     proved = robustlab.certify(published.network("salman_LPD_MLP_B_0.1"), *published.mnist(), 0.1)
     assert published.NETWORKS["salman_LPD_MLP_B_0.1"].least <= 1 - proved.mean() <= 0.2

@@ -12,6 +12,7 @@ import pytest
 from scipy.stats import binomtest
 
 import robustlab
+from benchmarks import published
 from evaluation.entry import evaluate_command
 from flags.evaluation import parse_eval
 from flags.training import parse_train
@@ -112,9 +113,8 @@ def test_the_page_in_a_browser(report_folder, tmp_path):
         "--disable-sync",
         "--dump-dom",
     ]
-    flags += [f"--user-data-dir={tmp_path}", "--host-resolver-rules=MAP * ~NOTFOUND"] + [
-        "--no-sandbox"
-    ] * (os.geteuid() == 0)
+    flags += [f"--user-data-dir={tmp_path}", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    flags += ["--no-sandbox"] * (os.geteuid() == 0)
     page = subprocess.run(
         [browser, *flags, (report_folder / "report.html").as_uri()],
         capture_output=True,
@@ -268,8 +268,6 @@ def test_the_stored_run_of_format_1_still_opens_and_counts_as_finished(tmp_path,
 
 
 def test_the_default_attack_beats_published_pgd_and_respects_the_truth(real_data):
-    from benchmarks import published
-
     name = "salman_LPD_MLP_B_0.1"
     report = robustlab.evaluate(published.network(name), *published.mnist(), epsilon=0.1)
     assert report.clean_error == 0.0409

@@ -71,6 +71,11 @@ def test_the_papers_scale_is_the_papers_protocol():
     assert sum(6 * len(job.options["l1s"]) for job in at_paper_scale("yin_figure_2")[0]) == 300
 
 
+def test_a_given_kappa_reaches_the_attack_too():
+    request = parse_reproduce(["--experiment=najafi_a2", "--kappa=0.25"])
+    assert {job.options["kappa"] for job in CATALOG["najafi_a2"].jobs(request)} == {0.25}
+
+
 def test_a_comparison_in_two_shards_with_an_own_method(run):
     own = f"{ROOT}/examples/noisy_consistency.py:NoisyConsistency"
     flags = "compare", f"--methods=erm,{own}", "--labels=100"

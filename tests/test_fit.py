@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import robustlab
+from models.devices import set_precision
 from tests.helpers import flat, sgd_gradient, tiny_batch, tiny_network
 
 
@@ -102,8 +103,6 @@ def test_an_unbuilt_network_trains_and_exports(tmp_path):
 
 
 def test_float16_gets_loss_scaling():
-    from models.devices import set_precision
-
     method = robustlab.ERM(tiny_network())
     set_precision(method.network, "float16")
     method.compile("adam")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from data.dataset import TEST, TRAIN, VALIDATION
+from data.dataset import TEST, TRAIN, VALIDATION, fingerprints_of
 from data.decoding import decode_image
 from data.sources import load_dataset
 from flags.data import DataConfig
@@ -117,7 +117,9 @@ def test_the_cache_is_shared_until_a_file_changes(read, tmp_path, monkeypatch):
     first = read(["a/1.png", "b/1.png"])
     with monkeypatch.context() as patch:
         patch.setattr("data.image_cache._decoded", None)
-        assert read([]).digest == first.digest
+        cached = read([])
+    assert cached.digest == first.digest
+    np.testing.assert_array_equal(cached.fingerprints, fingerprints_of(cached.x[np.arange(2)]))
     assert read({"b/1.png": encoded(Image.fromarray(255 - PIXELS))}).digest != first.digest
 
 

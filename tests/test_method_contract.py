@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import robustlab
 from flags.methods import METHOD_SETTINGS
+from models.devices import set_precision
 from models.registry import METHODS
 from tests.helpers import flat, method_of, sgd_gradient, tiny_batch
 
@@ -63,8 +64,6 @@ def test_it_fits_saves_and_goes_on_like_any_keras_model(name, tmp_path):
 
 
 def test_mixed_precision_stays_close_to_float32(name):
-    from models.devices import set_precision
-
     exact, half = method_of(name), method_of(name)
     set_precision(half.network, "float16")
     x, y = tiny_batch()

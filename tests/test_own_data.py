@@ -157,7 +157,8 @@ def test_served_columns_match_evaluation_and_fixed_columns_stay(table, tmp_path)
         np.mean(served["class_name"].numpy().astype(str) != labels[labels != ""])
     }
     assert len({model["results"][1]["robust_error"] for model in report.models}) == 1
-    assert "too low" in str(report)
+    assert "too low" in report.to_dict()["warnings"][0]
+    assert "Warning: " in str(report)
     clean, attacked = report.adversarial
     np.testing.assert_allclose(
         served["logits"],
@@ -225,10 +226,9 @@ def test_class_weights_save_one_rare_class_in_200(tmp_path):
         )
         report = robustlab.evaluate(run, epsilon=0.1, attack="linear")
         assert "balanced error" in str(report)
-        assert [row["examples"] for row in report.models[0]["classes"]] == [1592, 8]
-        return report.models[0]["classes"][1]["attacked_recall"], report.models[0][
-            "balanced_clean_error"
-        ]
+        (model,) = report.models
+        assert [row["examples"] for row in model["classes"]] == [1592, 8]
+        return model["classes"][1]["attacked_recall"], model["balanced_clean_error"]
 
     (plain_recall, plain_error), (recall, error) = recalls("none"), recalls("balanced")
     assert plain_recall <= 0.5 < recall

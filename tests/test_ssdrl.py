@@ -2,6 +2,7 @@
 
 import json
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -101,8 +102,6 @@ def test_weighting_by_shares():
 
 @pytest.mark.parametrize("xla", [False, True])
 def test_skipped_labels_cost_no_passes(digits, trained, xla):
-    import keras
-
     seen = tf.Variable(0.0)
 
     class Counter(keras.Layer):
@@ -132,8 +131,6 @@ def test_skipped_labels_cost_no_passes(digits, trained, xla):
 
 @pytest.mark.parametrize("start", [0.05, 50.0])
 def test_gamma_adapts_until_the_radius_is_reached(digits, trained, start):
-    import keras
-
     method = robustlab.DRL(trained, gamma=start, ascent_steps=2, target_radius=0.4)
     method.compile(keras.optimizers.SGD(0.0))
     history = method.fit(*digits[:2], batch_size=64, epochs=4, steps_per_epoch=60, verbose=0)

@@ -33,6 +33,10 @@ print(np.mean(np.argmax(model(x), 1) != np.load(sys.argv[2])["y_test"]))
 """
 
 
+def history_of(folder):
+    return list(csv.DictReader((folder / "history.csv").read_text().splitlines()))
+
+
 @pytest.fixture(scope="module")
 def run(digits_file, tmp_path_factory):
     """One run of the real command, in the signed space."""
@@ -63,7 +67,7 @@ def test_the_run_folder(run):
     assert (result["format_version"], result["method"], result["steps"]) == (1, "ssdrl", 12)
     assert (result["validation_labels"], result["input_space"]) == (60, "signed")
     assert {"seconds", "versions", "data_hash", "split_hash"} <= result.keys()
-    history = list(csv.DictReader((folder / "history.csv").read_text().splitlines()))
+    history = history_of(folder)
     assert [row["step"] for row in history] == ["6", "12"]
     assert {
         "labeled_loss",
@@ -90,7 +94,7 @@ def test_both_exports_take_pixels_and_load_without_robustlab(run, digits_file, t
 
 
 def test_the_same_seed_gives_the_same_weights_and_the_flagfile_reruns(digits_file, tmp_path):
-    first = robustlab.train(dataset=digits_file, warmup_steps=2, out=tmp_path / "first", **QUICK)
+    first = robustlab.train(method="drl", dataset=digits_file, out=tmp_path / "first", **QUICK)
 
     def rerun(name, *words):
         given = parse_train(
@@ -160,6 +164,16 @@ def test_defaults_follow_the_input_space():
     )
 
 
+def test_the_defaults_that_were_tuned_on_mnist_stay_there(digits_file):
+    mnist, other = (
+        make_plan({"method": "ssdrl", "dataset": name}).config.settings
+        for name in ("mnist_sample", str(digits_file))
+    )
+    fast = make_plan({"method": "fast_ssdrl", "dataset": str(digits_file)}).config.settings
+    assert (other.gamma, other.softmin_lambda) == (fast.gamma, -1)
+    assert mnist.softmin_lambda < -1
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "parameters"),
     [
@@ -189,12 +203,8 @@ def test_every_named_network_builds():
 )
 def test_the_large_recipes_run(recipe, file, real_data, tmp_path):
     with np.load(real_data / file) as full:  # Halved in size, which makes the ZCA quick.
-        np.savez(
-            tmp_path / file,
-            **{
-                name: full[name][:60, ::2, ::2] if "x" in name else full[name][:60] for name in full
-            },
-        )
+        few = {name: full[name][:60, ::2, ::2] if "x" in name else full[name][:60] for name in full}
+    np.savez(tmp_path / file, **few)
     folder = robustlab.train(
         recipe=recipe,
         dataset=tmp_path / file,
@@ -205,14 +215,7 @@ def test_the_large_recipes_run(recipe, file, real_data, tmp_path):
         out=tmp_path / "run",
     )
     assert np.isfinite(weights_of(folder)).all()
-    assert (
-        float(
-            next(csv.DictReader((folder / "history.csv").read_text().splitlines()))[
-                "transport_cost"
-            ]
-        )
-        > 0
-    )
+    assert float(history_of(folder)[0]["transport_cost"]) > 0
 
 
 def test_a_collapse_is_flagged(tmp_path):

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from data.columns import fixed_features
-from data.dataset import TEST, TRAIN, Dataset
+from data.dataset import TEST, TRAIN, Dataset, fingerprints_of
 from data.scale import SAMPLE_SIZE, customary_radii, radii_from
 from data.sources import load_dataset
 from data.spaces import InputSpace, fit_space
@@ -21,6 +22,7 @@ from flags.methods import METHOD_SETTINGS, Situation, settings_class
 from flags.options import values_for
 from flags.radii import check_radius
 from flags.training import ALL_LABELS, TrainConfig
+from models.networks import HEAVY_NETWORKS
 from models.own_network import needs_new_head
 from storage.opening import Opened, open_model
 
@@ -36,8 +38,7 @@ _OUTSIDE_IDENTITY = {
     "distribute",
 }
 _BACKBONE_RATE, _HARDENING_RATE = 1e-4, 1e-3
-_HEAVY_NETWORKS = ("svhn_cnn", "cifar_cnn", "four_layer_cnn", "mnist_cnn", "mnist_cnn_wide")
-_NOTHING = np.zeros(0, np.uint64)
+_MOST_LIGHT_WEIGHTS, _MOST_LIGHT_INPUTS = 10**6, 3 * 64**2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,7 +115,8 @@ def make_plan(given: dict[str, Any]) -> Plan:
     config = TrainConfig(
         settings=settings(**values_for(settings, values)), **values_for(TrainConfig, values)
     )
-    seen = np.union1d(dataset.fingerprints[split.training], own.trained_on if own else _NOTHING)
+    earlier = own.trained_on if own else fingerprints_of()
+    seen = np.union1d(dataset.fingerprints[split.training], earlier)
     plan = Plan(config, dataset, split, space, seen, _doubts(own, dataset, split, seen))
     _check(plan)
     return plan
@@ -163,8 +165,11 @@ def _data_defaults(source: DataConfig, dataset: Dataset, given: dict[str, Any]) 
 
 def _is_quick_to_attack(own: Opened | None, dataset: Dataset, network: str) -> bool:
     """On a CPU the strong attack on a large network takes hours, which nobody expects unasked."""
-    is_light = own.model.count_params() < 10**6 if own else network not in _HEAVY_NETWORKS  # type: ignore[union-attr]
-    return bool(is_light and np.prod(dataset.input_shape) <= 3 * 64**2)
+    if np.prod(dataset.input_shape) > _MOST_LIGHT_INPUTS:
+        return False
+    if own and isinstance(own.model, keras.Model):
+        return own.model.count_params() < _MOST_LIGHT_WEIGHTS
+    return network not in HEAVY_NETWORKS
 
 
 def _measured_radii(dataset: Dataset, split: Split, space: InputSpace) -> dict[str, float]:

@@ -32,12 +32,18 @@ class StopIfNotFinite(keras.callbacks.Callback):
 
 
 class Diverged(RunStopped):
-    """A loss or a weight stopped being finite."""
+    """A loss or a weight stopped being finite. `what` says which and when, without advice."""
 
-    @property
-    def what(self) -> str:
-        """The message without its advice."""
-        return str(self).partition(" The likely cause")[0]
+    def __init__(self, what: str) -> None:
+        super().__init__(what)
+        self.what = what
+
+    def __str__(self) -> str:
+        return (
+            f"{self.what} The likely cause is too high a --learning_rate; else too strong an "
+            "adversary (a small --gamma, --kappa above 1) or --precision=float16. Nothing was "
+            "exported, and the last good checkpoint, if any, is kept."
+        )
 
 
 def check_weights(model: keras.Model, step: int) -> None:
@@ -47,11 +53,7 @@ def check_weights(model: keras.Model, step: int) -> None:
 
 
 def _diverged(what: str, step: int) -> Diverged:
-    return Diverged(
-        f"{what} stopped being finite by step {step}. The likely cause is too high a "
-        "--learning_rate; else too strong an adversary (a small --gamma, --kappa above 1) or "
-        "--precision=float16. Nothing was exported, and the last good checkpoint, if any, is kept."
-    )
+    return Diverged(f"{what} stopped being finite by step {step}.")
 
 
 class Checkpoints(keras.callbacks.Callback):

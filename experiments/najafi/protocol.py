@@ -128,12 +128,13 @@ class Protocol:
         return [("vat", {"epsilon": epsilon}) for epsilon in self.vat_epsilons]
 
     def jobs(self, runs: Iterable[Run], attack: str | None = None) -> list[Job]:
-        attacking = {"attack": attack, "examples": self._examples, "kappa": self._recipe["kappa"]}
+        common = self._recipe | self._changes
+        attacking = {"attack": attack, "examples": self._examples, "kappa": common["kappa"]}
         options = attacking if attack else {}
         jobs = []
         for seed, (method, varied) in itertools.product(seeds_of(self._request), runs):
             varied = {name: float(value) for name, value in varied.items()}
-            named = self._recipe | self._changes | varied | {"method": method, "seed": seed}
+            named = common | varied | {"method": method, "seed": seed}
             flags = merged(Arguments({}, named))
             tags = {
                 "method": method,

@@ -79,17 +79,21 @@ class _Bayesian(DurableOracle, keras_tuner.oracles.BayesianOptimizationOracle):
             return super().populate_space(trial_id)
 
 
+class _BracketIsBusy(Exception):
+    """Keras Tuner is about to open a bracket while trials of the last one still run."""
+
+
 class _Hyperband(DurableOracle, keras_tuner.oracles.HyperbandOracle):
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         try:
             return super().populate_space(trial_id)
-        except BlockingIOError:
+        except _BracketIsBusy:
             return {"status": TrialStatus.IDLE}
 
     def _increment_bracket_num(self) -> None:
         """A bracket that opened early would use up the trials that promotions still need."""
         if self.ongoing_trials:
-            raise BlockingIOError
+            raise _BracketIsBusy
         super()._increment_bracket_num()
 
 

@@ -79,7 +79,8 @@ def _conclude(space: SearchSpace, folder: Path, kind: str, trials: list[Trial]) 
     winner, best = trials[0], RunFolder(folder / "best")
     given = space.flags(winner.settings) | {"out": best.path}
     with best.claim(make_plan(given).identity()):
-        inherit_checkpoint(best.checkpoints, trial_folder(folder, winner.name) / "checkpoints")
+        trial = RunFolder(trial_folder(folder, winner.name))
+        inherit_checkpoint(best.checkpoints, trial.checkpoints)
     write_results(folder, space, kind, trials, train_with(given).result())
     _log.info("The search's report is %s", short_path(folder / "report.html"))
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from flags.errors import InputError
 from storage.checkpoints import inherit_checkpoint
-from storage.formats import read_json, write_json
+from storage.formats import read_fields, write_json
 from storage.run_folder import RunFolder
 from training.attacked import attack_rows
 from training.outcome import has_collapsed
@@ -35,11 +35,7 @@ class Trial:
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
-        if not (folder / _RECORD).exists():
-            return None
-        record = read_json(folder / _RECORD)
-        del record["format_version"]
-        return cls(**record)
+        return cls(**read_fields(folder / _RECORD)) if (folder / _RECORD).exists() else None
 
 
 def run_trial(trial: Trial, given: dict[str, Any], folder: Path, parent: Path | None) -> Trial:

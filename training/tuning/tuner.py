@@ -73,7 +73,8 @@ class Tuner(BaseTuner):
         settings = {name: self._space.value(name, hp.values[name]) for name in self._space.ranges}
         steps = steps_of(hp, self._space.plan.config.steps, self._epochs)
         trial, parent = Trial(ticket.trial_id, settings, steps), hp.values.get("tuner/trial_id")
-        arguments = self._space.flags(settings), folder, parent and folder.with_name(parent)
+        inherited = parent and trial_folder(self._folder, parent)
+        arguments = self._space.flags(settings), folder, inherited
         attempt = functools.partial(
             run_isolated, run_trial, trial, *arguments, slot=slot, slots=slots
         )
