@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -120,3 +121,13 @@ def test_the_hypermodel_works_with_a_stock_tuner(digits, digits_file, tmp_path):
     )
     clean_error = json.loads((run / "result.json").read_text())["clean_error"]
     assert error_of(tuner.get_best_models()[0], *digits[2:]) == clean_error < 0.6
+
+
+def test_the_stored_search_of_format_1_is_concluded_from_its_trials(tmp_path):
+    stored = ROOT / "tests/fixtures/search_format_1"
+    folder = shutil.copytree(stored, tmp_path / "search")
+    (folder / "trials.csv").unlink()  # As if it had been stopped after its last trial.
+    flags = {"network": "linear", "steps": 10, "labels": 100, "validation_labels": 50}
+    robustlab.tune(method="drl", search="random", trials=2, out=folder, report=False, **flags)
+    assert rows_of(folder) == rows_of(stored)
+    assert "--gamma=0.159" in (folder / "best/flags.cfg").read_text()
