@@ -11,6 +11,7 @@ from experiments.claims import Claim
 from flags.reproduction import Request
 
 Row = dict[str, Any]
+NOT_THE_PAPERS = "This is not the paper's protocol."
 
 
 class Job(NamedTuple):
@@ -72,7 +73,7 @@ def departures(request: Request, recipe: dict[str, Any], changes: dict[str, Any]
     ]
     if config.scale == "paper" and not changed:
         return "The runs follow the paper's protocol."
-    return f"This is not the paper's protocol. It has {', '.join(changed) or 'a smaller grid'}."
+    return f"{NOT_THE_PAPERS} It has {', '.join(changed) or 'a smaller grid'}."
 
 
 def portable(flags: dict[str, Any]) -> dict[str, Any]:

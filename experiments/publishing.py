@@ -10,7 +10,7 @@ from data.atomic import write_text
 from evaluation.figures import as_png
 from evaluation.page import render
 from experiments.claims import FAILS, HOLDS, UNCLEAR
-from experiments.experiment import Experiment, Findings, portable
+from experiments.experiment import NOT_THE_PAPERS, Experiment, Findings, portable
 from flags.parsing import as_words
 from flags.reproduction import ReproduceConfig, Request
 from storage.csv_files import write_csv
@@ -27,12 +27,16 @@ def publish(
     findings: Findings,
     failures: list[str],
 ) -> None:
+    protocol = experiment.protocol(request)
+    if protocol.startswith(NOT_THE_PAPERS):  # A figure gets copied without its page.
+        stamp = f"--scale={request.config.scale}. {NOT_THE_PAPERS}"
+        findings.figure.suptitle(stamp, x=0.99, ha="right", fontsize="small", color="0.35")
     record = {
         "experiment": request.config.experiment,
         "title": experiment.title,
         "scale": request.config.scale,
         "command": _command(request),
-        "protocol": experiment.protocol(request),
+        "protocol": protocol,
         "claims": [claim._asdict() for claim in findings.claims],
         "notes": list(findings.notes),
         "failures": failures,
@@ -42,7 +46,8 @@ def publish(
     write_csv(folder / "results.csv", cells.to_dict("records"))
     (folder / "figure.png").write_bytes(as_png(findings.figure))
     findings.figure.savefig(folder / "figure.pdf", metadata={"CreationDate": None})
-    write_text(folder / "tables.tex", "\n".join(_latex(*pair) for pair in findings.tables.items()))
+    tables = (_latex(*pair) for pair in findings.tables.items())
+    write_text(folder / "tables.tex", "\n".join([f"% {protocol}", *tables]))
     page = render(
         "experiment.html.j2",
         **record,

@@ -43,6 +43,7 @@ def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, nam
     assert measures.size and np.isfinite(measures).all(axis=None)
     report = json.loads((folder / "report.json").read_text())
     assert "follow the paper" not in report["protocol"]
+    assert report["protocol"] in (folder / "tables.tex").read_text()
     assert report["claims"][-1]["verdict"] == "unclear"  # One seed proves nothing.
     assert (folder / "figure.pdf").read_bytes().startswith(b"%PDF")
     assert "data:image/png" in (folder / "report.html").read_text()
