@@ -54,7 +54,8 @@ def _conclude(protocol: Protocol, rows: pd.DataFrame) -> Findings:
             "error",
         ),
     }
-    return Findings(figure, tables, _claims(usual, lambdas), collapse_notes(rows))
+    notes = [protocol.caution(), *collapse_notes(rows)]
+    return Findings(figure, tables, _claims(usual, lambdas), notes)
 
 
 def _claims(usual: pd.DataFrame, lambdas: pd.DataFrame) -> list[Claim]:

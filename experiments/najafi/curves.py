@@ -55,14 +55,14 @@ def attack_findings(protocol: Protocol, rows: pd.DataFrame, attack: str, measure
         figure,
         {f"The {_MEASURES[measure]} against the {STRENGTHS[attack]}": table},
         [_against(chosen, rival, measure) for rival in ("drl", "pseudo_label", "vat")],
-        [note, *collapse_notes(rows)],
+        [protocol.caution(), note, *collapse_notes(rows)],
     )
 
 
 def collapse_notes(rows: pd.DataFrame) -> list[str]:
     runs = rows[rows.collapsed.astype(bool)].drop_duplicates(["method", "gamma", "epsilon", "seed"])
     names = ", ".join(NAMES[method] for method in runs.method.unique())
-    return [f"{len(runs)} runs ({names}) collapsed to one class, and are counted."] * bool(names)
+    return [f"Runs that collapsed to one class are counted: {len(runs)}, of {names}."] * bool(names)
 
 
 def _against(chosen: pd.DataFrame, rival: str, measure: str) -> Claim:

@@ -145,6 +145,16 @@ class Protocol:
             jobs.append(Job(tags, najafi_errors, flags, options, seconds))
         return jobs
 
+    def caution(self) -> str:
+        """For every page that shows a curve under the paper's attacks."""
+        space = (self._recipe | self._changes)["input_space"]
+        pixels = ", where a radius is twice that in pixels from 0 to 1" * (space == "signed")
+        return (
+            "These are the paper's attacks, and they can miss most errors: they follow the "
+            "gradient of the cross-entropy, which vanishes on a confident model. A flat curve is "
+            f"no sign of robustness; eval.py measures that. The space is {space}{pixels}."
+        )
+
     def describe(self) -> str:
         attacked = f"{self._examples:,}" if self._examples else "all"
         return (
