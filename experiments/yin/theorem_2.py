@@ -53,9 +53,11 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
         panel.fill_between(
             sides.dimension, sides.lower, sides.upper, color="0.88", label="the theorem's range"
         )
-        for name, color in zip(("natural", "adversarial"), COLORS, strict=False):
-            draw_means(panel, runs, "dimension", name, label=name, color=color)
+        # Dashed, since under an l1 limit one curve lies on the other.
+        for name, line, color in (("natural", "-", COLORS[0]), ("adversarial", "--", COLORS[1])):
+            draw_means(panel, runs, "dimension", name, label=name, color=color, linestyle=line)
         plain_log_axis(panel, sides.dimension.min(), sides.dimension.max())
+        panel.set_xticks(sides.dimension)
         panel.set(title=f"weights limited in l{p}", xlabel="dimension", ylabel="complexity")
         panel.set_ylim(bottom=0)
         panel.legend(frameon=False)
