@@ -50,7 +50,7 @@ def yin_network_gap(grid: Path, flags: dict[str, Any]) -> list[Row]:
         result = shared_run(grid, flags).result()
     except Diverged as error:
         return [{"failure": error.what}]
-    return [{name: result[name] for name in ("clean_error", *_MEASURES, "sparsity")}]
+    return [{name: result[name] for name in ("clean_error", "collapsed", *_MEASURES, "sparsity")}]
 
 
 def _changes(request: Request) -> dict[str, Any]:
@@ -83,15 +83,20 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
         {"l1": f"{l1:g}"} | {text: spread(by_seed(rows, y, l1=l1)) for y, text in _MEASURES.items()}
         for l1 in l1s
     )
-    gap = functools.partial(by_seed, rows, "robust_gap")
+    gap = functools.partial(by_seed, rows, "robust_gap", collapsed=False)
     claim = judge(
         "The gap falls as l1 grows.",
         "The mean gap over the larger half of the grid less that at l1 = 0, in points",
         gap(l1=l1s[len(l1s) // 2 :]) - gap(l1=0.0),
         below=0,
     )
-    note = "A smaller gap need not mean a better model: read it beside the robust test error."
-    return Findings(figure, {"Under the training threat": table}, [claim], [note])
+    notes = ["A smaller gap need not mean a better model: read it beside the robust test error."]
+    if collapsed := rows.collapsed.sum():
+        notes.append(
+            f"Runs that collapsed to one class: {collapsed}. They are shown, but the verdict "
+            "leaves them out, since a model that learnt nothing has no gap."
+        )
+    return Findings(figure, {"Under the training threat": table}, [claim], notes)
 
 
 def _describe(request: Request) -> str:
