@@ -129,6 +129,11 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
     notes = [
         f"Doubtful: {row.method}, seed {row.seed}: {row.doubts}." for row in doubted.itertuples()
     ]
+    if not rows.unlabeled.any():
+        notes.append(
+            "No row was unlabelled, so this says nothing of learning from few labels. "
+            "--labels=N hides all but N."
+        )
     return Findings(_plot(rows), tables, claims, notes)
 
 

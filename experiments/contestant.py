@@ -16,6 +16,8 @@ from training.safety import Diverged
 from training.tuning.search import NoWinner, tune_with
 from training.tuning.space import NothingToSearch
 
+_SPLIT = ("labels", "unlabeled", "validation_labels", "split_hash")
+
 
 def compared_errors(
     grid: Path,
@@ -34,10 +36,7 @@ def compared_errors(
     except NothingToSearch:
         run = shared_run(grid, flags)
     result, doubts = run.result(), []
-    row = {
-        name: result[name]
-        for name in ("labels", "validation_labels", "split_hash", "clean_error", "balanced_error")
-    }
+    row = {name: result[name] for name in (*_SPLIT, "clean_error", "balanced_error")}
     for norm, radius in radii:
         data = values_for(DataConfig, flags)
         report = evaluate(run.path, norm=norm, epsilon=radius, examples=examples, **data)

@@ -83,7 +83,7 @@ def test_a_comparison_in_two_shards_with_an_own_method(run):
     folder, said = run(*flags, "--shard=2/2")
     assert "1 jobs of other shards" in said
     assert not folder.exists()
-    run(*flags, "--shard=1/2")
+    assert "No row was unlabelled" not in run(*flags, "--shard=1/2")[1]
     rows = pd.read_csv(folder / "results.csv")
     assert list(rows.method) == ["erm", "noisy_consistency.py:NoisyConsistency"]
     assert (
@@ -93,6 +93,10 @@ def test_a_comparison_in_two_shards_with_an_own_method(run):
     assert r"noisy\_consistency" in (folder / "tables.tex").read_text()
     with pytest.raises(robustlab.InputError, match="holds another experiment"):
         run("yin_figure_1", out="compare")
+
+
+def test_a_comparison_without_unlabelled_rows_says_so(run):
+    assert "No row was unlabelled" in run("compare", "--methods=drl", out="all_labels")[1]
 
 
 def test_the_listing_has_a_cost_for_each_experiment():
@@ -123,6 +127,18 @@ def test_verdicts_follow_students_interval():
     )
     verdicts = [judge("", "", values, below=limit).verdict for limit in (0, -3, -5)]
     assert verdicts == ["holds", "unclear", "does not hold"]
+
+
+def test_a_collapsed_network_is_no_evidence_that_the_gap_falls():
+    gaps = {0.0: 0.10, 1e-4: 0.10, 1e-3: 0.12, 1e-2: 0.0}
+    rows = pd.DataFrame(
+        {"l1": l1, "seed": seed, "robust_gap": gap * (1 + seed / 100), "collapsed": not gap}
+        for l1, gap in gaps.items()
+        for seed in range(3)
+    ).assign(robust_train_error=0.0, robust_test_error=0.1, l1_norm=1.0)
+    findings = CATALOG["yin_figure_3"].conclude(parse_reproduce([]), rows)
+    assert findings.claims[0].verdict == "does not hold"
+    assert "collapsed to one class: 3" in findings.notes[-1]
 
 
 def test_linear_models_trained_together_are_those_of_l1_adversarial():
