@@ -127,7 +127,8 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
         )
     doubted = rows[rows.doubts != ""]
     notes = [
-        f"Doubtful: {row.method}, seed {row.seed}: {row.doubts}." for row in doubted.itertuples()
+        f"Doubtful: {row.method}, seed {row.seed}: {row.doubts.removesuffix('.')}."
+        for row in doubted.itertuples()
     ]
     if not rows.unlabeled.any():
         notes.append(
