@@ -94,22 +94,24 @@ def _seconds(flags: dict[str, Any], options: dict[str, Any], seeds: int) -> floa
 
 def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
     first, *others = methods = list(map(_name, request.config.methods))
+    unsound = set(rows.method[rows.doubts.str.contains("fail on|collapsed")])
+    # A figure or table is copied without the notes, and a collapsed model looks robust in it.
+    captions = {method: method + " (doubtful)" * (method in unsound) for method in methods}
 
     def lead(method: str, y: str) -> pd.Series:
         return by_seed(rows, y, method=method) - by_seed(rows, y, method=first)
 
     errors = pd.DataFrame(
-        {"method": method}
+        {"method": captions[method]}
         | {words: spread(by_seed(rows, y, method=method)) for y, words in _ERRORS.items()}
         | {"seconds": f"{by_seed(rows, 'seconds', method=method).mean():.0f}"}
         for method in methods
     )
     differences = pd.DataFrame(
-        {"method": method}
+        {"method": captions[method]}
         | {words: str(Estimate.of(lead(method, y))) for y, words in _ERRORS.items()}
         for method in others
     )
-    unsound = set(rows.method[rows.doubts.str.contains("fail on|collapsed")])
     claims = [
         judge(
             f"{first} has less {words} error than {method}.",
@@ -122,9 +124,8 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
     ]
     tables = {"Test error (%), clean and under the strong attack; seconds of training": errors}
     if others:
-        tables[f"Error less that of {first}, paired by seed: points, and 95% interval"] = (
-            differences
-        )
+        title = f"Error less that of {captions[first]}, paired by seed: points, and 95% interval"
+        tables[title] = differences
     doubted = rows[rows.doubts != ""]
     notes = [
         f"Doubtful: {row.method}, seed {row.seed}: {row.doubts.removesuffix('.')}."
@@ -135,10 +136,10 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
             "No row was unlabelled, so this says nothing of learning from few labels. "
             "--labels=N hides all but N."
         )
-    return Findings(_plot(rows), tables, claims, notes)
+    return Findings(_plot(rows, captions), tables, claims, notes)
 
 
-def _plot(rows: pd.DataFrame) -> Figure:
+def _plot(rows: pd.DataFrame, captions: dict[str, str]) -> Figure:
     methods = list(rows.method.unique())
     figure, axes = panels(4, width=2.9, height=1.3 + 0.3 * len(methods))
     titles = {y: f"{words} error (%)" for y, words in _ERRORS.items()} | {"seconds": "training (s)"}
@@ -147,7 +148,8 @@ def _plot(rows: pd.DataFrame) -> Figure:
             values = by_seed(rows, y, method=method)
             panel.barh(place, values.mean(), 0.7, alpha=0.75)
             panel.plot(values, [place] * len(values), "k.", markersize=4)
-        panel.set_yticks(range(len(methods)), [literal(m) * (panel is axes[0]) for m in methods])
+        labels = [literal(captions[method]) * (panel is axes[0]) for method in methods]
+        panel.set_yticks(range(len(methods)), labels)
         panel.set(title=title, ylim=(len(methods) - 0.5, -0.5))
     return figure
 

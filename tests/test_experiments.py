@@ -141,6 +141,20 @@ def test_a_collapsed_network_is_no_evidence_that_the_gap_falls():
     assert "collapsed to one class: 3" in findings.notes[-1]
 
 
+def test_a_comparisons_figure_and_tables_mark_a_collapsed_method():
+    rows = pd.DataFrame(
+        {"method": method, "seed": seed, "clean_error": 0.3 + seed / 100, "doubts": doubts}
+        for method, doubts in {"ssdrl": "Training collapsed.", "vat": ""}.items()
+        for seed in range(3)
+    ).assign(l2_error=0.5, linf_error=0.7, seconds=1.0, unlabeled=10)
+    request = parse_reproduce(["--experiment=compare", "--methods=ssdrl,vat"])
+    findings = CATALOG["compare"].conclude(request, rows)
+    errors, _ = findings.tables.values()
+    ticks = [tick.get_text() for tick in findings.figure.axes[0].get_yticklabels()]
+    assert ticks == list(errors.method) == ["ssdrl (doubtful)", "vat"]
+    assert "ssdrl (doubtful)" in list(findings.tables)[1]
+
+
 def test_linear_models_trained_together_are_those_of_l1_adversarial():
     random = np.random.default_rng(0)
     x, y = random.random((60, 7), np.float32), random.integers(4, size=60, dtype=np.int32)
