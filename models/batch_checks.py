@@ -14,18 +14,21 @@ def batch_labels(y: tf.Tensor) -> tf.Tensor:
     return tf.reshape(y, [-1])
 
 
-def assert_valid(x: tf.Tensor, y: tf.Tensor, classes: int, box: Box) -> None:
-    tf.debugging.Assert(
+def checked_inputs(x: tf.Tensor, y: tf.Tensor, classes: int, box: Box) -> tf.Tensor:
+    """`x`, once the batch has passed. A graph runs a bare assertion beside the other work."""
+    labels_fit = tf.debugging.Assert(
         tf.reduce_all((y >= UNLABELED) & (y < classes)),
         [
             f"A label is outside -1 to {classes - 1}; -1 stored as uint8 becomes 255. Largest:",
             tf.reduce_max(y),
         ],
     )
-    tf.debugging.Assert(
+    inputs_fit = tf.debugging.Assert(
         tf.reduce_all(box.holds(x)),
         [
             f"An input is outside the bounds {box}: normalise inside the model. Largest:",
             tf.reduce_max(x),
         ],
     )
+    with tf.control_dependencies([labels_fit, inputs_fit]):
+        return tf.identity(x)

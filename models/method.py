@@ -17,7 +17,7 @@ from data.labels import UNLABELED, as_labels
 from data.streams import batches
 from flags.errors import BATCH_NORM, COUNT, SEED, InputError, Rule
 from losses.classification import cross_entropy
-from models.batch_checks import assert_valid, batch_labels
+from models.batch_checks import batch_labels, checked_inputs
 from models.devices import is_under_xla
 from models.export import export_saved_model
 from models.step import Step
@@ -104,9 +104,11 @@ class Method(keras.Model):
         weights = self.trainable_weights
         scale = tf.cast(self.optimizer.scale_loss(1.0), tf.float32)
         gradients = step._tape.gradient(step._loss, weights, output_gradients=scale)
-        self.optimizer.apply(gradients, weights)
-        for weight, value in step._passes.updates:
-            weight.assign(step._agreed(value))
+        # Weight decay needs no gradient, so it would not wait for the batch's checks.
+        with tf.control_dependencies([step.x]):
+            self.optimizer.apply(gradients, weights)
+            for weight, value in step._passes.updates:
+                weight.assign(step._agreed(value))
         self._terms.update_state(step._logs)
         # Each replica holds its share of the loss, and Keras averages what replicas log.
         self._loss_tracker.update_state(step._loss * self.distribute_strategy.num_replicas_in_sync)
@@ -189,7 +191,7 @@ class Method(keras.Model):
         if classes < 2:
             raise InputError("The network has one output. Give it a logit for each class.")
         if not is_under_xla():
-            assert_valid(x, y, classes, self.box)
+            x = checked_inputs(x, y, classes, self.box)
         if sample_weight is not None:
             sample_weight = tf.reshape(tf.cast(sample_weight, tf.float32), [-1])
         return x, y, sample_weight
@@ -206,7 +208,7 @@ class Method(keras.Model):
         classes = self(tf.zeros_like(next(iter(dataset))[0], tf.float32)).shape[-1]
 
         def check(x: tf.Tensor, y: tf.Tensor, *rest: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            assert_valid(tf.cast(x, tf.float32), batch_labels(y), classes, self.box)
+            x = checked_inputs(tf.cast(x, tf.float32), batch_labels(y), classes, self.box)
             return x, y, *rest
 
         return dataset.map(tf.autograph.experimental.do_not_convert(check))

@@ -1,11 +1,14 @@
 """The base class as a Keras model."""
 
+import time
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import robustlab
+from attacks.box import Box
 from models.devices import set_precision
 from tests.helpers import flat, sgd_gradient, tiny_batch, tiny_network
 
@@ -68,6 +71,20 @@ def test_a_stream_with_bad_labels_is_refused_before_any_update(xla):
     with pytest.raises(tf.errors.InvalidArgumentError, match="outside -1 to 3"):
         method.fit(tf.data.Dataset.from_tensors((x, y.astype(np.uint8))), verbose=0)
     np.testing.assert_array_equal(flat(method.network.get_weights()), before)
+
+
+def test_a_slow_check_still_comes_before_every_update(monkeypatch):
+    def slowly_refuse(box, x):
+        return tf.numpy_function(lambda: time.sleep(0.5) or False, [], tf.bool)
+
+    monkeypatch.setattr(Box, "holds", slowly_refuse)
+    method = robustlab.ERM(tiny_network(batch_norm=True))
+    method.compile(keras.optimizers.AdamW(0.1, weight_decay=0.1), jit_compile=False)
+    before = flat(method.network.get_weights())
+    with pytest.raises(tf.errors.InvalidArgumentError, match="outside the bounds"):
+        method.fit(tf.data.Dataset.from_tensors(tiny_batch()), verbose=0)
+    np.testing.assert_array_equal(flat(method.network.get_weights()), before)
+    assert int(method.optimizer.iterations) == 0
 
 
 def test_data_outside_the_bounds_is_refused():
