@@ -3,19 +3,18 @@
 import sys
 from collections.abc import Sequence
 
-from flags.console import quiet_start, run_command, short_path
+from flags.console import quiet_start, run_command
 from flags.evaluation import parse_eval
 
 
 def main(argv: Sequence[str]) -> None:
-    given = parse_eval(argv)
+    request = parse_eval(argv)
     with quiet_start():
-        from evaluation.entry import evaluate_command
-        from models.devices import prepare_devices
+        from evaluation.evaluate import evaluate_command
+        from models.devices import prepare_devices, turn_off_tf32
 
-        prepare_devices()
-    report, folder = evaluate_command(given)
-    print(f"{report}\nThe full report is {short_path(folder / 'report.html')}")
+        prepare_devices(turn_off_tf32)
+    evaluate_command(request)
 
 
 if __name__ == "__main__":

@@ -8,14 +8,14 @@ from flags.training import parse_train
 
 
 def main(argv: Sequence[str]) -> None:
-    given = parse_train(argv)
+    request = parse_train(argv)
     with quiet_start():
         from models.devices import prepare_devices
         from training.cluster import cluster_for
         from training.run import train_with
 
-        prepare_devices(lambda: cluster_for(given.get("distribute", "none")))
-    train_with(given)
+        prepare_devices(lambda: cluster_for(request.config().distribute))
+    train_with(request)
 
 
 if __name__ == "__main__":

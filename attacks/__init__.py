@@ -1,1 +1,1 @@
-"""The threat model, the one ascent loop, and the attacks built on it."""
+"""The one ascent loop, and the attacks built on it."""

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from attacks.ascent import Loss, Probe
 from attacks.worst_case import Found, Problem
-from losses.transport import per_row
+from threat.rows import per_row
 
 _MOMENTUM = 0.25  # 1 - alpha in the paper.
 _LEAST_GAINS = 0.75  # rho in the paper.

@@ -1,9 +1,15 @@
 """The one ascent loop. Every gradient attack, in training and in evaluation, plugs into it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+
+from losses.classification import cross_entropy
+from losses.transport import transport_cost
+from threat.box import Box
+from threat.norms import L2, Ball
 
 Forward = Callable[[tf.Tensor, Any], tf.Tensor]
 """From inputs and the iteration's number (which picks dropout masks) to logits."""
@@ -66,3 +72,32 @@ def ascend(
         lambda t, *_: t < steps, iterate, (done, start, memory), parallel_iterations=1
     )
     return tf.stop_gradient(z), tf.nest.map_structure(tf.stop_gradient, memory)
+
+
+class WassersteinAdversary(NamedTuple):
+    """Pays `gamma/2 ||z - x||^2` to move an input; with a `leash`, it goes no farther in l2."""
+
+    gamma: tf.Tensor | float
+    kappa: float
+    steps: int
+    box: Box
+    leash: float | None = None
+
+    def ascend(
+        self, forward: Forward, x: tf.Tensor, labels: tf.Tensor, first: Probe | None = None
+    ) -> tf.Tensor:
+        """Eq. A.2 of Najafi et al.: from `z = x`, in steps of `kappa / (gamma (t + 1))`."""
+
+        def move(at: Probe, memory: Any) -> tuple[tf.Tensor, Any]:
+            rate = self.kappa / (at.t + 1)
+            z = at.z + (rate / self.gamma) * at.gradient - rate * (at.z - x)
+            if self.leash is None:
+                return self.box.clip(z, x), memory
+            return Ball(x, self.leash, L2, self.box).project(z), memory
+
+        loss = functools.partial(cross_entropy, labels=labels)
+        return ascend(forward, loss, move, x, self.steps, first=first)[0]
+
+    def phi(self, forward: Forward, z: tf.Tensor, x: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        """`l(z, y) - gamma/2 ||z - x||^2`, at the end `z` of an ascent."""
+        return cross_entropy(forward(z, self.steps), labels) - self.gamma * transport_cost(z, x)

@@ -9,15 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from attacks.apgd import apgd
-from attacks.ascent import Loss, probe
-from attacks.ball import Ball
-from attacks.box import Box
+from attacks.ascent import Loss, WassersteinAdversary, probe
 from attacks.classifier import Classifier
 from attacks.pgd import fgsm, pgd
+from attacks.pgm import projected_gradient_method
 from attacks.square import DICE, square
-from attacks.wasserstein import projected_gradient_method, wasserstein_ascent
 from attacks.worst_case import Found, Problem, finite
 from losses.classification import log_odds_against, targeted_dlr, targeted_margin
+from threat.threat import Threat
 
 _SCOUTING_RADII = 2.0, 20.0
 
@@ -45,16 +44,16 @@ class Rows:
 
 
 class Attacker:
-    """The attacks on one classifier under one norm and box. Each is compiled once, for all radii.
+    """The attacks on one classifier under one threat. Each is compiled once, for all radii.
 
     Noise is drawn for all rows before they are cut into batches, so the batch size does not
     change what is found.
     """
 
     def __init__(
-        self, classifier: Classifier, norm: str, box: Box, batch_size: int = 256, seed: int = 0
+        self, classifier: Classifier, threat: Threat, batch_size: int = 256, seed: int = 0
     ) -> None:
-        self.classifier, self.norm, self.box = classifier, norm, box
+        self.classifier, self.threat = classifier, threat
         self.random = np.random.default_rng(seed)
         self._batch_size = batch_size
         self._compiled: dict[tuple[Any, ...], Any] = {}
@@ -128,17 +127,18 @@ class Attacker:
 
     def wasserstein(self, rows: Rows, gamma: float, steps: int, kappa: float) -> Found:
         def kernel(p: Problem, gamma: tf.Tensor) -> Found:
-            z = wasserstein_ascent(p.forward, p.ball.x, p.labels, gamma, kappa, steps, self.box)
-            return p.judge(z)
+            adversary = WassersteinAdversary(gamma, kappa, steps, p.ball.box)
+            return p.judge(adversary.ascend(p.forward, p.ball.x, p.labels))
 
         return self._attack(
             ("wasserstein", steps, kappa), kernel, rows, 0.0, [], [np.float32(gamma)]
         )
 
     def scatter(self, x: np.ndarray, radius: float | np.ndarray) -> np.ndarray:
-        """Random points around `x`: uniform in the l-inf ball, or about on the l2 sphere."""
+        """Random points around `x`: uniform in a cube, and on average `radius` away."""
         noise = self.random.random(x.shape, np.float32) * 2 - 1
-        scale = radius if self.norm == "linf" else radius * (3 / np.prod(x.shape[1:])) ** 0.5
+        order = self.threat.norm.order
+        scale = radius * ((order + 1) / np.prod(x.shape[1:])) ** (1 / order)
         return x + np.asarray(scale, np.float32) * noise
 
     def _attack(
@@ -152,7 +152,7 @@ class Attacker:
     ) -> Any:
         def posed(x: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor, *rest: tf.Tensor) -> Any:
             *others, radius = rest
-            ball = Ball(x, radius, self.norm, self.box)
+            ball = self.threat.at(radius).around(x)
             forward = lambda z, _: self.classifier.logits(z)  # noqa: E731
             return kernel(Problem(forward, ball, labels, targets), *others)
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from attacks.layer_swaps import fast_convolutions
-from flags.errors import InputError
+from core.errors import InputError
 
 SMALLEST_PROBABILITY = 1e-30
 
@@ -29,15 +29,16 @@ class Classifier:
     network: keras.Model | None
     model: Callable[..., Any]
 
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """The classes that the model's own output gives, or -1 where it is not a number.
-
-        It shares no code with the attacks, so that it can judge them.
-        """
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        """The model's own output. It shares no code with the attacks, so that it can judge them."""
         options = {} if self.network is None else {"training": False}
-        scores = (
+        return (
             tf.cast(self.model(tf.constant(x), **options), tf.float32).numpy().reshape(len(x), -1)
         )
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """The classes that the scores give, or -1 where one is not a number."""
+        scores = self.scores(x)
         threshold = 0.0 if self.outputs == "logits" else 0.5
         classes = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > threshold
         return np.where(np.isnan(scores).any(axis=1), -1, classes)
@@ -62,9 +63,7 @@ class Classifier:
             outputs = "probabilities"
 
         def logits(x: tf.Tensor) -> tf.Tensor:
-            result = run(x)
-            result = result._keras_logits if outputs == "softmax" else result
-            result = tf.reshape(tf.cast(result, tf.float32), [-1, values.shape[1]])
+            result = tf.reshape(logits_in(run(x)), [-1, values.shape[1]])
             if values.shape[1] == 1:
                 first = 1 - result if outputs == "probabilities" else tf.zeros_like(result)
                 result = tf.concat([first, result], axis=1)
@@ -73,6 +72,11 @@ class Classifier:
             return result
 
         return cls(logits, max(values.shape[1], 2), outputs, network, model)
+
+
+def logits_in(outputs: tf.Tensor) -> tf.Tensor:
+    """A Keras model's outputs in float32, from before its softmax or sigmoid if it ends in one."""
+    return tf.cast(getattr(outputs, "_keras_logits", outputs), tf.float32)
 
 
 def _try_on(run: Callable[[tf.Tensor], Any], sample: np.ndarray) -> tf.Tensor:

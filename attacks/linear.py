@@ -5,10 +5,11 @@ import tensorflow as tf
 from keras import layers
 
 from attacks.ascent import probe
-from attacks.ball import Ball
+from attacks.classifier import logits_in
 from attacks.layer_swaps import all_layers
 from losses.classification import is_label
-from losses.transport import row_sum
+from threat.norms import Ball
+from threat.rows import row_sum
 
 _AFFINE = (
     layers.Activation,
@@ -62,15 +63,13 @@ def worst_linear_point(network: keras.Model, ball: Ball, labels: tf.Tensor) -> t
     Against class k that is the ball's farthest point along `w_k - w_y`. The rival is chosen
     after the box has had its say.
     """
-    logits = tf.stop_gradient(tf.cast(network(ball.x), tf.float32))
+    logits = tf.stop_gradient(logits_in(network(ball.x)))
     classes, shape = logits.shape[-1], ball.x.shape[1:]
     zeros = tf.zeros([classes, *shape])
-    kernel = probe(
-        lambda z, _: tf.cast(network(z), tf.float32), tf.linalg.diag_part, zeros
-    ).gradient
+    kernel = probe(lambda z, _: logits_in(network(z)), tf.linalg.diag_part, zeros).gradient
     headings = tf.reshape(kernel[None] - tf.gather(kernel, labels)[:, None], [-1, *shape])
     x = tf.repeat(ball.x, classes, axis=0)
-    points = Ball(x, ball.radius, ball.norm, ball.box).farthest(headings)
+    points = ball._replace(x=x).farthest(headings)
     gains = tf.reshape(row_sum(headings * (points - x)), [-1, classes])
     rivals = tf.argmax(
         tf.where(is_label(labels, logits), tf.float32.min, logits + gains), -1, tf.int32

@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from attacks.ascent import Loss, Move, Probe
-from attacks.ball import Ball
 from attacks.worst_case import Found, Problem
+from threat.norms import Ball
 
 
 def fgsm(problem: Problem, loss: Loss) -> Found:

@@ -9,9 +9,9 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from attacks.ball import unit_length
 from attacks.worst_case import Found, Problem
-from losses.transport import row_sum
+from threat.norms import L2, LINF
+from threat.rows import row_sum, unit_length
 
 _FIRST_SHARE = 0.8  # Of the pixels, in the first windows. The paper's choice for robust models.
 _HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000]) / 10_000
@@ -24,7 +24,8 @@ def square(problem: Problem, noise: tf.Tensor, dice: tf.Tensor) -> Found:
     ball, queries = problem.ball, tf.shape(dice)[1]
     shape = tuple(ball.x.shape[1:])
     grid = shape if len(shape) == 3 else (1, math.prod(shape), 1)
-    propose = _linf_proposal if ball.norm == "linf" else _l2_proposal
+    # The paper has a search for l-inf and one for l2. Projected, the second serves any norm.
+    first, propose, least_side = _SEARCHES.get(ball.norm, _SEARCHES[L2])
 
     def as_image(values: tf.Tensor) -> tf.Tensor:
         return tf.reshape(values, [-1, *grid])
@@ -34,15 +35,14 @@ def square(problem: Problem, noise: tf.Tensor, dice: tf.Tensor) -> Found:
 
     def query(t: tf.Tensor, best: Found) -> tuple[tf.Tensor, Found]:
         halvings = tf.reduce_sum(tf.cast(t / queries > _HALVINGS, tf.float32))
-        sides = _window_sides(_FIRST_SHARE * 0.5**halvings, grid, 1 if ball.norm == "linf" else 3)
+        sides = _window_sides(_FIRST_SHARE * 0.5**halvings, grid, least_side)
         offset = propose(as_image(best.z - ball.x), ball.radius, sides, dice[:, t])
         best = best.or_worse(judged(offset))
         return t + 1, Found(
             tf.ensure_shape(best.z, ball.x.shape), tf.ensure_shape(best.score, [None])
         )
 
-    signs = tf.sign(as_image(noise))
-    start = tf.broadcast_to(signs[:, :1], tf.shape(signs)) if ball.norm == "linf" else _tiles(signs)
+    start = first(tf.sign(as_image(noise)))
     return tf.while_loop(
         lambda t, best: (t < queries) & tf.reduce_any(best.score >= 0),
         query,
@@ -134,3 +134,10 @@ def _tiles(signs: tf.Tensor) -> tf.Tensor:
         (columns % wide).astype(np.float32)[:, None],
     )
     return unit_length(tile_signs * _dipole(*inside, float(tall), float(wide)))
+
+
+def _stripes(signs: tf.Tensor) -> tf.Tensor:
+    return tf.broadcast_to(signs[:, :1], tf.shape(signs))
+
+
+_SEARCHES = {LINF: (_stripes, _linf_proposal, 1), L2: (_tiles, _l2_proposal, 3)}

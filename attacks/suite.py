@@ -1,21 +1,23 @@
 """The attacks by name, and the two second opinions that every result has to face."""
 
-import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from attacks.attacker import Rows
+from attacks.attacker import Attacker, Rows
 from attacks.hunt import Hunt
 from attacks.linear import is_linear
 from attacks.strong import LONGEST_STEPS, exact_linear, strong
 from attacks.worst_case import Found
-from flags.errors import InputError
+from core.errors import InputError
+from flags.evaluation import ATTACKS, AttackConfig
 
 DOUBLED, BLACK_BOX = "doubled steps", "black box"
+PAPER_STEPS = 15  # Of either attack of Najafi et al., in evaluation.
+PAPER_GAMMAS = (20.0, 10.0, 5.0, 2.0, 1.0, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01)
 
-_DEFAULT_STEPS = {"strong": LONGEST_STEPS, "pgd": 40, "apgd": 100, "square": 5000}
 _PGD_PATH = 2.5  # Radii that PGD's steps add up to by default (Madry et al., 2018).
 _APGD_TARGETS = 9
 _SECOND_OPINION_SHARE, _LEAST_SECOND_OPINIONS = 0.02, 32
@@ -23,39 +25,25 @@ _QUERIES = 300
 _WORTH_GOING_ON = 0.1
 
 
-@dataclasses.dataclass(frozen=True)
 class Attack:
-    """An attack within a radius, and its settings. None picks the attack's default."""
+    """An attack with its settings. Each reads only those that are meant for it."""
 
-    name: str = "strong"
-    steps: int | None = None
-    restarts: int = 1
-    step_size: float | None = None  # PGD's, in radii.
-    loss: str | None = None  # APGD's: "cross_entropy" or "dlr"; by default one after the other.
-    effort: float = 1.0
+    words: str
+    usual_steps = 1
+    is_ensemble = False  # Whatever the second opinions and the checks break counts too.
+    is_black_box = False
+    is_priced = False  # Its strength is a gamma, and no radius.
 
-    @property
-    def length(self) -> int:
-        return self.steps or _DEFAULT_STEPS.get(self.name, 1)
+    def __init__(self, config: AttackConfig) -> None:
+        self.config, self.steps = config, config.steps or self.usual_steps
+
+    def once(self, attacker: Attacker, rows: Rows, strength: float, steps: int) -> Found:
+        """One run. For an attack that has no steps, the one that checks it with more."""
+        return attacker.pgd(rows, strength, steps, (2.0, 0.0))
 
     def run(self, hunt: Hunt) -> None:
-        attacker, radius = hunt.attacker, hunt.radius
-        if self.name == "strong":
-            strong(hunt, self.effort)
-        elif self.name == "linear":
-            if not is_linear(attacker.classifier.network):
-                raise InputError("The model is not a linear Keras model. Use --attack=strong.")
-            exact_linear(hunt)
-        else:
-            for _ in range(self.restarts):
-                if self.loss != "dlr":
-                    hunt.run(self.name, self._kernel(hunt, self.length), np.sort(hunt.standing()))
-                if self.name == "apgd" and self.loss != "cross_entropy":
-                    hunt.run_on_each_rival(
-                        "apgd-dlr",
-                        lambda r: attacker.apgd(r, radius, self.length, "dlr"),
-                        _APGD_TARGETS,
-                    )
+        for _ in range(self.config.restarts):
+            self._from_one_start(hunt)
 
     def second_opinions(self, hunt: Hunt) -> None:
         """Gives the examples that came closest twice the steps, and then the Square attack.
@@ -63,50 +51,123 @@ class Attack:
         If either breaks many, the first attack was too weak or the gradients mislead, so it
         goes on to more examples for as long as it keeps breaking them.
         """
-        count = math.ceil(
-            self.effort * max(_SECOND_OPINION_SHARE * len(hunt.rows), _LEAST_SECOND_OPINIONS)
-        )
-        queries = math.ceil(self.effort * _QUERIES)
-        _while_it_pays(
-            hunt, DOUBLED, self._kernel(hunt, 2 * max(self.length, 5), again=True), count
-        )
-        _while_it_pays(
-            hunt, BLACK_BOX, lambda rows: hunt.attacker.square(rows, hunt.radius, queries), count
-        )
+        share = max(_SECOND_OPINION_SHARE * len(hunt.rows), _LEAST_SECOND_OPINIONS)
+        count, queries = (math.ceil(self.config.effort * amount) for amount in (share, _QUERIES))
+        square = functools.partial(hunt.attacker.square, radius=hunt.radius, queries=queries)
+        _while_it_pays(hunt, DOUBLED, self._on(hunt, 2 * max(self.steps, 5)), count)
+        _while_it_pays(hunt, BLACK_BOX, square, count)
 
     def describe(self) -> str:
         """A phrase for a paper's account of its evaluation."""
-        runs = f"{self.restarts} random start{'s' * (self.restarts > 1)}"
+        return self.words.format(self=self)
+
+    @property
+    def starts(self) -> str:
+        return f"{self.config.restarts} random start{'s' * (self.config.restarts > 1)}"
+
+    def _from_one_start(self, hunt: Hunt) -> None:
+        hunt.run(self.config.attack, self._on(hunt, self.steps), np.sort(hunt.standing()))
+
+    def _on(self, hunt: Hunt, steps: int) -> Callable[[Rows], Found]:
+        return lambda rows: self.once(hunt.attacker, rows, hunt.radius, steps)
+
+
+class _Strong(Attack):
+    usual_steps, is_ensemble = LONGEST_STEPS, True
+    words = (
+        "the worst case for each example over an ensemble: targeted margin PGD with restarts on "
+        "the (example, class) pairs that came closest in a short first run, then APGD on "
+        "cross-entropy and the gradient-free Square attack, at effort {self.config.effort:g}"
+    )
+
+    def run(self, hunt: Hunt) -> None:
+        strong(hunt, self.config.effort)
+        self.second_opinions(hunt)
+
+
+class _Linear(Attack):
+    words = "the exact attack on a linear model"
+
+    def run(self, hunt: Hunt) -> None:
+        if not is_linear(hunt.attacker.classifier.network):
+            raise InputError("The model is not a linear Keras model. Use --attack=strong.")
+        exact_linear(hunt)
+
+
+class _Fgsm(Attack):
+    words = "FGSM, a single gradient step"
+
+    def run(self, hunt: Hunt) -> None:
+        hunt.run("fgsm", lambda rows: hunt.attacker.fgsm(rows, hunt.radius), hunt.standing())
+
+
+class _Pgd(Attack):
+    usual_steps = 40
+
+    def once(self, attacker: Attacker, rows: Rows, strength: float, steps: int) -> Found:
+        size = self.config.step_size or _PGD_PATH / steps
+        return attacker.pgd(rows, strength, steps, (size, size), "cross_entropy")
+
+    def describe(self) -> str:
+        size = self.config.step_size or _PGD_PATH / self.steps
+        steps = f"{self.steps} steps of {size:.3g} radii"
+        return f"PGD on cross-entropy, with {steps} and {self.starts}"
+
+
+class _Apgd(Attack):
+    usual_steps = 100
+
+    def once(self, attacker: Attacker, rows: Rows, strength: float, steps: int) -> Found:
+        return attacker.apgd(rows, strength, steps)
+
+    def _from_one_start(self, hunt: Hunt) -> None:
+        if self.config.loss != "dlr":
+            super()._from_one_start(hunt)
+        if self.config.loss != "cross_entropy":
+            dlr = functools.partial(
+                hunt.attacker.apgd, radius=hunt.radius, steps=self.steps, loss="dlr"
+            )
+            hunt.run_on_each_rival("apgd-dlr", dlr, _APGD_TARGETS)
+
+    def describe(self) -> str:
         losses = {"cross_entropy": "cross-entropy", "dlr": "the targeted DLR loss"}
-        loss = losses[self.loss] if self.loss else " and then on ".join(losses.values())
-        return {
-            "strong": "the worst case for each example over an ensemble: targeted margin PGD with "
-            "restarts on the (example, class) pairs that came closest in a short first run, then "
-            f"APGD on cross-entropy and the gradient-free Square attack, at effort {self.effort:g}",
-            "linear": "the exact attack on a linear model",
-            "fgsm": "FGSM, a single gradient step",
-            "pgd": (
-                f"PGD on cross-entropy, with {self.length} steps of {self._size(self.length):.3g} "
-                f"radii and {runs}"
-            ),
-            "apgd": f"APGD on {loss}, with {self.length} steps and {runs}",
-            "square": f"the gradient-free Square attack, with {self.length} queries and {runs}",
-        }[self.name]
+        loss = losses.get(self.config.loss or "", " and then on ".join(losses.values()))
+        return f"APGD on {loss}, with {self.steps} steps and {self.starts}"
 
-    def _size(self, steps: int) -> float:
-        return self.step_size or _PGD_PATH / steps
 
-    def _kernel(self, hunt: Hunt, steps: int, again: bool = False) -> Callable[[Rows], Found]:
-        attacker, radius, size = hunt.attacker, hunt.radius, self._size(steps)
-        if self.name == "square":
-            return lambda rows: attacker.square(rows, radius, steps)
-        if self.name == "apgd":
-            return lambda rows: attacker.apgd(rows, radius, steps)
-        if self.name == "pgd":
-            return lambda rows: attacker.pgd(rows, radius, steps, (size, size), "cross_entropy")
-        if again:
-            return lambda rows: attacker.pgd(rows, radius, steps, (2.0, 0.0))
-        return lambda rows: attacker.fgsm(rows, radius)
+class _Square(Attack):
+    usual_steps, is_black_box = 5000, True
+    words = "the gradient-free Square attack, with {self.steps} queries and {self.starts}"
+
+    def once(self, attacker: Attacker, rows: Rows, strength: float, steps: int) -> Found:
+        return attacker.square(rows, strength, steps)
+
+
+class _Pgm(Attack):
+    usual_steps = PAPER_STEPS
+    words = "the projected gradient method of Najafi et al. (2019), with {self.steps} steps"
+
+    def once(self, attacker: Attacker, rows: Rows, strength: float, steps: int) -> Found:
+        return attacker.pgm(rows, strength, steps)
+
+
+class _Wasserstein(Attack):
+    usual_steps, is_priced = PAPER_STEPS, True
+    words = (
+        "the Wasserstein ascent of Najafi et al. (2019), with {self.steps} steps and kappa "
+        "{self.config.kappa:g}"
+    )
+
+    def once(self, attacker: Attacker, rows: Rows, strength: float, steps: int) -> Found:
+        return attacker.wasserstein(rows, strength, steps, self.config.kappa or 1.0)
+
+
+_KINDS = _Strong, _Fgsm, _Pgd, _Apgd, _Square, _Linear, _Pgm, _Wasserstein
+_ATTACKS = dict(zip(ATTACKS, _KINDS, strict=True))
+
+
+def attack_for(config: AttackConfig) -> Attack:
+    return _ATTACKS[config.attack](config)
 
 
 def _while_it_pays(hunt: Hunt, stage: str, attack: Callable[[Rows], Found], count: int) -> None:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from attacks.ascent import Forward, Loss, Move, Probe, ascend, probe
-from attacks.ball import Ball
 from losses.classification import margin, targeted_margin
-from losses.transport import per_row
+from threat.norms import Ball
+from threat.rows import per_row
 
 _TINY = 1e-30
 

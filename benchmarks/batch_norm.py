@@ -9,14 +9,16 @@ from keras import layers
 
 import robustlab
 from benchmarks.timing import hardware, print_header
-from training.assembly import make_method, make_sampler, make_stream
+from flags.training import RunRequest
+from training.assembly import make_sampler, make_stream
+from training.hooks import make_method
 from training.plan import make_plan
 
 _STEPS, _SEEDS = 500, 3
 
 
 def errors(batch_norm: str, seed: int) -> tuple[float, float]:
-    plan = make_plan({"method": "fast_ssdrl", "seed": seed})
+    plan = make_plan(RunRequest.of(method="fast_ssdrl", seed=seed))
     batches = make_stream(plan, make_sampler(plan, make_method(plan)))
     stack = [keras.Input((28, 28, 1))]
     for filters in (16, 32):

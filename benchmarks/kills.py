@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -44,18 +45,18 @@ def demanding_flags(folder: Path, steps: int) -> list[str]:
     ]
 
 
-def interrupt(flags: list[str], run: Path, number: int, step: int, delay: float = 0.0) -> int:
-    """Signals a run `delay` seconds after it has passed `step`, and returns its status."""
-    with subprocess.Popen(
-        [sys.executable, _TRAIN, *flags, f"--out={run}"],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    ) as process:
-        while process.poll() is None and _saved_step(run) < step:
-            time.sleep(0.005)
-        time.sleep(delay)
-        process.send_signal(number)
-        return process.wait()
+def interrupt(process: Any, run: Path, number: int, step: int, delay: float = 0.0) -> int:
+    """Signals a run's process `delay` seconds after it has passed `step`; returns its status."""
+    while process.poll() is None and _saved_step(run) < step:
+        time.sleep(0.005)
+    time.sleep(delay)
+    process.send_signal(number)
+    return process.wait()
+
+
+def _started(flags: list[str], run: Path) -> subprocess.Popen[bytes]:
+    words = [sys.executable, str(_TRAIN), *flags, f"--out={run}"]
+    return subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
 def are_identical(one: Path, other: Path) -> bool:
@@ -85,8 +86,9 @@ def main() -> None:
             *np.sort(random.choice(np.arange(1, _STEPS - 20, 15), _KILLS - 1, replace=False)),
             _STEPS,
         ]
+        broken = folder / "broken"
         statuses = [
-            interrupt(flags, folder / "broken", signal.SIGKILL, step, random.uniform(0, 0.2))
+            interrupt(_started(flags, broken), broken, signal.SIGKILL, step, random.uniform(0, 0.2))
             for step in steps
         ]
         for run in ("broken", "unbroken"):

@@ -17,7 +17,9 @@ import tensorflow as tf
 import robustlab
 from benchmarks.timing import hardware, interleaved_medians, print_header, seconds_of
 from benchmarks.torch_ssdrl import TorchSSDRL
-from training.assembly import make_method, make_sampler, make_stream
+from flags.training import RunRequest
+from training.assembly import make_sampler, make_stream
+from training.hooks import make_method
 from training.plan import make_plan
 
 _RUN: dict[str, Any] = {
@@ -41,7 +43,7 @@ _PASSES = 5 * 2 + 3  # Each ascent step goes forward and back; the weights' grad
 def main(folder: str = "runs/benchmark-step") -> None:
     run = robustlab.train(**_RUN, out=folder)
     network = keras.saving.load_model(run / "model.keras").layers[-1]
-    plan = make_plan(_RUN)
+    plan = make_plan(RunRequest.of(**_RUN))
     stream = make_stream(plan, make_sampler(plan, make_method(plan)), first_step=_RUN["steps"])
     batches = list(stream.take(_BATCHES).as_numpy_iterator())
     test = plan.split.test

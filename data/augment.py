@@ -1,10 +1,39 @@
-"""Random shifts, flips and warps of a whole batch of images at once."""
+"""Random changes to a whole batch at once. The stream and a step both go through here."""
+
+import dataclasses
+import math
 
 import numpy as np
 import tensorflow as tf
 
+from core.errors import InputError
 
-def shift_and_flip(images: tf.Tensor, dice: tf.Tensor, shift: int, flip: bool) -> tf.Tensor:
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """Attributes:
+    shift, flip: moves images by up to this many pixels, and mirrors half of them.
+    warp: the strength of a random affine map.
+    """
+
+    shift: int = 0
+    flip: bool = False
+    warp: float = 0.0
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        if self != Augmentation() and (len(shape) != 3 or math.prod(shape) < 6):
+            raise InputError(
+                f"--shift, --flip and --warp are for images, and the inputs have the shape {shape}."
+            )
+
+    def __call__(self, x: tf.Tensor, dice: tf.Tensor) -> tf.Tensor:
+        """`dice` are uniform in [0, 1): three for each row to shift and flip, six to warp."""
+        self.check(tuple(x.shape[1:]))
+        x = _shift_and_flip(x, dice, self.shift, self.flip)
+        return _warp(x, 2 * dice[:, :6] - 1, self.warp) if self.warp else x
+
+
+def _shift_and_flip(images: tf.Tensor, dice: tf.Tensor, shift: int, flip: bool) -> tf.Tensor:
     """Moves each image by up to `shift` pixels each way, repeating its edge, and mirrors half.
 
     `dice` holds three or more numbers for each image, uniform in [0, 1).
@@ -20,7 +49,7 @@ def shift_and_flip(images: tf.Tensor, dice: tf.Tensor, shift: int, flip: bool) -
     return tf.gather(tf.gather(images, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
 
 
-def warp(images: tf.Tensor, dice: tf.Tensor, strength: float) -> tf.Tensor:
+def _warp(images: tf.Tensor, dice: tf.Tensor, strength: float) -> tf.Tensor:
     """Turns, stretches, shears and moves each image by an affine map, repeating its edge.
 
     On coordinates from -1 to 1, each of the map's six numbers is off the identity's by up to

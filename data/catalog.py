@@ -8,9 +8,9 @@ import numpy as np
 import requests
 import tensorflow as tf
 
-from data.atomic import replacing
+from core.atomic import replacing
+from core.errors import InputError
 from data.dataset import PART_NAMES, Dataset, Stacked, check_size, digest_of
-from flags.errors import InputError
 
 _CACHE_VERSION = 1
 _SECONDS_TO_CONNECT = 5

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from core.errors import InputError
 from data.labels import UNLABELED
 from data.numbers import GAPS
-from flags.errors import InputError
 
 
 def index_names(names: Sequence[str] | np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:

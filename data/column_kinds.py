@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 
+from core.errors import InputError
 from data.class_names import refuse_lookalikes
 from data.columns import Column, name_key
 from data.csv_rows import CsvFile
 from data.numbers import GAPS, possible_marks, starts_like_a_number
 from flags.data import DataConfig
-from flags.errors import InputError
 
 MOST_CATEGORIES = 1_000
 

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
+from core.errors import InputError
 from data.columns import name_key
 from data.dataset import check_size
 from data.numbers import GAPS
-from flags.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _MOST_LINES_ABOVE_THE_HEADER = 30

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from core.errors import InputError
 from data.columns import Column
 from data.labels import UNLABELED
-from flags.errors import InputError
 
 TRAIN, VALIDATION, TEST = range(3)
 

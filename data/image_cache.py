@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from data.atomic import PARTIAL, replacing
+from core.atomic import PARTIAL, replacing
+from core.errors import InputError
+from core.progress import progress_bar
 from data.dataset import check_size, digest_of, fingerprints_of
 from data.decoding import decode_image
-from data.progress import progress_bar
-from flags.errors import InputError
 
 _VERSION = 1
 _MOST_CACHE_BYTES = 512 * 2**30

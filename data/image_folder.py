@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from core.errors import InputError
 from data.class_names import index_names, merge_spellings, tidy_name
 from data.dataset import PART_NAMES, TRAIN, Dataset, Source, Stacked, digest_of
 from data.image_cache import cached_images
-from flags.errors import InputError
 
 # Files of the second kind are images too, so they are refused by name and not passed over.
 _IMAGE_ENDINGS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp"} | {

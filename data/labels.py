@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flags.errors import InputError
+from core.errors import InputError
 
 UNLABELED = -1
 

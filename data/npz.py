@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from core.errors import InputError
 from data.class_names import index_names, unlabeled_markers
 from data.dataset import PART_NAMES, TRAIN, Dataset, Stacked, check_size, digest_of
 from data.labels import UNLABELED, flattened
-from flags.errors import InputError
 
 
 def read_npz(path: Path) -> Dataset:

@@ -2,10 +2,11 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from core.errors import InputError
 from data.catalog import read_catalog
 from data.columns import Column
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, Source
@@ -13,23 +14,11 @@ from data.image_folder import read_image_folder
 from data.npz import read_npz
 from data.table import read_table
 from flags.data import SAMPLE, DataConfig, is_path
-from flags.errors import InputError
+from flags.options import flags_of
 
 _SAMPLE_FILE = Path(__file__).parent / SAMPLE / f"{SAMPLE}.npz"
 _MORE_PATHS = {"unlabeled_dataset", "validation_dataset", "test_dataset"}
-_FLAGS_OF = {
-    "an image folder": {"image_size", *_MORE_PATHS},
-    "a CSV file": {
-        "label_column",
-        "drop_columns",
-        "fixed_columns",
-        "categorical_columns",
-        "decimal",
-        *_MORE_PATHS,
-    },
-    "an .npz file": set(),
-    "a tensorflow-datasets name": {"image_size"},
-}
+_COLUMN_FLAGS = {"label_column", "drop_columns", "fixed_columns", "categorical_columns"}
 
 
 class Expected(NamedTuple):
@@ -39,60 +28,80 @@ class Expected(NamedTuple):
     columns: Sequence[Column] | None = None
 
 
+class _Format(NamedTuple):
+    words: str
+    fits: Callable[[Path], bool]
+    flags: set[str]
+    read: Callable[[DataConfig, Expected], Dataset]
+
+
 def load_dataset(config: DataConfig, expected: Expected | None = None) -> Dataset:
-    shape, columns = expected or Expected()
-    path = _SAMPLE_FILE if config.dataset == SAMPLE else Path(config.dataset)
-    data_dir = Path(
-        config.data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
-    ).expanduser()
-    kind = _kind(path)
-    for field in dataclasses.fields(DataConfig):
-        if getattr(config, field.name) and field.name not in {
-            "dataset",
-            "data_dir",
-            *_FLAGS_OF[kind],
-        }:
-            raise InputError(f"--{field.name} does nothing for {path.name}, which is {kind}.")
-    if kind == "an .npz file":
-        return read_npz(path)
-    if kind == "a tensorflow-datasets name":
-        return read_catalog(config.dataset, data_dir, config.image_size)
-    more = (
+    if config.dataset == SAMPLE:
+        config = dataclasses.replace(config, dataset=str(_SAMPLE_FILE))
+    path = Path(config.dataset)
+    found = _format_of(path)
+    for name in sorted(flags_of(DataConfig).keys() - {"dataset", "data_dir", *found.flags}):
+        if getattr(config, name):
+            raise InputError(f"--{name} does nothing for {path.name}, which is {found.words}.")
+    if odd := [source.path for source in _sources(config) if _format_of(source.path) != found]:
+        raise InputError(f"{odd[0]} must be {found.words}, as --dataset is.")
+    return found.read(config, expected or Expected())
+
+
+def _format_of(path: Path) -> _Format:
+    if is_path(str(path)) and not path.exists():
+        raise InputError(f"The data {path} does not exist. Name it with --dataset.")
+    if found := next((one for one in _FORMATS if one.fits(path)), None):
+        return found
+    raise InputError(
+        f"{path} is not an .npz file, a CSV file or a folder. Save a spreadsheet as CSV "
+        "UTF-8, and unpack an archive."
+    )
+
+
+def _sources(config: DataConfig) -> list[Source]:
+    named = (
+        (config.dataset, TRAIN, True),
         (config.unlabeled_dataset, TRAIN, False),
         (config.validation_dataset, VALIDATION, True),
         (config.test_dataset, TEST, True),
     )
-    sources = [
-        Source(path, TRAIN),
-        *(Source(Path(other), part, labeled) for other, part, labeled in more if other),
-    ]
-    if odd := [source.path for source in sources if _kind(source.path) != kind]:
-        raise InputError(f"{odd[0]} must be {kind}, as --dataset is.")
-    if kind == "a CSV file":
-        return read_table(sources, config, columns)
-    height, width, channels = shape if shape and len(shape) == 3 else (None, None, None)
-    size = (
-        (config.image_size,) * 2
-        if config.image_size
-        else (height, width)
-        if height and width
-        else None
-    )
+    return [Source(Path(path), part, is_labeled) for path, part, is_labeled in named if path]
+
+
+def _data_dir(config: DataConfig) -> Path:
+    usual = os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
+    return Path(config.data_dir or usual).expanduser()
+
+
+def _read_images(config: DataConfig, expected: Expected) -> Dataset:
+    shape = expected.shape if expected.shape and len(expected.shape) == 3 else (None,) * 3
+    height, width = (config.image_size,) * 2 if config.image_size else shape[:2]
+    size, channels = (height, width) if height and width else None, shape[2]
+    cache = _data_dir(config) / "robustlab"
     return read_image_folder(
-        sources, size, channels if channels in (1, 3) else None, data_dir / "robustlab"
+        _sources(config), size, channels if channels in (1, 3) else None, cache
     )
 
 
-def _kind(path: Path) -> str:
-    if not is_path(str(path)):
-        return "a tensorflow-datasets name"
-    if not path.exists():
-        raise InputError(f"The data {path} does not exist. Name it with --dataset.")
-    if path.is_dir():
-        return "an image folder"
-    if path.suffix.lower() not in (".npz", ".csv", ".tsv", ".txt"):
-        raise InputError(
-            f"{path} is not an .npz file, a CSV file or a folder. Save a spreadsheet as CSV "
-            "UTF-8, and unpack an archive."
-        )
-    return "an .npz file" if path.suffix.lower() == ".npz" else "a CSV file"
+_FORMATS = (
+    _Format(
+        "a tensorflow-datasets name",
+        lambda path: not is_path(str(path)),
+        {"image_size"},
+        lambda config, _: read_catalog(config.dataset, _data_dir(config), config.image_size),
+    ),
+    _Format("an image folder", Path.is_dir, {"image_size", *_MORE_PATHS}, _read_images),
+    _Format(
+        "an .npz file",
+        lambda path: path.suffix.lower() == ".npz",
+        set(),
+        lambda config, _: read_npz(Path(config.dataset)),
+    ),
+    _Format(
+        "a CSV file",
+        lambda path: path.suffix.lower() in (".csv", ".tsv", ".txt"),
+        {*_COLUMN_FLAGS, "decimal", *_MORE_PATHS},
+        lambda config, expected: read_table(_sources(config), config, expected.columns),
+    ),
+)

@@ -1,15 +1,15 @@
 """Input spaces: the units in which the adversary moves, and in which radii and gamma are given."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from core.errors import InputError
 from data.columns import is_number
 from data.dataset import Dataset
-from flags.errors import InputError
 
 LAYER_NAME = "input_space"
 
@@ -69,20 +69,20 @@ def fit_space(name: str, dataset: Dataset, rows: np.ndarray) -> InputSpace:
     """The space of this name, with whatever it estimates taken from `rows` alone."""
     if dataset.columns and name != "standard":
         raise InputError(f"--input_space={name} is for pixels. A table is in the standard space.")
-    if name == "standard":
-        return _standard(dataset, rows)
+    if name != "standard":
+        check_pixels(dataset, f"--input_space={name}", "pass --input_space=standard")
+    return _SPACES[name](dataset, rows)
+
+
+def check_pixels(dataset: Dataset, needed_by: str, other_fix: str) -> None:
     if dataset.x.dtype != np.uint8:
         arrays = [array for array in dataset.x.arrays if len(array)]
         low, high = min(a.min() for a in arrays), max(a.max() for a in arrays)
         if low < 0 or high > 1:
             raise InputError(
-                f"The inputs run from {low:g} to {high:g}, but --input_space={name} takes pixels "
-                "in [0, 1]. Scale them so and let the model normalise, or, if they are not "
-                "pixels, pass --input_space=standard."
+                f"The inputs run from {low:g} to {high:g}, but {needed_by} takes pixels in [0, 1]. "
+                f"Scale them so and let the model normalise, or {other_fix}."
             )
-    if name == "signed":
-        return InputSpace(name, (-1.0, 1.0), mean=128 / 255, deviation=128 / 255)
-    return _zca(dataset, rows) if name == "zca" else InputSpace(name, (0.0, 1.0))
 
 
 def _standard(dataset: Dataset, rows: np.ndarray) -> InputSpace:
@@ -113,3 +113,11 @@ def _zca(dataset: Dataset, rows: np.ndarray) -> InputSpace:
 
 def _blocks(dataset: Dataset, rows: np.ndarray) -> Iterator[np.ndarray]:
     return (dataset.inputs(block).astype(np.float64) for block in dataset.blocks(rows))
+
+
+_SPACES: dict[str, Callable[[Dataset, np.ndarray], InputSpace]] = {
+    "pixel": lambda *_: InputSpace("pixel", (0.0, 1.0)),
+    "signed": lambda *_: InputSpace("signed", (-1.0, 1.0), mean=128 / 255, deviation=128 / 255),
+    "standard": _standard,
+    "zca": _zca,
+}

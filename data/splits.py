@@ -4,8 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from core.errors import InputError
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, digest_of
-from flags.errors import InputError
+from flags.training import TrainConfig
 
 _TEST_SHARE = 0.2
 _MOST_HELD_OUT_FOR_TEST = 10_000
@@ -30,6 +31,12 @@ class Split:
     @property
     def digest(self) -> str:
         return digest_of(*(rows.astype(np.int64) for rows in dataclasses.astuple(self)))
+
+
+def split_for(dataset: Dataset, config: TrainConfig, has_validation_size: bool = True) -> Split:
+    labels = config.labels if isinstance(config.labels, int) else None
+    validation = config.validation_labels if has_validation_size else None
+    return split_rows(dataset, labels, validation, config.split_seed, config.stratify)
 
 
 def split_rows(

@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from core.errors import InputError
+from core.ranges import COUNT, SEED
 from data.labels import UNLABELED, as_labels
-from flags.errors import COUNT, SEED, InputError
 
 Transform = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 """From a batch of stored inputs and four uniform numbers for each row to the network's inputs."""

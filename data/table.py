@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from core.errors import InputError
 from data.class_names import index_names, merge_spellings, tidy_name, unlabeled_markers
 from data.column_kinds import Survey, column_of, decimal_mark
 from data.columns import Column, name_key
@@ -14,7 +15,6 @@ from data.dataset import TRAIN, Dataset, Source, Stacked, check_size, digest_of
 from data.numbers import GAPS, read_number
 from data.splits import rows_for_testing
 from flags.data import DataConfig
-from flags.errors import InputError
 
 _LARGEST = float(np.finfo(np.float32).max)
 

@@ -1,39 +1,30 @@
 """Certified error against the radius."""
 
-import dataclasses
-
 import numpy as np
 
-from bounds.certifier import Certifier
-from bounds.stack import NotCertifiable
-from data.progress import progress_bar
+from certificates.certifier import Certifier
+from certificates.stack import NotCertifiable
+from core.progress import progress_bar
 from evaluation.subject import Subject
-from evaluation.threat import Threat
+from evaluation.sweep import Sweep
 
 
-@dataclasses.dataclass(frozen=True)
-class Certified:
-    """`proved` is by (radius, example). If it is None, `refusal` says why."""
-
-    certificates: list[str]
-    proved: np.ndarray | None
-    refusal: str | None = None
-
-
-def certify_radii(subject: Subject, threat: Threat, certificate: str | None) -> Certified:
-    """It knows nothing of what the attack breaks, so that each can check the other."""
+def certifier_for(subject: Subject, sweep: Sweep, certificate: str | None) -> Certifier | str:
+    """Or why there is none. Asking for one that does not apply is a mistake, and raises."""
     try:
-        certifier = Certifier(
-            subject.classifier, subject.sample, threat.norm, subject.box, certificate
-        )
+        return Certifier(subject.classifier, subject.sample, sweep.threat.norm, certificate)
     except NotCertifiable as refusal:
-        return Certified([], None, str(refusal))
-    proved = np.zeros((len(threat.radii), len(subject.labels)), bool)
+        return str(refusal)
+
+
+def certify_radii(subject: Subject, certifier: Certifier, sweep: Sweep) -> np.ndarray:
+    """Proofs by (radius, example). It knows nothing of the attack, so each can check the other."""
+    proved = np.zeros((len(sweep.radii), len(subject.labels)), bool)
     with progress_bar(f"Certifying {subject.name}", proved.size, "example") as bar:
         for positions, rows in subject.blocks():
             left = np.arange(len(rows))
-            for level, radius in enumerate(threat.radii):
-                left = left[certifier.certify(rows.x[left], rows.labels[left], radius)]
+            for level, threat in enumerate(map(sweep.threat.at, sweep.radii)):
+                left = left[certifier.certify(rows.x[left], rows.labels[left], threat)]
                 proved[level, positions[left]] = True
                 bar.update(len(rows))
-    return Certified(certifier.certificates, proved)
+    return proved

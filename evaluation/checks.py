@@ -7,20 +7,17 @@ indicators of attack failure of Pintor et al. (2022).
 import collections
 import dataclasses
 import functools
-import math
 
 import numpy as np
 
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import SMALLEST_PROBABILITY
 from attacks.hunt import Hunt
-from attacks.suite import BLACK_BOX, DOUBLED, Attack
-from attacks.wasserstein import PAPER_STEPS
+from attacks.suite import BLACK_BOX, DOUBLED, PAPER_STEPS, Attack, attack_for
 from attacks.worst_case import Found
-from evaluation.certification import Certified
-from evaluation.outcome import Outcome
-from evaluation.threat import Threat
-from flags.evaluation import PAPER_ATTACKS
+from evaluation.attack_result import AttackResult
+from evaluation.sweep import Sweep
+from flags.evaluation import PAPER_ATTACKS, AttackConfig
 
 _SAMPLE_SIZE = 128
 _STEPS = 20
@@ -49,21 +46,38 @@ def _check(
     return Check(name, status, detail, "" if status == "pass" else advice)
 
 
+def check_proofs(proved: np.ndarray, broken: np.ndarray) -> Check:
+    """Both are by (radius, example)."""
+    name, count = "no certified point is broken", np.any(proved, axis=0).sum()
+    if not count:
+        advice = "Nothing bounds the error from above. Try a smaller radius, or --method=sdp."
+        return _check(name, "No point was certified, so nothing was tested.", advice, warn=True)
+    clashes = np.any(proved & broken, axis=0).sum()
+    return _check(
+        name,
+        f"{clashes} of the {count} certified examples are broken.",
+        "The certificate does not describe this model. Trust neither figure, and report the bug.",
+        fail=clashes,
+    )
+
+
 class Checks:
     """Runs short attacks of its own on a sample of the examples."""
 
-    def __init__(self, outcome: Outcome, attacker: Attacker, attack: str, threat: Threat) -> None:
-        self._outcome, self._attacker, self._attack = outcome, attacker, attack
-        self._radius, self._radii = threat.radii[threat.main], threat.radii
-        self._positions = outcome.subject.spread_positions(_SAMPLE_SIZE)
-        self._rows = outcome.subject.rows(self._positions)
-        self._wrong = outcome.wrong[self._positions]
+    def __init__(
+        self, result: AttackResult, attacker: Attacker, attack: Attack, sweep: Sweep
+    ) -> None:
+        self._result, self._attacker, self._attack = result, attacker, attack
+        self._radius, self._radii = sweep.threat.radius, sweep.radii
+        self._positions = result.subject.spread_positions(_SAMPLE_SIZE)
+        self._rows = result.subject.rows(self._positions)
+        self._wrong = result.wrong[self._positions]
         self._raw = {radius: self._pgd(radius) for radius in self._radii}
         self._one_step = self._broken(
             attacker.fgsm(self._rows, self._radius, "margin"), self._radius
         )
 
-    def run(self, certified: Certified | None) -> list[Check]:
+    def run(self) -> list[Check]:
         return [
             self._repeatable(),
             self._logits(),
@@ -74,7 +88,7 @@ class Checks:
             self._unbounded(),
             self._doubling(),
             self._radius_zero(),
-            self._certificates(certified),
+            self._has_room(),
             self._not_constant(),
             self._verified(),
         ]
@@ -84,9 +98,9 @@ class Checks:
 
     def _broken(self, found: Found, radius: float) -> np.ndarray:
         """The strong attack is the worst case of all that was tried, so it gets these finds too."""
-        if self._attack == "strong" and radius > 0:
-            is_valid = self._outcome.confirm(self._rows, found.z, self._attacker.norm, radius)
-            self._outcome.add(radius, self._positions[is_valid], found.z[is_valid])
+        if self._attack.is_ensemble and radius > 0:
+            is_valid = self._result.confirm(self._rows, found.z, self._attacker.threat.at(radius))
+            self._result.add(radius, self._positions[is_valid], found.z[is_valid])
         return found.score < 0
 
     def _share(self, flags: np.ndarray) -> str:
@@ -114,6 +128,14 @@ class Checks:
             "probabilities": "The model gives probabilities; their logarithms were attacked.",
         }
         runner_up = np.sort(self._attacker.logits(self._rows.x), axis=1)[:, -2]
+        if outputs == "softmax" and (ties := self._ties()).any():
+            return _check(
+                "outputs are logits",
+                f"The model's outputs round to a tie on {self._share(ties)} examples.",
+                "The attack follows the logits, and misses wrong answers that come from such "
+                "ties. End the model in logits.",
+                fail=True,
+            )
         is_saturated = np.mean(runner_up <= np.log(2 * SMALLEST_PROBABILITY)) > 0.01
         return _check(
             "outputs are logits",
@@ -122,6 +144,12 @@ class Checks:
             warn=outputs == "probabilities",
             fail=outputs == "probabilities" and is_saturated,
         )
+
+    def _ties(self) -> np.ndarray:
+        """Where its two best outputs are equal, though their logits are not."""
+        classifier, x = self._attacker.classifier, self._rows.x
+        own, logits = np.sort(classifier.scores(x)), np.sort(self._attacker.logits(x))
+        return (np.sum(own == own[:, -1:], axis=1) > 1) & (logits[:, -1] > logits[:, -2])
 
     def _gradients(self) -> Check:
         gradients = self._attacker.gradients(self._rows).reshape(len(self._rows), -1)
@@ -138,13 +166,13 @@ class Checks:
         return _check("many steps beat one", detail, _MASKING, warn=one.sum() > many.sum() + _NOISE)
 
     def _black_box(self) -> Check:
-        if self._attack == "square":
-            found = self._outcome.broken[self._outcome.main, self._positions]
+        if self._attack.is_black_box:
+            found = self._result.broken[self._result.main, self._positions]
             gained, among = int(np.sum(found & ~self._wrong & ~self._raw[self._radius])), len(found)
         else:
             gained, among = self._gained(BLACK_BOX)
         is_high = gained > _BLACK_BOX_GAIN * among
-        is_strongest = self._attack in ("strong", "square")
+        is_strongest = self._attack.is_ensemble or self._attack.is_black_box
         return _check(
             "black box does not beat gradients",
             f"The Square attack broke {gained} of {among} examples that gradients had not.",
@@ -163,9 +191,9 @@ class Checks:
         )
 
     def _gained(self, stage: str) -> tuple[int, int]:
-        if self._attack in PAPER_ATTACKS:
+        if self._attack.config.attack in PAPER_ATTACKS:
             return self._sample_tally[stage], len(self._rows)
-        return max(tally[stage] for tally in self._outcome.tallies), len(self._outcome.predictions)
+        return max(tally[stage] for tally in self._result.tallies), len(self._result.predictions)
 
     @functools.cached_property
     def _sample_tally(self) -> collections.Counter[str]:
@@ -175,7 +203,7 @@ class Checks:
         hunt.run(
             "pgm", lambda rows: self._attacker.pgm(rows, hunt.radius, PAPER_STEPS), hunt.standing()
         )
-        Attack("pgd", PAPER_STEPS).second_opinions(hunt)
+        attack_for(AttackConfig(attack="pgd", steps=PAPER_STEPS)).second_opinions(hunt)
         return hunt.tally
 
     def _monotone(self) -> Check:
@@ -189,9 +217,9 @@ class Checks:
         )
 
     def _unbounded(self) -> Check:
-        box, x = self._attacker.box, self._rows.x
-        width = np.max(box.high - box.low) if box.is_bounded else 10 * max(np.ptp(x), 1)
-        radius = float(width) * (1 if self._attacker.norm == "linf" else math.sqrt(x[0].size))
+        box, x = self._attacker.threat.box, self._rows.x
+        width = box.width if box.is_bounded else 10 * max(np.ptp(x), 1)
+        radius = float(width) * self._attacker.threat.norm.diagonal(x[0].size)
         hunt = Hunt(self._attacker, self._rows, radius)
         for size in (0.1, 0.01, 1.0):
             attack = functools.partial(self._from_clean, radius=radius, size=size)
@@ -222,22 +250,15 @@ class Checks:
             fail=differs.sum() > 1,
         )
 
-    def _certificates(self, certified: Certified | None) -> Check:
-        name = "no certified point is broken"
-        if certified is None or certified.proved is None:
-            return Check(name, "pass", "No point was certified, so there was nothing to test.")
-        clashes = np.any(certified.proved & self._outcome.broken, axis=0)
-        return _check(
-            name,
-            f"{self._share(clashes)} examples are both certified and broken.",
-            "The certificate does not describe this model. Trust neither figure, and "
-            "report the bug.",
-            fail=clashes.any(),
-        )
+    def _has_room(self) -> Check:
+        doubt = self._attacker.threat.at(self._radii[-1]).doubt(self._rows.x)
+        detail = doubt or "The largest radius is 0, or a thousandth of the inputs' range or more."
+        advice = "So weak an adversary says next to nothing about robustness."
+        return _check("the adversary has room", detail, advice, warn=doubt)
 
     def _not_constant(self) -> Check:
         predicted, present = (
-            len(np.unique(y)) for y in (self._outcome.predictions, self._outcome.subject.labels)
+            len(np.unique(y)) for y in (self._result.predictions, self._result.subject.labels)
         )
         return _check(
             "the model is not constant",
@@ -247,7 +268,7 @@ class Checks:
         )
 
     def _verified(self) -> Check:
-        rejected = self._outcome.rejected
+        rejected = self._result.rejected
         return _check(
             "every counted example is valid",
             f"{rejected} of the attack's points failed the final test, and were not counted.",

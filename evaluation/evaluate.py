@@ -1,157 +1,90 @@
-"""Attacks one or more models on the same examples, and checks the results."""
+"""The two ways into an evaluation: from flags, and from Python."""
 
-import dataclasses
-import math
-import time
+import os
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
-import numpy as np
+import keras
+from numpy.typing import ArrayLike
 
-from attacks.attacker import Attacker
-from attacks.suite import Attack
-from attacks.wasserstein import PAPER_GAMMAS, PAPER_STEPS
-from data.progress import progress_bar
-from evaluation.certification import certify_radii
-from evaluation.checks import Checks
-from evaluation.curves import paper_curve, radius_curve
-from evaluation.outcome import Outcome
-from evaluation.record import model_record, statement
-from evaluation.report import Report
-from evaluation.subject import Examples, Subject, make_subject, with_pixel_scale
-from evaluation.theory import model_theory, set_theory
-from evaluation.threat import Threat, threat_for
-from flags.errors import InputError
-from flags.evaluation import PAPER_ATTACKS, AttackConfig
-from storage.opening import Opened
+from core.errors import InputError, RunStopped
+from core.progress import log, short_path
+from evaluation.examples import UNSTATED, from_arrays, from_source
+from evaluation.report import Report, check_report_folder
+from evaluation.stages import Evaluation
+from flags.data import DataConfig
+from flags.evaluation import AttackConfig, EvalRequest, attack_config
+from flags.options import flags_of
+from flags.parsing import checked_keywords
+from storage.opening import Opened, open_model
+from threat.box import Bounds
+
+Model: TypeAlias = keras.Model | str | os.PathLike[str]
 
 
-def evaluate_models(
-    models: Sequence[Opened],
-    examples: Examples,
-    config: AttackConfig,
-    usual: dict[str, float] | None = None,
+def evaluate(
+    model: Model | Sequence[Model],
+    x: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+    *,
+    bounds: Bounds = UNSTATED,
+    fixed_features: ArrayLike | None = None,
+    **options: Any,
 ) -> Report:
-    """`usual` holds the data's customary radius in each norm, if it has one."""
-    examples = examples.limited_to(config.examples)
-    models = [with_pixel_scale(opened, config.pixel_scale, examples) for opened in models]
-    subjects = _subjects(models, examples, config)
-    threat = threat_for(subjects[0], config, usual)
-    run_flags = [_last_flags(opened) for opened in models]
-    config = dataclasses.replace(config, kappa=config.kappa or run_flags[0].get("kappa", 1.0))
-    outcomes, records = zip(
-        *(_evaluate(subject, threat, config) for subject in subjects), strict=True
-    )
-    header: dict[str, Any] = {
-        "dataset": examples.name,
-        "examples": len(examples.labels),
-        "norm": threat.norm,
-        "input_space": subjects[0].space,
-        "attack": config.attack,
-        "settings": {
-            k: v for k, v in dataclasses.asdict(config).items() if k not in ("attack", "norm")
-        },
-        "statement": statement(subjects[0], examples.name, threat.norm, _described(config), config),
-        "notes": list(examples.notes),
-        "warnings": list(examples.warnings),
-    }
-    if config.certify:
-        attackers = [attacker_for(subject, "l2", config) for subject in subjects]
-        for opened, subject, attacker, record, flags in zip(
-            models, subjects, attackers, records, run_flags, strict=True
-        ):
-            sample = examples.training if opened is models[0] and examples.training else examples
-            on_sample = make_subject(opened, sample, in_pixels=config.input_space == "pixel")
-            record |= model_theory(subject, on_sample, attacker, threat, flags)
-            record["bounds_sample"] = (
-                f"the {'test' if sample is examples else 'labelled training'} rows"
-            )
-        header["bounds"] = set_theory(
-            subjects, attackers, threat, run_flags[0].get("softmin_lambda", -1.0)
-        )
-    return Report(header, list(records), list(outcomes))
+    """Attacks a model, or several on the same examples, and checks the result.
+
+    Args:
+        model: a Keras model, or the path of a run folder, a .keras file or a SavedModel.
+        x, y: the raw inputs and their labels. Without them, the test rows of the option
+            `dataset`, which defaults to the run's.
+        bounds: `(low, high)` of `x`, as numbers or arrays; None for no limits. The default is
+            `(0, 1)` for arrays, and that of eval.py for a `dataset`.
+        fixed_features: a mask over one input's features that the adversary may not move.
+        **options: the flags of eval.py, such as `attack="pgd", norm="l2", epsilon=[0.5, 1]`.
+    """
+    models = [open_model(one) for one in (model if isinstance(model, list | tuple) else [model])]
+    if (x is None) != (y is None) or not models:
+        raise InputError("Pass a model, and both x and y or neither.")
+    if x is not None and y is not None:
+        config = attack_config(**options)
+        examples = from_arrays(x, y, (0.0, 1.0) if bounds is UNSTATED else bounds, fixed_features)
+    else:
+        data = {name: options.pop(name) for name in flags_of(DataConfig) if name in options}
+        config, data = attack_config(**options), checked_keywords(data, flags_of(DataConfig))
+        examples = from_source(models, data, config, bounds, fixed_features)
+    evaluation = Evaluation(models, examples, config)
+    report = evaluation.attack()
+    if config.certify and (failure := evaluation.certify()):
+        log.warning(failure)
+    return report
 
 
-def _last_flags(opened: Opened) -> dict[str, Any]:
-    """A run's flags, with an adapted gamma as it ended."""
-    if not opened.run:
-        return {}
-    gamma = opened.run.result().get("final_gamma")
-    return opened.run.flags() | ({"gamma": gamma} if gamma else {})
+def evaluate_command(request: EvalRequest) -> Report:
+    """Shows the table before it writes the report, and writes that before it certifies."""
+    command, config, data = request
+    models = [open_model(path) for path in command.model]
+    folder = Path(command.out or _default_folder(models, config))
+    check_report_folder(folder)
+    bounds: Any = command.bounds or UNSTATED
+    examples = from_source(models, data, config, bounds)
+    evaluation = Evaluation(models, examples, config)
+    report, failure = evaluation.attack(), None
+    try:
+        if config.certify:
+            report.save(folder)
+            failure = evaluation.certify()
+    finally:
+        log.info("%s", report)
+    report.save(folder)
+    log.info("The full report is %s", short_path(folder / "report.html"))
+    if failure:
+        raise RunStopped(f"{failure}\nThe report holds the attack's results.")
+    return report
 
 
-def _evaluate(
-    subject: Subject, threat: Threat, config: AttackConfig
-) -> tuple[Outcome, dict[str, Any]]:
-    started = time.monotonic()
-    # Certificates go first: a refusal of the one that was asked for should not waste an attack.
-    certified = certify_radii(subject, threat, config.certificate) if config.certify else None
-    attacker = attacker_for(subject, threat.norm, config)
-    outcome = attack_subject(subject, attacker, threat, config)
-    checks = Checks(outcome, attacker, config.attack, threat).run(certified)
-    record = model_record(outcome, checks, config.attack, certified)
-    return outcome, record | {"seconds": round(time.monotonic() - started, 1)}
-
-
-def attack_subject(
-    subject: Subject,
-    attacker: Attacker,
-    threat: Threat,
-    config: AttackConfig,
-    is_checked: bool = True,
-) -> Outcome:
-    strengths, main = threat.radii, threat.main
-    if config.attack == "wasserstein":
-        strengths = sorted(set(config.gamma or PAPER_GAMMAS), reverse=True)
-        main = len(strengths) // 2
-    outcome = Outcome.empty(subject, strengths, main, config.save_adversarial)
-    with progress_bar(f"Attacking {subject.name}", outcome.broken.size, "example") as bar:
-        if config.attack in PAPER_ATTACKS:
-            steps, kappa = config.steps or PAPER_STEPS, config.kappa or 1.0
-            paper_curve(outcome, attacker, config.attack, steps, kappa, bar.update)
-        else:
-            radius_curve(outcome, attacker, _attack(config), bar.update, is_checked)
-    return outcome
-
-
-def attacker_for(subject: Subject, norm: str, config: AttackConfig) -> Attacker:
-    # Much larger batches fall out of a CPU's cache, and smaller ones pay for Python.
-    batch_size = config.batch_size or int(np.clip(2**18 // math.prod(subject.input_shape), 8, 1024))
-    return Attacker(subject.classifier, norm, subject.box, batch_size, config.seed)
-
-
-def _subjects(models: Sequence[Opened], examples: Examples, config: AttackConfig) -> list[Subject]:
-    names = [opened.name for opened in models]
-    subjects = [
-        make_subject(
-            dataclasses.replace(opened, name=f"{opened.name} ({i + 1})")
-            if names.count(opened.name) > 1
-            else opened,
-            examples,
-            in_pixels=config.input_space == "pixel",
-        )
-        for i, opened in enumerate(models)
-    ]
-    if len({subject.space for subject in subjects}) > 1:
-        spaces = ", ".join(f"{subject.name} in {subject.space}" for subject in subjects)
-        raise InputError(
-            f"A radius would mean different things for these models: {spaces}. "
-            "Pass --input_space=pixel, or evaluate them apart."
-        )
-    return subjects
-
-
-def _attack(config: AttackConfig) -> Attack:
-    return Attack(
-        config.attack, config.steps, config.restarts, config.step_size, config.loss, config.effort
-    )
-
-
-def _described(config: AttackConfig) -> str:
-    steps = config.steps or PAPER_STEPS
-    if config.attack == "pgm":
-        return f"the projected gradient method of Najafi et al. (2019), with {steps} steps"
-    if config.attack == "wasserstein":
-        settings = f"{steps} steps and kappa {config.kappa:g}"
-        return f"the Wasserstein ascent of Najafi et al. (2019), with {settings}"
-    return _attack(config).describe()
+def _default_folder(models: list[Opened], config: AttackConfig) -> Path:
+    suffix = "" if config.attack == "strong" else f"-{config.attack}"
+    if len(models) == 1 and models[0].run:
+        return Path(f"{models[0].run.report}{suffix}")
+    return Path("reports") / ("-vs-".join(opened.name for opened in models)[:120] + suffix)

@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from attacks.box import Bounds
+from core.errors import InputError
 from data.columns import fixed_features
 from data.dataset import TEST, Dataset
 from data.labels import UNLABELED, as_labels
 from data.sources import load_dataset
-from data.splits import doubts_about, rows_for_testing, split_rows
+from data.splits import doubts_about, rows_for_testing, split_for
 from evaluation.subject import Examples
 from flags.data import DataConfig
-from flags.errors import InputError
+from flags.evaluation import AttackConfig
 from flags.options import values_for
-from flags.training import ALL_LABELS
+from flags.training import RunRequest
 from storage.opening import Opened
+from threat.box import Bounds, Box
+
+UNSTATED: Any = "the data's own"
+"""Bounds that nobody gave. None says that there are no limits."""
 
 
 def from_arrays(x: ArrayLike, y: ArrayLike, bounds: Bounds, fixed: ArrayLike | None) -> Examples:
@@ -34,7 +38,7 @@ def from_arrays(x: ArrayLike, y: ArrayLike, bounds: Bounds, fixed: ArrayLike | N
     return Examples("the given data", inputs.__getitem__, labels, None, bounds, fixed)
 
 
-def source_of(models: Sequence[Opened], given: dict[str, Any]) -> DataConfig:
+def _source_of(models: Sequence[Opened], given: dict[str, Any]) -> DataConfig:
     """The flags that were given, over those of the first run unless they name other data."""
     flags = next((opened.run.flags() for opened in models if opened.run), {})
     if given.get("dataset", flags.get("dataset")) != flags.get("dataset"):
@@ -44,7 +48,15 @@ def source_of(models: Sequence[Opened], given: dict[str, Any]) -> DataConfig:
     return DataConfig(**values_for(DataConfig, flags | given))
 
 
-def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, Any]) -> Examples:
+def from_source(
+    models: Sequence[Opened],
+    given: dict[str, Any],
+    config: AttackConfig,
+    bounds: Bounds = UNSTATED,
+    fixed: ArrayLike | None = None,
+) -> Examples:
+    """`given` holds the data's flags. What `fixed` marks is held beside a table's categories."""
+    source = _source_of(models, given)
     if any(opened.expected.columns != models[0].expected.columns for opened in models):
         raise InputError("These models read a table's columns differently. Evaluate them apart.")
     dataset = load_dataset(source, models[0].expected)
@@ -56,9 +68,14 @@ def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, A
             "Name the data to evaluate on with --dataset."
         )
     rows, notes, warnings = _test_rows(dataset, models, any(is_own_data))
-    if "bounds" in given:
-        _refuse_other_spaces(models, given.get("input_space") == "pixel")
-    bounds = given.get("bounds") or ((0.0, 1.0) if dataset.is_pixels else None)
+    if bounds is UNSTATED:
+        bounds = (0.0, 1.0) if dataset.is_pixels else None
+    else:
+        _refuse_other_spaces(models, config.input_space == "pixel")
+    held = fixed_features(dataset.columns)
+    if fixed is not None:
+        (box := Box.of(None, fixed)).check_shape(dataset.input_shape)
+        held = box.fixed if held is None else held | box.fixed
 
     def examples(rows: np.ndarray) -> Examples:
         return Examples(
@@ -67,21 +84,15 @@ def from_source(models: Sequence[Opened], source: DataConfig, given: dict[str, A
             dataset.y[rows],
             dataset.class_names,
             bounds,
-            fixed_features(dataset.columns),
+            held,
             notes,
             warnings,
         )
 
     run, training = models[0].run, None
     if run and is_own_data[0]:
-        flags = run.flags()
-        labels = None if flags["labels"] == ALL_LABELS else flags["labels"]
-        training = examples(
-            split_rows(
-                dataset, labels, flags["validation_labels"], flags["split_seed"], flags["stratify"]
-            ).labeled
-        )
-    return dataclasses.replace(examples(rows), training=training)
+        training = examples(split_for(dataset, RunRequest(run.flags()).config()).labeled)
+    return dataclasses.replace(examples(rows), training=training, source=source.dataset)
 
 
 def _test_rows(

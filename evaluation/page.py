@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from evaluation.attack_result import AttackResult
 from evaluation.figures import as_png
-from evaluation.outcome import Outcome
 from evaluation.plots import (
     MOST_CLASSES_DRAWN,
     exhibit_images,
@@ -23,7 +23,7 @@ from evaluation.tables import result_table, strength_of
 
 
 def render_report(
-    header: dict[str, Any], models: list[dict[str, Any]], outcomes: list[Outcome]
+    header: dict[str, Any], models: list[dict[str, Any]], attacked: list[AttackResult]
 ) -> str:
     sections = [
         model
@@ -31,9 +31,9 @@ def render_report(
             "strength": strength_of(model["results"][model["main_result"]]),
             "class_plot": plot_classes(model),
             "wasserstein_plot": "wasserstein" in model and plot_wasserstein(model["wasserstein"]),
-            "gallery": _gallery(outcome),
+            "gallery": _gallery(result),
         }
-        for model, outcome in zip(models, outcomes, strict=True)
+        for model, result in zip(models, attacked, strict=True)
     ]
     return render(
         "report.html.j2",
@@ -62,8 +62,8 @@ def render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(values)
 
 
-def _gallery(outcome: Outcome) -> list[dict[str, Any]]:
-    subject, box = outcome.subject, outcome.subject.box
+def _gallery(result: AttackResult) -> list[dict[str, Any]]:
+    subject, box = result.subject, result.subject.box
     if len(subject.input_shape) != 3:
         return []
     bounds = (box.low.min(), box.high.max()) if box.is_bounded else None
@@ -74,7 +74,7 @@ def _gallery(outcome: Outcome) -> list[dict[str, Any]]:
             "label": names[exhibit.label],
             "prediction": names[exhibit.prediction],
         }
-        for exhibit in outcome.gallery
+        for exhibit in result.gallery
     ]
 
 

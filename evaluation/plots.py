@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from bounds.wasserstein import WassersteinBound
+from evaluation.attack_result import Exhibit
 from evaluation.figures import literal, panels, plain_log_axis
-from evaluation.outcome import Exhibit
-from evaluation.record import NORM_NAMES
+from theory.wasserstein import WassersteinBound
+from threat.norms import norm_named
 
 MOST_CLASSES_DRAWN = 30
 
@@ -52,7 +52,7 @@ def plot_errors(header: dict[str, Any], models: list[dict[str, Any]]) -> Figure:
                 linewidth=0,
                 label="the true error lies here" if model is models[0] else None,
             )
-    radius = f"{NORM_NAMES[header['norm']]} radius ({header['input_space']} space)"
+    radius = f"{norm_named(header['norm']).label} radius ({header['input_space']} space)"
     for panel, label in zip(
         axes, ("error (%), with its 95% interval", "mean adversarial loss"), strict=False
     ):

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from evaluation.certification import Certified
-from evaluation.checks import Check
+from attacks.suite import Attack
+from certificates.certifier import Certifier
+from evaluation.attack_result import AttackResult
+from evaluation.checks import Check, check_proofs
 from evaluation.intervals import interval
-from evaluation.outcome import Outcome
 from evaluation.subject import Subject
-from flags.evaluation import AttackConfig
+from models.devices import uses_tf32
+from threat.norms import Norm
 
-NORM_NAMES = {"linf": "l-inf", "l2": "l2"}
 _UNITS = {
     "pixel": "pixels scaled to [0, 1]",
     "signed": "the signed space of Najafi et al., x/128 - 1 for grey levels x",
@@ -22,46 +23,30 @@ _UNITS = {
 }
 
 
-def model_record(
-    outcome: Outcome, checks: list[Check], attack: str, certified: Certified | None
-) -> dict[str, Any]:
-    labels, names = outcome.subject.labels, outcome.subject.class_names
-    present, by_class = np.unique(labels), outcome.by_class
+def model_record(result: AttackResult, checks: list[Check], attack: Attack) -> dict[str, Any]:
+    labels, names = result.subject.labels, result.subject.class_names
+    present, by_class = np.unique(labels), result.by_class
     results: list[dict[str, Any]] = [
-        ({"epsilon": None, "gamma": strength} if attack == "wasserstein" else {"epsilon": strength})
+        ({"epsilon": None, "gamma": strength} if attack.is_priced else {"epsilon": strength})
         | {
             "robust_error": broken.mean().item(),
             "interval": list(interval(broken.mean(), len(labels))),
             "balanced_error": by_class(broken).mean().item(),
             "class_errors": by_class(broken).tolist(),
         }
-        | {name: _finite(values[level]) for name, values in outcome.measures.items()}
+        | {name: _finite(values[level]) for name, values in result.measures.items()}
         for level, (strength, broken) in enumerate(
-            zip(outcome.strengths, outcome.broken, strict=True)
+            zip(result.strengths, result.broken, strict=True)
         )
     ]
-    certificates = {}
-    if certified:
-        certificates = {
-            "certificates": certified.certificates,
-            "certificate_refusal": certified.refusal,
-        }
-        for level, row in enumerate(results):
-            proved = (
-                None
-                if certified.proved is None
-                else certified.proved[level] & ~outcome.broken[level]
-            )
-            row["certified_error"] = None if proved is None else np.mean(~proved).item()
-    clean, attacked = by_class(outcome.wrong), by_class(outcome.broken[outcome.main])
+    clean, attacked = by_class(result.wrong), by_class(result.broken[result.main])
     return {
-        "name": outcome.subject.name,
-        "clean_error": outcome.wrong.mean().item(),
-        "clean_interval": list(interval(outcome.wrong.mean(), len(labels))),
+        "name": result.subject.name,
+        "clean_error": result.wrong.mean().item(),
+        "clean_interval": list(interval(result.wrong.mean(), len(labels))),
         "balanced_clean_error": clean.mean().item(),
-        "main_result": outcome.main,
+        "main_result": result.main,
         "results": results,
-        **certificates,
         "classes": [
             {
                 "name": names[label],
@@ -75,24 +60,40 @@ def model_record(
     }
 
 
-def statement(subject: Subject, dataset: str, norm: str, attack: str, config: AttackConfig) -> str:
+def add_proofs(
+    record: dict[str, Any], broken: np.ndarray, certifier: Certifier | str, proved: np.ndarray
+) -> None:
+    """In place of a certifier there may be the reason why there is none."""
+    if isinstance(certifier, str):
+        record |= {"certificates": [], "certificate_refusal": certifier}
+    else:
+        record |= {"certificates": certifier.certificates, "certificate_refusal": None}
+        record["checks"].append(dataclasses.asdict(check_proofs(proved, broken)))
+    for row, is_proved in zip(record["results"], proved & ~broken, strict=True):
+        row["certified_error"] = np.mean(~is_proved).item() if record["certificates"] else None
+
+
+def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack) -> str:
     """The threat model and the settings, in a paragraph that a paper could quote."""
-    box = subject.box
+    box, config = subject.box, attack.config
+    held = np.broadcast_to(box.fixed, (1, *subject.input_shape)).sum()
     limits = f"and must stay within {box}" if box.is_bounded else "with no limits on its values"
-    fixed = f" {box.fixed.sum()} of its features may not be moved." if box.fixed.any() else ""
+    fixed = f" {held} of its features may not be moved." if held else ""
     reach = (
         "at a price of gamma/2 times the squared l2 distance"
-        if config.attack == "wasserstein"
-        else f"by at most epsilon in the {NORM_NAMES[norm]} norm"
+        if attack.is_priced
+        else f"by at most epsilon in the {norm.label} norm"
     )
+    arithmetic = "TF32" if uses_tf32() else "float32, but not of a GPU's TF32"
     certified = (
         " A certified error is the share of examples for which no proof of robustness was found, "
-        "and so an upper bound."
+        f"and so an upper bound. Proofs cover the rounding of {arithmetic}."
     )
     return (
         f"We evaluate on {len(subject.labels):,} test examples of {dataset}. The adversary knows "
         f"the model and seeks any wrong class. It may move each input {reach}, measured in "
-        f"{_UNITS[subject.space]}, {limits}.{fixed} The attack is {attack} (seed {config.seed}). "
+        f"{_UNITS[subject.space]}, {limits}.{fixed} The attack is {attack.describe()} "
+        f"(seed {config.seed}). "
         "An example counts as an error if it is misclassified when clean, or if a separate test "
         "finds its attacked form finite, allowed and misclassified. The robust error is "
         f"therefore a lower bound on the true one.{certified * config.certify} Intervals are 95% "

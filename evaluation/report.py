@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from data.atomic import replacing, write_text
-from evaluation.outcome import Outcome
+from core.atomic import check_writable, replacing, write_text
+from core.errors import InputError
+from evaluation.attack_result import AttackResult
 from evaluation.page import render_report
-from evaluation.record import NORM_NAMES
 from evaluation.tables import aligned, result_table
-from flags.errors import InputError
 from storage.formats import FORMAT_VERSION, read_json, write_json
+from threat.norms import norm_named
 
 
 class Report:
@@ -24,14 +24,14 @@ class Report:
     """
 
     def __init__(
-        self, header: dict[str, Any], models: list[dict[str, Any]], outcomes: list[Outcome]
+        self, header: dict[str, Any], models: list[dict[str, Any]], attacked: list[AttackResult]
     ) -> None:
-        self._header, self._outcomes = header, outcomes
+        self._header, self._attacked = header, attacked
         self.models = models
         self.clean_error: float = models[0]["clean_error"]
         self.results: list[dict[str, Any]] = models[0]["results"]
         self.checks: list[dict[str, Any]] = models[0]["checks"]
-        self.adversarial = outcomes[0].adversarial
+        self.adversarial = attacked[0].adversarial
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of report.json."""
@@ -44,11 +44,11 @@ class Report:
         check_report_folder(folder)
         folder.mkdir(parents=True, exist_ok=True)
         write_json(folder / "report.json", self.to_dict())
-        write_text(folder / "report.html", render_report(self._header, self.models, self._outcomes))
-        for number, outcome in enumerate(self._outcomes):
-            if outcome.adversarial is not None:
+        write_text(folder / "report.html", render_report(self._header, self.models, self._attacked))
+        for number, result in enumerate(self._attacked):
+            if result.adversarial is not None:
                 _save_adversarial(
-                    folder / f"adversarial{f'-{number + 1}' * (number > 0)}.npz", outcome
+                    folder / f"adversarial{f'-{number + 1}' * (number > 0)}.npz", result
                 )
 
     def __str__(self) -> str:
@@ -56,7 +56,7 @@ class Report:
         lines = [
             f"{names} on {header['examples']:,} examples of {header['dataset']}: "
             f"{header['attack']} "
-            f"attack, {NORM_NAMES[header['norm']]}, {header['input_space']} space",
+            f"attack, {norm_named(header['norm']).label}, {header['input_space']} space",
             aligned(result_table(self.models)),
             *(f"Note: {note}" for note in header["notes"]),
             *(f"Warning: {warning}" for warning in header["warnings"]),
@@ -82,8 +82,7 @@ def _verdicts(model: dict[str, Any], title: str) -> Iterator[str]:
 
 def check_report_folder(folder: Path) -> None:
     """An earlier report may be replaced, and nobody else's files."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Pass a folder as --out.")
+    check_writable(folder)
     if (folder / "report.json").exists():
         read_json(folder / "report.json")
     elif (folder / "report.html").exists():
@@ -92,15 +91,15 @@ def check_report_folder(folder: Path) -> None:
         )
 
 
-def _save_adversarial(path: Path, outcome: Outcome) -> None:
-    assert outcome.adversarial is not None
+def _save_adversarial(path: Path, result: AttackResult) -> None:
+    assert result.adversarial is not None
     with replacing(path) as file:
         np.savez(
             file,
             format_version=FORMAT_VERSION,
-            x_adversarial=outcome.adversarial,
-            y=outcome.subject.labels,
-            is_error=outcome.broken,
-            strengths=outcome.strengths,
-            input_space=outcome.subject.space,
+            x_adversarial=result.adversarial,
+            y=result.subject.labels,
+            is_error=result.broken,
+            strengths=result.strengths,
+            input_space=result.subject.space,
         )

@@ -10,14 +10,15 @@ import numpy as np
 import tensorflow as tf
 
 from attacks.attacker import Rows
-from attacks.box import Bounds, Box
 from attacks.classifier import Classifier
+from core.errors import InputError
 from data.columns import fixed_features
 from data.spaces import LAYER_NAME
-from flags.errors import InputError
+from evaluation.sampling import looks_shuffled, sample_of
 from models.own_network import pixel_scaling
 from storage.model_card import ModelCard
 from storage.opening import Opened
+from threat.box import Bounds, Box
 
 _BLOCK_VALUES, _SAMPLE_VALUES = 2**20, 2**23
 _SAMPLE_SIZE = 16
@@ -44,17 +45,22 @@ class Examples:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     training: "Examples | None" = None
+    source: str = ""  # --dataset, which may name a set that has a customary radius.
 
-    def limited_to(self, count: int | None) -> "Examples":
-        """The first `count`, or as many spread evenly if the examples are grouped by class."""
+    def limited_to(self, count: int | None, seed: int = 0, first: bool = False) -> "Examples":
+        """The first `count` if they are asked for or their order is random; else a sample."""
         if count is None or count >= len(self.labels):
             return self
-        shares = np.bincount(self.labels) / len(self.labels)
-        changes_if_shuffled = len(self.labels) * (1 - shares @ shares)
-        is_grouped = np.count_nonzero(np.diff(self.labels)) < changes_if_shuffled / 2
-        kept = np.arange(count) * len(self.labels) // count if is_grouped else np.arange(count)
+        kept, of_all = np.arange(count), f"{count:,} of {len(self.labels):,} examples"
+        note = f"These are the first {of_all}."
+        if not first and not looks_shuffled(self.labels, self.fetch, count):
+            kept = sample_of(self.labels, count, seed)
+            note = (
+                f"The data's order is not random, so these are a sample of {of_all} (seed {seed})."
+            )
+        notes, labels = (*self.notes, note), self.labels[kept]
         return dataclasses.replace(
-            self, fetch=lambda i: self.fetch(kept[i]), labels=self.labels[kept]
+            self, fetch=lambda i: self.fetch(kept[i]), labels=labels, notes=notes
         )
 
 
@@ -134,7 +140,14 @@ def with_pixel_scale(opened: Opened, scale: str, examples: Examples) -> Opened:
         return opened
     if opened.card:
         raise InputError(f"{opened.name} scales its own inputs. Drop --pixel_scale.")
-    shape = examples.fetch(np.arange(1)).shape[1:]
+    box, sample = Box.of(examples.bounds), examples.fetch(np.arange(len(examples.labels))[:256])
+    if not Box.of((0, 1)).holds(sample).all() or (box.is_bounded and box.width > 1):
+        raise InputError(
+            f"--pixel_scale={scale} scales pixels in [0, 1], and these inputs run from "
+            f"{sample.min():g} to {sample.max():g} within {box}. They would be scaled twice: "
+            "drop it."
+        )
+    shape = sample.shape[1:]
     model = _fitted(opened, shape)
     front = [keras.Input(shape), *pixel_scaling(scale, shape)]
     if isinstance(model, keras.Model):

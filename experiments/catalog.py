@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from core.errors import InputError, RunStopped
+from core.progress import short_path
 from data.dataset import digest_of
 from evaluation.tables import aligned
 from experiments import compare
@@ -14,10 +16,8 @@ from experiments.grid import key_of, results_of
 from experiments.najafi import a1, a2, a3, a4, a5, a6, a7, table
 from experiments.publishing import as_cells, publish
 from experiments.yin import figure_1, figure_2, figure_3, theorem_2
-from flags.console import RunStopped, short_path
-from flags.errors import InputError
 from flags.reproduction import EXPERIMENTS, SCALES, ReproduceConfig, Request
-from storage.claims import check_folder, claim
+from storage.ownership import check_folder, claim
 
 _MODULES = table, a1, a2, a3, a4, a5, a6, a7, figure_1, figure_2, figure_3, theorem_2, compare
 CATALOG: dict[str, Experiment] = {
@@ -29,7 +29,7 @@ def listing(request: Request) -> str:
     def cost(experiment: Experiment, scale: str) -> str:
         at_scale = Request(dataclasses.replace(request.config, scale=scale), request.given)
         try:
-            jobs = {repr((job.flags, job.options)): job for job in experiment.jobs(at_scale)}
+            jobs = {repr((job.run, job.options)): job for job in experiment.jobs(at_scale)}
         except InputError:
             return "n/a"  # It does not take the flags that were given.
         return _duration(sum(job.seconds() for job in jobs.values()))

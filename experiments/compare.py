@@ -7,19 +7,18 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from core.errors import InputError
 from evaluation.figures import literal, panels
-from experiments.claims import Estimate, judge
 from experiments.contestant import compared_errors
 from experiments.drawing import by_seed, spread
 from experiments.experiment import Experiment, Findings, Job, dataset_of, portable, seeds_of
 from experiments.runs import pass_seconds, training_seconds
+from experiments.verdicts import Estimate, judge
 from flags.data import DataConfig
-from flags.errors import InputError
 from flags.methods import settings_class
 from flags.options import flags_of
-from flags.parsing import Arguments
 from flags.reproduction import Request
-from flags.training import METHOD_FLAGS, merged
+from flags.training import METHOD_FLAGS, RunRequest, merged
 from training.plan import make_plan
 from training.run import new_state
 
@@ -40,12 +39,11 @@ def _common(request: Request) -> tuple[dict[str, Any], dict[str, float]]:
         given["dataset"] = dataset_of(request)
     if not request.config.experiment:
         return given, {}  # A listing of costs should load no data.
-    plain = merged(Arguments({}, given | {"method": "erm"}))
-    config = make_plan(plain).config
-    other = "l2" if config.eval_norm == "linf" else "linf"
-    plain.pop("eval_epsilon", None)
-    radii = {config.eval_norm: config.eval_epsilon}
-    radii[other] = make_plan(plain | {"eval_norm": other}).config.eval_epsilon
+    plan = make_plan(merged({}, given | {"method": "erm"}))
+    config = plan.config
+    radii = {norm: plan.radii[norm] for norm in ("l2", "linf")} | {
+        config.eval_norm: config.eval_epsilon
+    }
     return given | {name: getattr(config, name) for name in _SHARED}, radii
 
 
@@ -64,10 +62,10 @@ def _jobs(request: Request) -> list[Job]:
     }
     jobs = []
     for seed, method in itertools.product(seeds_of(request), config.methods):
-        flags = merged(Arguments({}, common | {"method": method, "seed": seed}))
-        seconds = functools.partial(_seconds, flags, options, len(seeds_of(request)))
+        run = merged({}, common | {"method": method, "seed": seed})
+        seconds = functools.partial(_seconds, run, options, len(seeds_of(request)))
         tags = {"method": _name(method), "seed": seed}
-        jobs.append(Job(tags, compared_errors, flags, options, seconds))
+        jobs.append(Job(tags, compared_errors, run, options, seconds))
     return jobs
 
 
@@ -79,17 +77,17 @@ def _check_methods(methods: tuple[str, ...], common: dict[str, Any]) -> None:
     """Before the grid starts, so that the last method's mistake does not come hours late."""
     if len(set(map(_name, methods))) < len(methods):
         raise InputError("Two of --methods have the same file and class name. Rename one.")
-    runs = [merged(Arguments({}, common | {"method": method})) for method in methods]
-    if len({flags.get("warp", 0) for flags in runs}) > 1:
+    runs = [merged({}, common | {"method": method}) for method in methods]
+    if len({run.asked.get("warp", 0) for run in runs}) > 1:
         raise InputError("Only some of these methods can warp their images. Pass --warp=0.")
-    for flags in runs:
-        new_state(make_plan(flags))
+    for run in runs:
+        new_state(make_plan(run))
 
 
-def _seconds(flags: dict[str, Any], options: dict[str, Any], seeds: int) -> float:
+def _seconds(run: RunRequest, options: dict[str, Any], seeds: int) -> float:
     passes = _ATTACK_PASSES * (options["examples"] or 10_000)
-    attack = passes * pass_seconds(flags.get("network", "small_cnn"))
-    return (1 + options["trials"] / seeds) * training_seconds(flags) + attack
+    attack = passes * pass_seconds(run.config().network)
+    return (1 + options["trials"] / seeds) * training_seconds(run) + attack
 
 
 def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
@@ -156,7 +154,7 @@ def _plot(rows: pd.DataFrame, captions: dict[str, str]) -> Figure:
 
 def _describe(request: Request) -> str:
     config, (common, radii) = request.config, _common(request)
-    flags = merged(Arguments({}, common | {"method": config.methods[0]}))
+    flags = merged({}, common | {"method": config.methods[0]}).asked
     shared = portable({name: flags.get(name) for name in ("dataset", *_SHARED[:-2], "warp")})
     examples = config.examples or _EXAMPLES[config.scale]
     tuning = (

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments.claims import Claim
+from experiments.verdicts import Claim
 from flags.reproduction import Request
+from flags.training import RunRequest
 
 Row = dict[str, Any]
 NOT_THE_PAPERS = "This is not the paper's protocol."
@@ -19,14 +20,13 @@ class Job(NamedTuple):
 
     Attributes:
         tags: the columns that say, in this experiment, what its rows are about.
-        work: takes the grid's folder, `flags` and `options`, and returns rows.
-        flags: those of train.py.
+        work: takes the grid's folder, `run` and `options`, and returns rows.
         seconds: estimates its time on this machine.
     """
 
     tags: Row
     work: Callable[..., list[Row]]
-    flags: dict[str, Any]
+    run: RunRequest
     options: dict[str, Any]
     seconds: Callable[[], float]
 

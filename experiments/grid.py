@@ -11,17 +11,15 @@ from typing import Any
 import filelock
 import pandas as pd
 
+from core.progress import progress_bar, silence
 from data.dataset import digest_of
-from data.progress import progress_bar, silence
 from data.sources import load_dataset
 from experiments.experiment import Job, Row
 from flags.data import DataConfig
-from flags.methods import settings_class
-from flags.options import flags_of, values_for
+from flags.options import values_for
 from flags.reproduction import ReproduceConfig
-from flags.training import TrainConfig
 from storage.formats import read_json, write_json
-from training.isolated import in_background, run_isolated
+from training.isolated import in_background, run_isolated, stop_all
 from training.plan import by_content
 
 
@@ -44,10 +42,11 @@ def results_of(jobs: Sequence[Job], config: ReproduceConfig) -> tuple[pd.DataFra
 
 def key_of(job: Job) -> str:
     """The same on any machine: files count by their contents. A changed default changes it."""
-    data = _digest_of_data(DataConfig(**values_for(DataConfig, job.flags)))
-    flags = flags_of(settings_class(job.flags["method"]), TrainConfig)
-    resolved = {name: flag.default for name, flag in flags.items()} | job.flags
-    described = (sorted(part.items()) for part in (by_content(resolved), job.options))
+    config = job.run.config()
+    data = _digest_of_data(DataConfig(**values_for(DataConfig, vars(config))))
+    edition = {"edition": job.run.edition} if job.run.edition > 1 else {}
+    parts = by_content(config.flag_values()), job.options | edition
+    described = (sorted(part.items()) for part in parts)
     return f"{job.work.__name__}-{digest_of(data, *described)}"
 
 
@@ -62,7 +61,7 @@ def _work_through(jobs: dict[Path, Job], grid: Path, config: ReproduceConfig) ->
         waiting.put((file, False))
 
     def run(job: Job, slot: int) -> list[Row]:
-        work = functools.partial(job.work, grid, job.flags, **job.options)
+        work = functools.partial(job.work, grid, job.run, **job.options)
         if config.scale != "smoke" or config.workers > 1:
             return run_isolated(work, slot=slot, slots=config.workers)
         with silence():  # A process of its own would take longer to start than the job takes.
@@ -85,5 +84,8 @@ def _work_through(jobs: dict[Path, Job], grid: Path, config: ReproduceConfig) ->
 
     with progress_bar("Running the grid", len(jobs), "job") as bar:
         slots = [in_background(functools.partial(serve, i, bar)) for i in range(config.workers)]
-        for slot in concurrent.futures.as_completed(slots):
-            slot.result()
+        try:
+            for slot in concurrent.futures.as_completed(slots):
+                slot.result()
+        finally:
+            stop_all()

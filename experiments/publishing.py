@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from data.atomic import write_text
+from core.atomic import write_text
 from evaluation.figures import as_png
 from evaluation.page import render
-from experiments.claims import FAILS, HOLDS, UNCLEAR
 from experiments.experiment import NOT_THE_PAPERS, Experiment, Findings, portable
+from experiments.verdicts import FAILS, HOLDS, UNCLEAR
 from flags.parsing import as_words
 from flags.reproduction import ReproduceConfig, Request
 from storage.csv_files import write_csv

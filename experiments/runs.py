@@ -6,7 +6,6 @@ import functools
 import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 import tensorflow as tf
@@ -14,9 +13,7 @@ import tensorflow as tf
 from attacks.ascent import probe
 from attacks.layer_swaps import fast_convolutions
 from data.dataset import digest_of
-from flags.methods import settings_class
-from flags.options import values_for
-from flags.training import NETWORKS, TrainConfig
+from flags.training import NETWORKS, RunRequest, TrainConfig
 from models.networks import build_network
 from storage.run_folder import RunFolder
 from training.plan import make_plan
@@ -28,12 +25,11 @@ _WEIGHT_PASSES = 1.5  # The weights' gradient, in passes for the inputs' gradien
 _LABELS_KEPT = 1.5
 
 
-def shared_run(grid: Path, flags: dict[str, Any]) -> RunFolder:
-    """The finished run with these flags. It is trained only if no experiment has done that."""
-    flags = flags | {"report": False}
-    name = f"{flags['method'].rpartition(':')[2]}-{digest_of(make_plan(flags).identity())[:10]}"
+def shared_run(grid: Path, request: RunRequest) -> RunFolder:
+    """The finished run. It is trained only if no experiment has done that."""
+    name = f"{request.method_name}-{digest_of(make_plan(request).identity())[:10]}"
     with waiting_for(grid / "runs" / name) as folder:
-        return train_with(flags | {"out": folder})
+        return train_with(request.but(report=False).into(folder))
 
 
 @contextlib.contextmanager
@@ -44,18 +40,18 @@ def waiting_for(folder: Path) -> Iterator[Path]:
         yield folder
 
 
-def training_seconds(flags: dict[str, Any]) -> float:
+def training_seconds(request: RunRequest) -> float:
     """An estimate, from the passes that the run makes and the time of one on this machine."""
-    kind = settings_class(flags["method"])
-    settings = dataclasses.asdict(kind(**values_for(kind, flags)))
+    config = request.config()
+    settings = dataclasses.asdict(config.settings)
     unlabeled = settings.get("unlabeled_batch_size", 0)
     if "label_tolerance" in settings:
         skips = settings["label_tolerance"] and settings["softmin_lambda"] < 0
         unlabeled *= _LABELS_KEPT if skips else 10
-    rows = flags.get("batch_size", TrainConfig.batch_size) + unlabeled
+    rows = config.batch_size + unlabeled
     ascents = settings.get("ascent_steps", 2.5 * settings.get("power_iterations", 0))
-    passes = flags.get("steps", TrainConfig.steps) * rows * (ascents + _WEIGHT_PASSES)
-    return START_SECONDS + passes * pass_seconds(flags.get("network", TrainConfig.network))
+    passes = config.steps * rows * (ascents + _WEIGHT_PASSES)
+    return START_SECONDS + passes * pass_seconds(config.network)
 
 
 @functools.cache

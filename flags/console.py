@@ -8,25 +8,17 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
-from flags.errors import InputError
+from core.errors import InputError, RunStopped
+from core.progress import log
 from flags.parsing import HelpWanted
-
-
-class RunStopped(RuntimeError):
-    """Work that began and could not finish. The message says why, and what was kept."""
-
-    def __init__(self, message: str, status: int = 1) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 def run_command(command: Callable[[Sequence[str]], None], argv: Sequence[str]) -> int:
     """Runs `command` and returns the process's exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the terminal.
-    log, screen = logging.getLogger("robustlab"), logging.StreamHandler(sys.stdout)
+    screen = logging.StreamHandler(sys.stdout)
     log.addHandler(screen)
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -46,11 +38,6 @@ def run_command(command: Callable[[Sequence[str]], None], argv: Sequence[str]) -
     finally:
         log.removeHandler(screen)
     return 0
-
-
-def short_path(path: Path) -> Path:
-    """The path as a user would type it from here."""
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 @contextlib.contextmanager

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from flags.errors import InputError, Rule, one_of
+from core.errors import InputError
+from core.ranges import Rule, one_of
 from flags.options import Option
 
 SAMPLE = "mnist_sample"

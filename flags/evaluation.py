@@ -2,21 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
+from core.errors import InputError
+from core.ranges import NOT_NEGATIVE, PIXEL_SCALE, POSITIVE, POSITIVE_COUNT, SEED, one_of
 from flags.data import DataConfig, absolute, check_paths, existing_path
-from flags.errors import (
-    NORM,
-    NOT_NEGATIVE,
-    PIXEL_SCALE,
-    POSITIVE,
-    POSITIVE_COUNT,
-    SEED,
-    InputError,
-    one_of,
-)
-from flags.options import Option, flags_of
-from flags.parsing import parse, parse_keywords, show_help_if_asked
+from flags.options import Option, flags_of, values_for
+from flags.parsing import checked_keywords, parse, show_help_if_asked
 
 ATTACKS = ("strong", "fgsm", "pgd", "apgd", "square", "linear", "pgm", "wasserstein")
 PAPER_ATTACKS = ("pgm", "wasserstein")
@@ -46,7 +38,7 @@ class AttackConfig:
 
     attack: Annotated[str, Option(f"{', '.join(ATTACKS)}.", one_of(*ATTACKS))] = "strong"
     norm: Annotated[
-        str | None, Option("linf or l2. Default: the run's --eval_norm, else linf.", NORM)
+        str | None, Option("linf or l2. Default: the run's --eval_norm, else linf.")
     ] = None
     epsilon: Annotated[
         tuple[float, ...],
@@ -94,17 +86,20 @@ class AttackConfig:
     examples: Annotated[
         int | None, Option("How many test examples to attack. Default: all.", POSITIVE_COUNT)
     ] = None
+    first: Annotated[
+        bool, Option("Takes the first --examples, even if the data's order is not random.")
+    ] = False
     batch_size: Annotated[
         int | None, Option("Rows in one pass. Default: suits the inputs' size.", POSITIVE_COUNT)
     ] = None
-    seed: Annotated[int, Option("Decides the random starts.", SEED)] = 0
+    seed: Annotated[int, Option("Decides the random starts and the sample.", SEED)] = 0
     save_adversarial: Annotated[
         bool, Option("Keeps the attacked inputs, as floats, for adversarial.npz.")
     ] = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _CommandFlags:
+class CommandFlags:
     model: Annotated[
         tuple[str, ...],
         Option(
@@ -123,19 +118,23 @@ class _CommandFlags:
     ] = None
 
 
-EVAL_FLAGS = flags_of(_CommandFlags, AttackConfig, DataConfig)
+EVAL_FLAGS = flags_of(CommandFlags, AttackConfig, DataConfig)
 
 
-def parse_eval(argv: Sequence[str]) -> dict[str, Any]:
-    data = {
-        "dataset": dataclasses.replace(
-            EVAL_FLAGS["dataset"], default="the run's, else mnist_sample"
-        )
-    }
+class EvalRequest(NamedTuple):
+    """`data` holds those of the data's flags that were given. A run supplies the others."""
+
+    command: CommandFlags
+    config: AttackConfig
+    data: dict[str, Any]
+
+
+def parse_eval(argv: Sequence[str]) -> EvalRequest:
+    dataset = dataclasses.replace(EVAL_FLAGS["dataset"], default="the run's, else mnist_sample")
     groups = {
-        "Model": flags_of(_CommandFlags),
+        "Model": flags_of(CommandFlags),
         "Attack": flags_of(AttackConfig),
-        "Data": flags_of(DataConfig) | data,
+        "Data": flags_of(DataConfig) | {"dataset": dataset},
     }
     show_help_if_asked(argv, _SUMMARY, groups)
     typed, from_files = parse(argv, EVAL_FLAGS)
@@ -145,17 +144,17 @@ def parse_eval(argv: Sequence[str]) -> dict[str, Any]:
     if len(given.get("bounds", (0, 1))) != 2:
         raise InputError("--bounds takes two numbers, such as --bounds=0,1.")
     check_paths(given)
-    _check_use(given, typed)
-    return given
+    command = CommandFlags(**values_for(CommandFlags, given))
+    return EvalRequest(command, _attack_config(given, typed), values_for(DataConfig, given))
 
 
-def parse_attack_keywords(keywords: Mapping[str, Any]) -> AttackConfig:
-    given = parse_keywords(keywords, flags_of(AttackConfig))
-    _check_use(given, given)
-    return AttackConfig(**given)
+def attack_config(**keywords: Any) -> AttackConfig:
+    given = checked_keywords(keywords, flags_of(AttackConfig))
+    return _attack_config(given, given)
 
 
-def _check_use(given: Mapping[str, Any], typed: Mapping[str, Any]) -> None:
+def _attack_config(given: Mapping[str, Any], typed: Mapping[str, Any]) -> AttackConfig:
+    """A flagfile's settings for another attack are dropped, so that they cannot weaken this one."""
     attack = given.get("attack", AttackConfig.attack)
     for name, attacks in _USED_BY.items():
         if name in typed and attack not in attacks:
@@ -164,5 +163,9 @@ def _check_use(given: Mapping[str, Any], typed: Mapping[str, Any]) -> None:
             )
     if "certificate" in typed and not given.get("certify"):
         raise InputError("--certificate does nothing without --certify.")
+    if typed.get("first") and "examples" not in given:
+        raise InputError("--first does nothing without --examples.")
     if attack in PAPER_ATTACKS and given.get("norm", "l2") != "l2":
         raise InputError(f"--attack={attack} works in l2 only. Drop --norm={given['norm']}.")
+    used = {name: given[name] for name in given if attack in _USED_BY.get(name, ATTACKS)}
+    return AttackConfig(**values_for(AttackConfig, used))

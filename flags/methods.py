@@ -1,25 +1,18 @@
 """One dataclass of settings for each method.
 
 A field is a flag, and an argument of the same name to the method's class. The defaults written
-here suit MNIST in [0, 1] pixels; `defaults_for` moves them to other data.
+here suit MNIST in [0, 1] pixels; `defaults_for` moves them to other data. A class's constructor
+takes its defaults from here too.
 """
 
 import ast
 import dataclasses
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
 
+from core.errors import InputError
+from core.ranges import COUNT, FRACTION, NOT_NEGATIVE, NUMBER, POSITIVE, POSITIVE_COUNT, one_of
 from flags.data import absolute
-from flags.errors import (
-    COUNT,
-    FRACTION,
-    NORM,
-    NOT_NEGATIVE,
-    NUMBER,
-    POSITIVE,
-    POSITIVE_COUNT,
-    InputError,
-    one_of,
-)
 from flags.options import Option
 from flags.ranges import Between, OneOf, Range, Times
 
@@ -48,7 +41,7 @@ Space = dict[str, Range | Times]
 class Situation(NamedTuple):
     """What a method's defaults may depend on."""
 
-    given: dict[str, Any]
+    asked: Mapping[str, Any]
     radii: dict[str, float]  # The usual radius of this data and input space, by norm.
     is_mnist: bool
 
@@ -56,6 +49,13 @@ class Situation(NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MethodSettings:
     takes_all_labels: ClassVar[bool] = False  # By default, in place of 1,000.
+    of_the_run: ClassVar = ("unlabeled_batch_size", "weighting", "gap_examples", "teacher_steps")
+
+    def arguments(self) -> dict[str, Any]:
+        """Those for the class's constructor."""
+        values = dataclasses.asdict(self)
+        own = read_keywords(values.pop("method_args", ""))
+        return {name: values[name] for name in values if name not in self.of_the_run} | own
 
     @classmethod
     def defaults_for(cls, situation: Situation) -> dict[str, Any]:
@@ -96,8 +96,8 @@ class DRLSettings(MethodSettings):
 
     @classmethod
     def defaults_for(cls, situation: Situation) -> dict[str, Any]:
-        is_fixed = situation.is_mnist or "gamma" in situation.given
-        radius = situation.given.get("target_radius", _TARGET_SHARE * situation.radii["l2"])
+        is_fixed = situation.is_mnist or "gamma" in situation.asked
+        radius = situation.asked.get("target_radius", _TARGET_SHARE * situation.radii["l2"])
         gamma = cls.gamma * (_TARGET_SHARE / radius) ** 2
         return {"gamma": gamma, "target_radius": None if is_fixed else radius}
 
@@ -168,7 +168,7 @@ class VATSettings(SemiSupervisedSettings):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BallSettings(MethodSettings):
     epsilon: Epsilon = 0.1
-    norm: Annotated[str, Option("The training adversary's norm: linf or l2.", NORM)] = "linf"
+    norm: Annotated[str, Option("The training adversary's norm: linf or l2.")] = "linf"
     ascent_steps: AscentSteps = 5
     step_size: Annotated[
         float | None,
@@ -181,7 +181,7 @@ class BallSettings(MethodSettings):
 
     @classmethod
     def defaults_for(cls, situation: Situation) -> dict[str, Any]:
-        return _threat_defaults(situation, situation.given.get("norm", cls.norm))
+        return _threat_defaults(situation, situation.asked.get("norm", cls.norm))
 
     def search_space(self) -> Space:
         return {"epsilon": Times(1 / 2, 2.5)}
@@ -245,10 +245,15 @@ class SDPSettings(MethodSettings):
         return {"sdp_weight": Between(0.3, 1.2), "l1": _L1_CHOICES}
 
 
+# From Python the ascents are as long as the papers'; the command's are cut for a quick run.
+FULL_SSDRL = SSDRLSettings(gamma=0.5, ascent_steps=5, softmin_lambda=-1.0)
+FULL_TRADES = TRADESSettings(ascent_steps=10, ramp_steps=0)
+
+
 def _threat_defaults(situation: Situation, norm: str) -> dict[str, Any]:
     """Validation measures the threat that is trained against, unless told otherwise."""
-    epsilon = situation.given.get("epsilon", situation.radii[norm])
-    is_same = situation.given.get("eval_norm", norm) == norm and epsilon > 0
+    epsilon = situation.asked.get("epsilon", situation.radii.get(norm, 0.0))
+    is_same = situation.asked.get("eval_norm", norm) == norm and epsilon > 0
     return {"epsilon": epsilon, "eval_norm": norm} | ({"eval_epsilon": epsilon} if is_same else {})
 
 
@@ -270,6 +275,10 @@ def _checked_keywords(text: str) -> str:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OwnMethodSettings(SemiSupervisedSettings):
+    # For a subclass of the methods that have these flags.
+    gap_examples: ClassVar = L1AdversarialSettings.gap_examples
+    teacher_steps: ClassVar = RSTSettings.teacher_steps
+
     method_args: Annotated[
         str,
         Option(

@@ -3,10 +3,11 @@
 import dataclasses
 import types
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from flags.errors import InputError, Rule
+from core.errors import InputError
+from core.ranges import Rule
 
 
 class Option(NamedTuple):
@@ -28,22 +29,24 @@ class Flag:
     def is_list(self) -> bool:
         return typing.get_origin(self.kind) is tuple
 
-    def parse(self, text: str) -> Any:
-        """The checked value that `--name=text` stands for."""
+    def checked(self, value: Any) -> Any:
+        """The typed value, from a Python one or from a flag's text."""
         if not self.is_list:
-            return self._parse_one(text.strip(), self.kind)
-        kind = typing.get_args(self.kind)[0]
-        parts = [part.strip() for part in text.split(",")]
-        return tuple(self._parse_one(part, kind) for part in parts if part)
+            return self._checked_one(value, self.kind)
+        if isinstance(value, str):
+            value = filter(str.strip, value.split(","))
+        parts = value if isinstance(value, Iterable) else [value]
+        return tuple(self._checked_one(part, typing.get_args(self.kind)[0]) for part in parts)
 
-    def _parse_one(self, text: str, kind: type) -> Any:
+    def _checked_one(self, given: Any, kind: type) -> Any:
         read, expected = _READERS[kind]
         try:
-            value = (self.option.read or read)(text)
+            # By its digits, np.float32(0.1) is the 0.1 that was meant.
+            value = (self.option.read or read)(str(given).strip())
         except InputError:
             raise
         except (ValueError, KeyError, ZeroDivisionError):
-            raise InputError(f"--{self.name}={text} is not {expected}.") from None
+            raise InputError(f"--{self.name}={given} is not {expected}.") from None
         return self.option.rule.check(f"--{self.name}", value) if self.option.rule else value
 
 
@@ -62,13 +65,13 @@ def flags_of(*settings: type) -> dict[str, Flag]:
     return found
 
 
-def values_for(settings: type, values: dict[str, Any]) -> dict[str, Any]:
+def values_for(settings: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `values` that the dataclass has a flag for."""
     return {name: values[name] for name in flags_of(settings) if name in values}
 
 
 def as_text(value: Any) -> str:
-    """The text that `Flag.parse` reads back as `value`."""
+    """The text that `Flag.checked` reads back as `value`."""
     if isinstance(value, Iterable) and not isinstance(value, str):
         return ",".join(map(as_text, value))
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from absl import flags as absl_flags
 
-from flags.errors import InputError
+from core.errors import InputError
 from flags.options import Flag, as_text
 
 
@@ -46,9 +46,13 @@ def read_flagfile(path: Path, flags: Mapping[str, Flag]) -> dict[str, Any]:
         raise InputError(f"In {path}: {error}") from None
 
 
-def parse_keywords(keywords: Mapping[str, Any], flags: Mapping[str, Flag]) -> dict[str, Any]:
+def checked_keywords(keywords: Mapping[str, Any], flags: Mapping[str, Flag]) -> dict[str, Any]:
     """Holds Python keyword arguments to the same rules as the flags of the same names."""
-    return _parse_words(as_words(keywords), flags)
+    given = {name: value for name, value in keywords.items() if value is not None}
+    values = read_flagfile(Path(given.pop("flagfile")), flags) if "flagfile" in given else {}
+    for name in sorted(given.keys() - flags.keys()):
+        raise _unknown(name, flags)
+    return values | {name: flags[name].checked(value) for name, value in given.items()}
 
 
 def as_words(values: Mapping[str, Any]) -> list[str]:
@@ -87,15 +91,19 @@ def _parse_words(words: Sequence[str], flags: Mapping[str, Flag]) -> dict[str, A
     try:
         strays = values(["robustlab", *words])[1:]
     except absl_flags.UnrecognizedFlagError as error:
-        close = difflib.get_close_matches(error.flagname, flags, n=1)
-        fix = f"Did you mean --{close[0]}?" if close else "--help lists the flags."
-        raise InputError(f"There is no flag --{error.flagname}. {fix}") from None
+        raise _unknown(error.flagname, flags) from None
     except absl_flags.Error as error:
         raise InputError(f"{error}.") from None
     if strays:
         raise InputError(f"{strays[0]!r} is not a flag. Write each flag as --name=value.")
     return {
-        name: flag.parse(as_text(values[name].value))
+        name: flag.checked(as_text(values[name].value))
         for name, flag in flags.items()
         if values[name].present
     }
+
+
+def _unknown(name: str, flags: Mapping[str, Flag]) -> InputError:
+    close = difflib.get_close_matches(name, flags, n=1)
+    fix = f"Did you mean --{close[0]}?" if close else "--help lists the flags."
+    return InputError(f"There is no flag --{name}. {fix}")

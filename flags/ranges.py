@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from flags.errors import InputError
+from core.errors import InputError
 from flags.options import read_number
 
 

@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
+from core.errors import InputError
+from core.ranges import COUNT, POSITIVE_COUNT, Rule, one_of
 from flags.data import absolute, check_paths
-from flags.errors import COUNT, POSITIVE_COUNT, InputError, Rule, one_of
 from flags.methods import read_method
 from flags.options import Option, flags_of, values_for
 from flags.parsing import parse, show_help_if_asked

@@ -3,23 +3,23 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from flags.data import DataConfig, absolute, check_paths
-from flags.errors import (
+from core.errors import InputError
+from core.ranges import (
     BATCH_NORM,
     COUNT,
     FRACTION,
-    NORM,
     NOT_NEGATIVE,
     PIXEL_SCALE,
     POSITIVE,
     POSITIVE_COUNT,
     SEED,
-    InputError,
     Rule,
     one_of,
 )
+from flags.data import DataConfig, absolute, check_paths
+from flags.editions import NEWEST_EDITION, is_stored_run
 from flags.methods import (
     METHOD_SETTINGS,
     MethodSettings,
@@ -27,8 +27,8 @@ from flags.methods import (
     read_method,
     settings_class,
 )
-from flags.options import Flag, Option, flags_of
-from flags.parsing import Arguments, parse, parse_keywords, read_flagfile, show_help_if_asked
+from flags.options import Flag, Option, flags_of, values_for
+from flags.parsing import checked_keywords, parse, read_flagfile, show_help_if_asked
 
 NETWORKS = (
     "small_cnn",
@@ -145,9 +145,7 @@ class TrainConfig(DataConfig):
         str,
         Option("Which statistics passes use: clean, per_pass (the paper's) or frozen.", BATCH_NORM),
     ] = "clean"
-    eval_norm: Annotated[str, Option("The norm that validation attacks in: l2 or linf.", NORM)] = (
-        "l2"
-    )
+    eval_norm: Annotated[str, Option("The norm that validation attacks in: l2 or linf.")] = "l2"
     eval_epsilon: Annotated[
         float, Option("Its radius. On other data, drawn from the data's scale.", NOT_NEGATIVE)
     ] = 1.0
@@ -212,32 +210,71 @@ METHOD_FLAGS = flags_of(*METHOD_SETTINGS.values(), OwnMethodSettings)
 TRAIN_FLAGS = flags_of(_CommandFlags, TrainConfig) | METHOD_FLAGS
 
 
-def parse_train(argv: Sequence[str]) -> dict[str, Any]:
-    """The checked values that a command line gives, its recipe's and flagfiles' included."""
+@dataclasses.dataclass(frozen=True)
+class RunRequest:
+    """A run as it was asked for. The data has a say in the defaults that make it a TrainConfig.
+
+    Attributes:
+        asked: the checked values of the flags that were given.
+        edition: of the defaults that fill in the rest; see flags/editions.py.
+    """
+
+    asked: Mapping[str, Any]
+    out: str | None = None
+    edition: int = NEWEST_EDITION
+
+    @classmethod
+    def of(cls, **keywords: Any) -> "RunRequest":
+        return merged(checked_keywords(keywords, TRAIN_FLAGS))
+
+    def config(self, defaults: Mapping[str, Any] | None = None) -> TrainConfig:
+        """What was asked, over `defaults`, over each flag's own default."""
+        values = {**(defaults or {}), **self.asked}
+        kind = settings_class(values["method"])
+        return TrainConfig(
+            settings=kind(**values_for(kind, values)), **values_for(TrainConfig, values)
+        )
+
+    def but(self, **changes: Any) -> Self:
+        """With other values; None gives a flag back to its default."""
+        asked = {n: v for n, v in {**self.asked, **changes}.items() if v is not None}
+        return dataclasses.replace(self, asked=asked)
+
+    def into(self, folder: Path) -> Self:
+        return dataclasses.replace(self, out=str(folder))
+
+    @property
+    def method_name(self) -> str:
+        return self.asked["method"].rpartition(":")[2]
+
+
+def parse_train(argv: Sequence[str]) -> RunRequest:
     show_help_if_asked(argv, _SUMMARY, help_groups())
-    return merged(parse(argv, TRAIN_FLAGS))
+    return merged(*parse(argv, TRAIN_FLAGS))
 
 
-def parse_train_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    return merged(Arguments(parse_keywords(keywords, TRAIN_FLAGS), {}))
-
-
-def merged(arguments: Arguments) -> dict[str, Any]:
+def merged(typed: dict[str, Any], from_files: dict[str, Any] | None = None) -> RunRequest:
     """Typed flags over flagfiles over the recipe. Only a typed flag must be of use."""
-    given = arguments.from_files | arguments.typed
+    given = (from_files or {}) | typed
+    is_spelt_out = "recipe" in given or is_stored_run(given)
     if recipe := given.pop("recipe", None):
-        given = read_flagfile(RECIPES[recipe], TRAIN_FLAGS) | given
+        given = read_recipe(recipe) | given
     if earlier := given.pop("init_from", None):
         given = _inherited(Path(earlier), given) | given
-    method = given.setdefault("method", TrainConfig.method)
+    method, out = given.setdefault("method", TrainConfig.method), given.pop("out", None)
     check_paths(given)
     ignored = METHOD_FLAGS.keys() - flags_of(settings_class(method)).keys()
-    for name in sorted(ignored & arguments.typed.keys()):
+    for name in sorted(ignored & typed.keys()):
         raise InputError(
             f"--{name} does nothing for --method={method}. It is for {_users_of(name)}: "
             "drop it, or change the method."
         )
-    return {name: value for name, value in given.items() if name not in ignored}
+    asked = {name: given[name] for name in given if name in TRAIN_FLAGS and name not in ignored}
+    return RunRequest(asked, out, 1 if is_spelt_out else NEWEST_EDITION)
+
+
+def read_recipe(name: str) -> dict[str, Any]:
+    return read_flagfile(RECIPES[name], TRAIN_FLAGS)
 
 
 def _inherited(run: Path, given: dict[str, Any]) -> dict[str, Any]:
@@ -247,14 +284,8 @@ def _inherited(run: Path, given: dict[str, Any]) -> dict[str, Any]:
     if "network" in given:
         raise InputError("--init_from brings its own network. Drop --network.")
     flags = read_flagfile(run / "flags.cfg", TRAIN_FLAGS)
-    dropped = {
-        "pixel_scale",
-        "new_head",
-        "head_steps",
-        "decay_steps",
-        "validate_every",
-        "distribute",
-    }
+    dropped = {"pixel_scale", "new_head", "head_steps", "decay_steps", "validate_every"}
+    dropped.add("distribute")
     if given.get("dataset", flags["dataset"]) != flags["dataset"]:
         dropped = flags.keys() - {"method"}
     elif given.get("method", flags["method"]) != flags["method"]:

@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
+from core.errors import InputError
+from core.ranges import POSITIVE, POSITIVE_COUNT, one_of
 from flags.data import absolute
-from flags.errors import POSITIVE, POSITIVE_COUNT, InputError, one_of
-from flags.options import Option, flags_of, values_for
-from flags.parsing import Arguments, parse, parse_keywords, show_help_if_asked
-from flags.training import TRAIN_FLAGS, help_groups, merged
+from flags.options import Option, as_text, flags_of, values_for
+from flags.parsing import checked_keywords, parse, show_help_if_asked
+from flags.training import TRAIN_FLAGS, RunRequest, help_groups, merged
 
 _SUMMARY = """
 Searches for good settings with Keras Tuner, on validation data, and leaves the best run.
@@ -58,10 +59,10 @@ class TuneConfig:
 
 
 class Search(NamedTuple):
-    """`given` holds train.py's flags. Those in `fixed` came from the user, not from a recipe."""
+    """The flags of `run` that are in `fixed` came from the user, not from a recipe."""
 
     config: TuneConfig
-    given: dict[str, Any]
+    run: RunRequest
     fixed: frozenset[str]
 
 
@@ -75,19 +76,20 @@ def parse_tune(argv: Sequence[str]) -> Search:
         for title, flags in help_groups().items()
     }
     show_help_if_asked(argv, _SUMMARY, {"Search": _OWN} | inherited)
-    return _search(parse(argv, _FLAGS))
+    return _search(*parse(argv, _FLAGS))
 
 
 def parse_tune_keywords(keywords: Mapping[str, Any]) -> Search:
     """`range` may also be a dict, such as `{"gamma": "0.1:10:log"}`."""
     if isinstance(ranges := keywords.get("range"), Mapping):
         keywords = {**keywords, "range": [f"{name}={text}" for name, text in ranges.items()]}
-    return _search(Arguments(parse_keywords(keywords, _FLAGS), {}))
+    if ranges is not None:  # Ranges hold commas of their own.
+        keywords = {**keywords, "range": as_text(keywords["range"])}
+    return _search(checked_keywords(keywords, _FLAGS), {})
 
 
-def _search(arguments: Arguments) -> Search:
-    named = arguments.from_files | arguments.typed
-    given = {name: value for name, value in merged(arguments).items() if name not in _OWN}
-    if given.get("distribute") == "multi_worker":
+def _search(typed: dict[str, Any], from_files: dict[str, Any]) -> Search:
+    named, run = from_files | typed, merged(typed, from_files)
+    if run.config().distribute == "multi_worker":
         raise InputError("A trial runs on one machine. Drop --distribute=multi_worker.")
-    return Search(TuneConfig(**values_for(TuneConfig, named)), given, frozenset(named))
+    return Search(TuneConfig(**values_for(TuneConfig, named)), run, frozenset(named))

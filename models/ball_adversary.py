@@ -5,10 +5,13 @@ import dataclasses
 import tensorflow as tf
 
 from attacks.ascent import Forward, Loss, ascend
-from attacks.ball import Ball, unit_length
 from attacks.pgd import projected_steps
-from flags.errors import COUNT, NORM, NOT_NEGATIVE, POSITIVE, one_of
+from core.ranges import COUNT, NOT_NEGATIVE, POSITIVE, one_of
+from flags.methods import FULL_TRADES
 from models.step import Step
+from threat.box import Box
+from threat.norms import Ball, norm_named
+from threat.threat import Threat
 
 _PATH = 2.5  # Radii that the steps add up to (Madry et al., 2018).
 _SINGLE_STEP = 1.25  # Radii, after a random start (Wong, Rice and Kolter, 2020).
@@ -19,6 +22,8 @@ _NUDGE = 1e-3
 class BallAdversary:
     """Projected gradient ascent within `epsilon` of each input, for use in a `train_step`.
 
+    The loop and its GradientTape are `attacks.ascent.ascend`.
+
     Attributes:
         norm: "linf" or "l2".
         steps: 1 is the fast mode, a single long step from a random start.
@@ -28,13 +33,13 @@ class BallAdversary:
 
     epsilon: float
     norm: str = "linf"
-    steps: int = 10
+    steps: int = FULL_TRADES.ascent_steps
     step_size: float | None = None
     ramp_steps: int = 0
 
     def __post_init__(self) -> None:
         NOT_NEGATIVE.check("epsilon", self.epsilon)
-        NORM.check("norm", self.norm)
+        norm_named(self.norm)
         COUNT.check("ascent_steps", self.steps)
         COUNT.check("ramp_steps", self.ramp_steps)
         if self.step_size is not None:
@@ -47,19 +52,21 @@ class BallAdversary:
         divergence from the clean prediction has a gradient. Then all passes keep the
         clean pass's dropout masks.
         """
-        ball = self._ball(step)
+        ball = self.ball(step)
         forward: Forward = step.forward
         if one_of("random", "clean").check("start", start) == "clean":
             offset, forward = _NUDGE * step.noise(), lambda z, _: step.forward(z)
-        elif self.norm == "linf":
-            offset = ball.radius * step.noise("uniform")
         else:
-            offset = ball.radius / 2 * unit_length(step.noise())
+            offset = ball.norm.random_start(ball, step.noise)
         size = self.step_size or min(_PATH / max(self.steps, 1), _SINGLE_STEP)
         move = projected_steps(ball, size * ball.radius)
         return ascend(forward, loss, move, ball.project(step.x + offset), self.steps)[0]
 
-    def _ball(self, step: Step) -> Ball:
+    def ball(self, step: Step) -> Ball:
+        """Where this step's inputs may go. It logs the radius."""
         radius = self.epsilon * step.ramp(self.ramp_steps)
         step.log("epsilon", radius)
-        return Ball(step.x, radius, self.norm, step.box)
+        return self.threat(step.box).at(radius).around(step.x)
+
+    def threat(self, box: Box) -> Threat:
+        return Threat(norm_named(self.norm), self.epsilon, box)

@@ -24,6 +24,15 @@ def has_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
 
 
+def uses_tf32() -> bool:
+    """Recent GPUs round the factors of a float32 product to 11 bits, unless told not to."""
+    return has_gpu() and tf.config.experimental.tensor_float_32_execution_enabled()
+
+
+def turn_off_tf32() -> None:
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
 def is_under_xla() -> bool:
     """Whether the code that is being traced will be compiled by XLA."""
     return tf.__internal__.get_enclosing_xla_context() is not None

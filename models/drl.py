@@ -1,18 +1,21 @@
 """Distributionally robust learning (Sinha, Namkoong and Duchi, ICLR 2018)."""
 
+import math
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from attacks.ascent import Forward, Probe
-from attacks.box import Bounds
-from attacks.wasserstein import wasserstein_ascent
-from flags.errors import COUNT, POSITIVE
-from losses.classification import cross_entropy
+from attacks.ascent import WassersteinAdversary
+from core.ranges import COUNT, POSITIVE
+from flags.methods import FULL_SSDRL
 from losses.transport import transport_cost
 from models.method import Method
+from models.run import Run
 from models.step import Step
+from threat.box import Bounds
+from threat.norms import L2
+from threat.threat import Threat
 
 _ADAPTATION_RATE = 0.05
 # In target radii. Without it a few rows meet the mean by overshooting, at such a cost that the
@@ -42,9 +45,9 @@ class DRL(Method):
     def __init__(
         self,
         network: keras.Model,
-        gamma: float = 0.5,
-        kappa: float = 1.0,
-        ascent_steps: int = 5,
+        gamma: float = FULL_SSDRL.gamma,
+        kappa: float = FULL_SSDRL.kappa,
+        ascent_steps: int = FULL_SSDRL.ascent_steps,
         bounds: Bounds = (0.0, 1.0),
         *,
         target_radius: float | None = None,
@@ -66,26 +69,24 @@ class DRL(Method):
             POSITIVE.check("target_radius", target_radius)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        adversary = self._wasserstein()
         with self.begin_step(data) as step:
-            z = self._ascend(step.forward, step.x, step.labels)
-            step.add_loss(
-                "labeled_loss", self._phi(step.forward, z, step.x, step.labels), "labeled"
-            )
+            z = adversary.ascend(step.forward, step.x, step.labels)
+            phi = adversary.phi(step.forward, z, step.x, step.labels)
+            step.add_loss("labeled_loss", phi, "labeled")
         self._track_transport(step, z, "labeled")
         return self.finish_step(step)
 
-    def _ascend(
-        self, forward: Forward, x: tf.Tensor, labels: tf.Tensor, first: Probe | None = None
-    ) -> tf.Tensor:
+    def training_threat(self) -> Threat | None:
+        return Threat(L2, math.inf, self.box) if self.ascent_steps else None
+
+    def after_training(self, run: Run, network: keras.Model) -> dict[str, Any]:
+        return {"final_gamma": self.gamma.numpy().item()}
+
+    def _wasserstein(self) -> WassersteinAdversary:
         gamma = tf.convert_to_tensor(self.gamma)
         leash = None if self.target_radius is None else _LEASH * self.target_radius
-        return wasserstein_ascent(
-            forward, x, labels, gamma, self.kappa, self.ascent_steps, self.box, first, leash
-        )
-
-    def _phi(self, forward: Forward, z: tf.Tensor, x: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        loss = cross_entropy(forward(z, self.ascent_steps), labels)
-        return loss - tf.convert_to_tensor(self.gamma) * transport_cost(z, x)
+        return WassersteinAdversary(gamma, self.kappa, self.ascent_steps, self.box, leash)
 
     def _track_transport(self, step: Step, z: tf.Tensor, rows: str) -> None:
         """Logs how far the adversary went, and steers gamma toward the target radius."""

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from attacks.box import Bounds
 from losses.classification import cross_entropy
 from models.method import Method
+from threat.box import Bounds
 
 
 @keras.saving.register_keras_serializable("robustlab")

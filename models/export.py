@@ -8,9 +8,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from attacks.classifier import logits_in
+from core.errors import InputError
 from data.columns import Column, input_names
 from data.decoding import decode_image
-from flags.errors import InputError
 
 Outputs = dict[str, tf.Tensor]
 
@@ -29,7 +30,7 @@ def export_saved_model(
     shape = input_shape_of(network)
 
     def serve(inputs: tf.Tensor) -> Outputs:
-        logits = tf.cast(network(inputs, training=False), tf.float32)
+        logits = logits_in(network(inputs, training=False))
         return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
 
     archive = keras.export.ExportArchive()

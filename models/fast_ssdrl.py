@@ -5,12 +5,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from attacks.ascent import probe
-from attacks.box import Bounds
-from flags.errors import FRACTION, NUMBER
+from attacks.ascent import WassersteinAdversary, probe
+from core.ranges import FRACTION, NUMBER
+from data.augment import Augmentation
+from flags.methods import FULL_SSDRL
 from losses.classification import cross_entropy
 from models.drl import DRL
 from models.step import Step
+from threat.box import Bounds
 
 
 @keras.saving.register_keras_serializable("robustlab")
@@ -31,13 +33,13 @@ class FastSSDRL(DRL):
     def __init__(
         self,
         network: keras.Model,
-        gamma: float = 0.5,
-        softmin_lambda: float = -1.0,
-        kappa: float = 1.0,
-        ascent_steps: int = 5,
+        gamma: float = FULL_SSDRL.gamma,
+        softmin_lambda: float = FULL_SSDRL.softmin_lambda,
+        kappa: float = FULL_SSDRL.kappa,
+        ascent_steps: int = FULL_SSDRL.ascent_steps,
         bounds: Bounds = (0.0, 1.0),
         *,
-        warp: float = 0.0,
+        warp: float = FULL_SSDRL.warp,
         **options: Any,
     ) -> None:
         super().__init__(network, gamma, kappa, ascent_steps, bounds, **options)
@@ -45,15 +47,18 @@ class FastSSDRL(DRL):
         self.warp = float(FRACTION.check("warp", warp))
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        adversary = self._wasserstein()
         with self.begin_step(data) as step:
-            _, labels, z = self._ascend_on_guesses(step)
-            phi = self._phi(step.forward, z, step.x, labels)
+            _, labels, z = self._ascend_on_guesses(step, adversary)
+            phi = adversary.phi(step.forward, z, step.x, labels)
             step.add_loss("labeled_loss", phi, "labeled")
             step.add_loss("unlabeled_loss", phi, "unlabeled")
         self._track_transport(step, z, "all")
         return self.finish_step(step)
 
-    def _ascend_on_guesses(self, step: Step) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def _ascend_on_guesses(
+        self, step: Step, adversary: WassersteinAdversary
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The clean logits, each row's true or guessed label, and the ascent's end for it.
 
         Without a warp, the pass that guesses is also the ascent's first.
@@ -64,9 +69,9 @@ class FastSSDRL(DRL):
             return tf.where(step.is_labeled, step.labels, guesses)
 
         if self.warp:
-            step._warp(self.warp)
+            step.augment(Augmentation(warp=self.warp))
             logits = tf.stop_gradient(step.clean_logits)
-            return logits, guess(logits), self._ascend(step.forward, step.x, guess(logits))
+            return logits, guess(logits), adversary.ascend(step.forward, step.x, guess(logits))
         clean = probe(step.forward, lambda logits: cross_entropy(logits, guess(logits)), step.x)
         labels = guess(clean.logits)
-        return clean.logits, labels, self._ascend(step.forward, step.x, labels, first=clean)
+        return clean.logits, labels, adversary.ascend(step.forward, step.x, labels, first=clean)

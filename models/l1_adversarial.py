@@ -3,15 +3,20 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from attacks.box import Bounds
-from attacks.linear import is_fixed_linear_map, worst_linear_point
-from flags.errors import NOT_NEGATIVE
+from attacks.linear import is_fixed_linear_map, is_linear, worst_linear_point
+from core.ranges import NOT_NEGATIVE
+from flags.methods import FULL_TRADES, L1AdversarialSettings
 from losses.classification import cross_entropy, log_odds_against
 from losses.penalties import kernels_of, l1_norm
 from models.ball_adversary import BallAdversary
 from models.method import Method
+from models.run import Run
+from threat.box import Bounds
+
+_NEGLIGIBLE = 0.01  # Of a kernel's largest entry. Gradient steps never land exactly on zero.
 
 
 @keras.saving.register_keras_serializable("robustlab")
@@ -36,14 +41,14 @@ class L1Adversarial(Method):
     def __init__(
         self,
         network: keras.Model,
-        epsilon: float = 0.1,
-        l1: float = 0.0,
-        norm: str = "linf",
-        ascent_steps: int = 10,
+        epsilon: float = FULL_TRADES.epsilon,
+        l1: float = L1AdversarialSettings.l1,
+        norm: str = FULL_TRADES.norm,
+        ascent_steps: int = FULL_TRADES.ascent_steps,
         bounds: Bounds = (0.0, 1.0),
         *,
         step_size: float | None = None,
-        ramp_steps: int = 0,
+        ramp_steps: int = FULL_TRADES.ramp_steps,
         **options: Any,
     ) -> None:
         super().__init__(network, bounds=bounds, **options)
@@ -53,10 +58,29 @@ class L1Adversarial(Method):
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:
             if is_fixed_linear_map(self.network):
-                z = worst_linear_point(self.network, self.adversary._ball(step), step.labels)
+                z = worst_linear_point(self.network, self.adversary.ball(step), step.labels)
             else:
                 z = self.adversary.ascend(step, lambda f: log_odds_against(f, step.labels))
             loss = cross_entropy(step.forward(z, self.adversary.steps), step.labels)
             step.add_loss("labeled_loss", loss, "labeled")
             step.add_loss("l1_penalty", self.l1 * l1_norm(kernels_of(self.network)))
         return self.finish_step(step)
+
+    def after_training(self, run: Run, network: keras.Model) -> dict[str, Any]:
+        """What the paper measures. On a linear network it is exact, and on all rows."""
+        most = None if is_linear(network) else run.settings.gap_examples
+        threat, kernels = self.adversary.threat(self.box), kernels_of(network)
+        train, test = (run.broken_rows(network, part, threat, most) for part in ("labeled", "test"))
+        sizes = [np.abs(kernel.numpy()).ravel() for kernel in kernels]
+        is_negligible = np.concatenate([size <= _NEGLIGIBLE * size.max() for size in sizes])
+        return {
+            "norm": threat.norm.name,
+            "epsilon": threat.radius,
+            "robust_train_error": train.mean().item(),
+            "robust_train_examples": train.size,
+            "robust_test_error": test.mean().item(),
+            "robust_test_examples": test.size,
+            "robust_gap": (test.mean() - train.mean()).item(),
+            "l1_norm": float(l1_norm(kernels)),
+            "sparsity": is_negligible.mean().item(),
+        }

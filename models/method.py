@@ -11,17 +11,22 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from attacks.box import Bounds, Box
+from attacks.classifier import logits_in
 from attacks.layer_swaps import all_layers
+from core.errors import InputError
+from core.ranges import BATCH_NORM, COUNT, SEED, Rule
 from data.labels import UNLABELED, as_labels
 from data.streams import batches
-from flags.errors import BATCH_NORM, COUNT, SEED, InputError, Rule
 from losses.classification import cross_entropy
-from models.batch_checks import batch_labels, checked_inputs
+from models.ball_adversary import BallAdversary
 from models.devices import is_under_xla
 from models.export import export_saved_model
+from models.input_checks import batch_labels, check_network, checked_inputs
+from models.run import Run
 from models.step import Step
 from models.term_means import TermMeans
+from threat.box import Bounds, Box
+from threat.threat import Threat
 
 _SHARE = Rule("from 0 to 1, or None", lambda value: value is None or 0 <= value <= 1)
 
@@ -77,13 +82,30 @@ class Method(keras.Model):
         self.labeled_share = _SHARE.check("labeled_share", labeled_share)
         self.warmup_steps = COUNT.check("warmup_steps", warmup_steps)
         self.seed = SEED.check("seed", random.randrange(2**31) if seed is None else seed)
-        self._terms = TermMeans()
+        self._terms, self._is_checked = TermMeans(), False
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.network(inputs, training=training)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         raise NotImplementedError(f"{type(self).__name__} must define train_step.")
+
+    def training_threat(self) -> Threat | None:
+        """What its gradient ascent may do, if it has one. Then the network must give gradients."""
+        adversary = getattr(self, "adversary", None)
+        return adversary.threat(self.box) if isinstance(adversary, BallAdversary) else None
+
+    @classmethod
+    def for_run(cls, run: Run, network: keras.Model, **arguments: Any) -> Self:
+        """How train.py makes the method. Override it to add arguments that need the run."""
+        return cls(network, **arguments)
+
+    def before_training(self, run: Run) -> None:
+        """Called before train.py's first step. What it leaves in variables is checkpointed."""
+
+    def after_training(self, run: Run, network: keras.Model) -> dict[str, Any]:
+        """More entries for result.json. `network` has the weights that are exported."""
+        return {}
 
     def begin_step(self, data: Any) -> Step:
         """Checks and unpacks a batch. Use the result in a `with` block."""
@@ -101,14 +123,7 @@ class Method(keras.Model):
 
     def finish_step(self, step: Step) -> dict[str, tf.Tensor]:
         """Updates the weights by the gradient of the step's losses. Returns the logs."""
-        weights = self.trainable_weights
-        scale = tf.cast(self.optimizer.scale_loss(1.0), tf.float32)
-        gradients = step._tape.gradient(step._loss, weights, output_gradients=scale)
-        # Weight decay needs no gradient, so it would not wait for the batch's checks.
-        with tf.control_dependencies([step.x]):
-            self.optimizer.apply(gradients, weights)
-            for weight, value in step._passes.updates:
-                weight.assign(step._agreed(value))
+        step._update(self.optimizer, self.trainable_weights)
         self._terms.update_state(step._logs)
         # Each replica holds its share of the loss, and Keras averages what replicas log.
         self._loss_tracker.update_state(step._loss * self.distribute_strategy.num_replicas_in_sync)
@@ -117,7 +132,7 @@ class Method(keras.Model):
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         """The clean cross-entropy and the compiled metrics, on the labelled rows."""
         x, y, sample_weight = self._unpack(data)
-        logits, labels = tf.cast(self(x), tf.float32), tf.maximum(y, 0)
+        logits, labels = logits_in(self(x)), tf.maximum(y, 0)
         weights = tf.cast(y != UNLABELED, tf.float32)
         weights *= 1.0 if sample_weight is None else sample_weight
         self._loss_tracker.update_state(cross_entropy(logits, labels), weights)
@@ -153,6 +168,8 @@ class Method(keras.Model):
         if isinstance(x, tf.data.Dataset):
             x = self._checked_stream(x)
             kwargs["shuffle"] = False
+        else:
+            self._check_network(getattr(self.network, "input_shape", None))
         return super().fit(x, None, batch_size, *args, **kwargs)
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -196,13 +213,22 @@ class Method(keras.Model):
             sample_weight = tf.reshape(tf.cast(sample_weight, tf.float32), [-1])
         return x, y, sample_weight
 
+    def _check_network(self, shape: Any, x: np.ndarray | None = None) -> None:
+        """Once, on `x` or else on made-up inputs: reading a stream would use up a batch."""
+        if self._is_checked or not shape or None in shape[1:]:
+            return
+        check_network(self.network, self.box, self.training_threat(), tuple(shape[1:]), x)
+        self._is_checked = True
+
     def _checked_arrays(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         x = np.asarray(x, np.float32)
         self.box.check(x)
+        self._check_network(x.shape, x)
         return x, as_labels(y, len(x), self(x[:1]).shape[-1])
 
     def _checked_stream(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
         """XLA drops assertions from the step, so there the stream has to make them."""
+        self._check_network(tf.nest.flatten(dataset.element_spec)[0].shape)
         if not self.jit_compile:
             return dataset
         classes = self(tf.zeros_like(next(iter(dataset))[0], tf.float32)).shape[-1]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import keras
 from keras import layers
 
-from flags.errors import InputError
+from core.errors import InputError
 
 Layers = list[keras.Layer]
 
@@ -22,7 +22,6 @@ def _small_cnn(classes: int) -> Layers:
 
 
 def _medium_cnn(classes: int) -> Layers:
-    """With ReLU in place of ELU it is as accurate, and has twice the error under attack."""
     return [
         layers.Conv2D(16, 4, 2, "same", activation="elu"),
         layers.Conv2D(32, 4, 2, "same", activation="elu"),

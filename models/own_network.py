@@ -4,7 +4,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from flags.errors import InputError
+from core.errors import InputError
 from models.export import input_shape_of
 
 HEAD = "new_head"

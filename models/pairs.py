@@ -13,8 +13,7 @@ import tensorflow as tf
 
 from attacks.ascent import Forward
 from models.devices import is_under_xla
-from models.passes import Statistics
-from models.step import Step
+from models.passes import Passes, Statistics
 
 Ascend = Callable[[Forward, tf.Tensor, tf.Tensor], tf.Tensor]
 """From a forward pass, inputs and labels to the worst inputs."""
@@ -26,26 +25,26 @@ _DRAWS_PER_CHUNK = 2**16
 
 
 def pair_losses(
-    step: Step, wanted: tf.Tensor, ascend: Ascend, loss: PairLoss, chunk_size: int
+    passes: Passes, x: tf.Tensor, wanted: tf.Tensor, ascend: Ascend, loss: PairLoss, chunk_size: int
 ) -> tf.Tensor:
     """A differentiable table in the shape of `wanted`: the loss of each wanted pair, else 0."""
-    chunks = _Chunks(step, wanted, chunk_size)
+    chunks = _Chunks(passes, x, wanted, chunk_size)
 
     def attack(i: tf.Tensor, table: tf.Tensor, worst: tf.TensorArray) -> tuple[Any, ...]:
-        chunk = chunks.take(i, step._passes.statistics)
+        chunk = chunks.take(i, passes.statistics)
         z = ascend(chunk.forward, chunk.x, chunk.labels)
         values = tf.where(chunk.is_real, loss(chunk.forward, z, chunk.x, chunk.labels), 0.0)
         return i + 1, tf.tensor_scatter_nd_add(table, chunk.pairs, values), worst.write(i, z)
 
     worst = tf.TensorArray(tf.float32, chunks.most, infer_shape=False, element_shape=chunks.shape)
     _, table, worst = chunks.loop(attack, tf.zeros_like(wanted, tf.float32), worst)
-    variables = [weight.value for weight in step._network.trainable_weights]
-    statistics = tf.nest.flatten(step._passes.statistics)
+    variables = [weight.value for weight in passes.network.trainable_weights]
+    statistics = tf.nest.flatten(passes.statistics)
 
     def gradients(weights: tf.Tensor) -> list[tf.Tensor | None]:
         def add(i: tf.Tensor, totals: list[tf.Tensor]) -> tuple[Any, ...]:
             watched = [tf.identity(value) for value in statistics]
-            chunk = chunks.take(i, tf.nest.pack_sequence_as(step._passes.statistics, watched))
+            chunk = chunks.take(i, tf.nest.pack_sequence_as(passes.statistics, watched))
             z = tf.ensure_shape(worst.read(i), chunks.shape)
             with tf.GradientTape() as tape:
                 tape.watch(watched)
@@ -71,15 +70,16 @@ class _Chunk(NamedTuple):
 class _Chunks:
     """The wanted pairs, cut up. XLA needs chunks of one size, so there the last one is padded."""
 
-    def __init__(self, step: Step, wanted: tf.Tensor, size: int) -> None:
-        self._step, self._classes, self._is_padded = step, wanted.shape[-1], is_under_xla()
+    def __init__(self, passes: Passes, x: tf.Tensor, wanted: tf.Tensor, size: int) -> None:
+        self._passes, self._x = passes, x
+        self._classes, self._is_padded = wanted.shape[-1], is_under_xla()
         flat = tf.reshape(tf.cast(wanted, tf.int32), [-1])
         # Where rows share batch statistics, cutting them up would change the result.
-        self._size = tf.size(flat) if step._passes.couples_rows else tf.minimum(size, tf.size(flat))
+        self._size = tf.size(flat) if passes.couples_rows else tf.minimum(size, tf.size(flat))
         self._count = tf.reduce_sum(flat)
         self._order = tf.pad(tf.math.top_k(flat, tf.size(flat)).indices, [[0, self._size]])
         self.most = (tf.size(flat) + self._size - 1) // self._size
-        self.shape = tf.TensorShape([None, *step.x.shape[1:]])
+        self.shape = tf.TensorShape([None, *x.shape[1:]])
 
     def loop(self, body: Callable[..., tuple[Any, ...]], *state: Any) -> Any:
         return tf.while_loop(
@@ -95,7 +95,7 @@ class _Chunks:
 
         def forward(z: tf.Tensor, draw: Any) -> tf.Tensor:
             # Padding passes for labelled, which keeps it out of the real pairs' statistics.
-            return self._step._passes(z, (i + 1) * _DRAWS_PER_CHUNK + draw, ~is_real, statistics)
+            return self._passes(z, (i + 1) * _DRAWS_PER_CHUNK + draw, ~is_real, statistics)
 
-        x = tf.ensure_shape(tf.gather(self._step.x, rows), self.shape)
+        x = tf.ensure_shape(tf.gather(self._x, rows), self.shape)
         return _Chunk(tf.stack([rows, labels], axis=1), is_real, x, labels, forward)

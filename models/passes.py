@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from attacks.classifier import logits_in
 from attacks.layer_swaps import all_layers, fast_convolutions, fast_elus, swapped
 from models.noise import derive_key
 
@@ -35,12 +36,8 @@ class Passes:
         batch_norm: str,
         key: tf.Tensor,
     ) -> None:
-        self._network, self._is_labeled, self._mode, self._key = (
-            network,
-            is_labeled,
-            batch_norm,
-            key,
-        )
+        self.network, self._is_labeled = network, is_labeled
+        self._mode, self._key = batch_norm, key
         self._seed_states = [v for v in network.variables if v.name == "seed_generator_state"]
         self._norms = [
             layer
@@ -83,10 +80,10 @@ class Passes:
         with (
             keras.StatelessScope([(s, tf.cast(k, s.dtype)) for s, k in seeds], True) as scope,
             swapped("call", calls),
-            fast_convolutions(self._network),
-            fast_elus(self._network),
+            fast_convolutions(self.network),
+            fast_elus(self.network),
         ):
-            return tf.cast(self._network(x, training=True), tf.float32), scope
+            return logits_in(self.network(x, training=True)), scope
 
     def _normalize(
         self,

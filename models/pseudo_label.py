@@ -5,10 +5,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from attacks.box import Bounds
-from flags.errors import FRACTION
+from core.ranges import FRACTION
+from flags.methods import PseudoLabelSettings
 from losses.classification import cross_entropy
 from models.method import Method
+from threat.box import Bounds
 
 
 @keras.saving.register_keras_serializable("robustlab")
@@ -23,7 +24,12 @@ class PseudoLabel(Method):
     """
 
     def __init__(
-        self, network: keras.Model, threshold: float = 0.0, *, bounds: Bounds = None, **options: Any
+        self,
+        network: keras.Model,
+        threshold: float = PseudoLabelSettings.threshold,
+        *,
+        bounds: Bounds = None,
+        **options: Any,
     ) -> None:
         super().__init__(network, bounds=bounds, **options)
         self.threshold = float(FRACTION.check("threshold", threshold))

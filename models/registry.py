@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from flags.errors import InputError
+from core.errors import InputError
 from models.drl import DRL
 from models.erm import ERM
 from models.fast_ssdrl import FastSSDRL

@@ -1,12 +1,13 @@
 """Robust self-training (Carmon, Raghunathan, Schmidt, Liang and Duchi, NeurIPS 2019)."""
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
-from flags.errors import InputError
+from core.errors import InputError
 from losses.classification import cross_entropy
+from models.run import Run
 from models.trades import TRADES
 
 
@@ -22,12 +23,20 @@ class RST(TRADES):
         self, network: keras.Model, teacher: keras.Model, *args: Any, **options: Any
     ) -> None:
         super().__init__(network, *args, **options)
-        if not isinstance(teacher, keras.Model) or network in (
-            teacher,
-            getattr(teacher, "network", None),
-        ):
+        labeler = getattr(teacher, "network", teacher)
+        if not isinstance(labeler, keras.Model) or labeler is network:
             raise InputError("teacher must be a trained Keras model other than the network.")
-        self.teacher = getattr(teacher, "network", teacher)
+        self.teacher = labeler
+
+    @classmethod
+    def for_run(cls, run: Run, network: keras.Model, **arguments: Any) -> Self:
+        return cls(network, run.new_network(), **arguments)
+
+    def before_training(self, run: Run) -> None:
+        teacher = run.new_network()
+        teacher.set_weights(self.network.get_weights())
+        run.train_plainly(teacher, run.settings.teacher_steps, "Training the teacher")
+        self.teacher.set_weights(teacher.get_weights())
 
     @property
     def trainable_weights(self) -> list[keras.Variable]:

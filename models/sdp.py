@@ -7,13 +7,17 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from attacks.box import Bounds
-from flags.errors import COUNT, NOT_NEGATIVE, POSITIVE, POSITIVE_COUNT, InputError, one_of
+from core.errors import InputError
+from core.ranges import COUNT, NOT_NEGATIVE, POSITIVE, POSITIVE_COUNT, one_of
+from flags.methods import SDPSettings
 from losses.classification import cross_entropy, is_label, label_entry
 from losses.penalties import l1_norm
 from losses.sdp import sdp_estimate
 from models.method import Method
 from models.noise import derive_key, uniform_noise
+from threat.box import Bounds
+from threat.norms import LINF
+from threat.threat import Threat
 
 _MOST_FACTOR_ENTRIES = 2**27
 _JITTER = 0.01
@@ -41,14 +45,14 @@ class SDP(Method):
     def __init__(
         self,
         network: keras.Model,
-        epsilon: float = 0.1,
-        l1: float = 0.0,
+        epsilon: float = SDPSettings.epsilon,
+        l1: float = SDPSettings.l1,
         bounds: Bounds = (0.0, 1.0),
         *,
-        sdp_weight: float = 1.0,
-        ramp_steps: int = 1000,
-        sdp_loss: str = "cross_entropy",
-        sdp_rank: int = 8,
+        sdp_weight: float = SDPSettings.sdp_weight,
+        ramp_steps: int = SDPSettings.ramp_steps,
+        sdp_loss: str = SDPSettings.sdp_loss,
+        sdp_rank: int = SDPSettings.sdp_rank,
         **options: Any,
     ) -> None:
         super().__init__(network, bounds=bounds, **options)
@@ -80,6 +84,9 @@ class SDP(Method):
             step.add_loss("l1_penalty", self.l1 * l1_norm([_dense_layers(self.network)[0].kernel]))
         step.assign_after(self._factors, factors)
         return self.finish_step(step)
+
+    def training_threat(self) -> Threat | None:
+        return Threat(LINF, self.epsilon, self.box)
 
     def _pair_bounds(self, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The symmetric table of SDP_yk, and the factors for the next step."""

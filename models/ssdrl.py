@@ -5,12 +5,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from attacks.box import Bounds
-from flags.errors import FRACTION, POSITIVE_COUNT
+from attacks.ascent import WassersteinAdversary
+from core.ranges import FRACTION, POSITIVE_COUNT
+from flags.methods import FULL_SSDRL
 from losses.classification import is_label
 from losses.softmin import labels_that_weigh, softmin, weight_lost
 from models.fast_ssdrl import FastSSDRL
-from models.pairs import pair_losses
+from threat.box import Bounds
 
 
 @keras.saving.register_keras_serializable("robustlab")
@@ -34,14 +35,14 @@ class SSDRL(FastSSDRL):
     def __init__(
         self,
         network: keras.Model,
-        gamma: float = 0.5,
-        softmin_lambda: float = -1.0,
-        kappa: float = 1.0,
-        ascent_steps: int = 5,
+        gamma: float = FULL_SSDRL.gamma,
+        softmin_lambda: float = FULL_SSDRL.softmin_lambda,
+        kappa: float = FULL_SSDRL.kappa,
+        ascent_steps: int = FULL_SSDRL.ascent_steps,
         bounds: Bounds = (0.0, 1.0),
-        label_tolerance: float = 0.01,
+        label_tolerance: float = FULL_SSDRL.label_tolerance,
         *,
-        chunk_size: int = 128,
+        chunk_size: int = FULL_SSDRL.chunk_size,
         **options: Any,
     ) -> None:
         super().__init__(network, gamma, softmin_lambda, kappa, ascent_steps, bounds, **options)
@@ -49,17 +50,18 @@ class SSDRL(FastSSDRL):
         self.chunk_size = POSITIVE_COUNT.check("chunk_size", chunk_size)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        adversary: WassersteinAdversary = self._wasserstein()
         with self.begin_step(data) as step:
             # One label for each row is always needed: that much is the fast variant's work.
-            logits, labels, z = self._ascend_on_guesses(step)
-            first_phi = self._phi(step.forward, z, step.x, labels)
+            logits, labels, z = self._ascend_on_guesses(step, adversary)
+            first_phi = adversary.phi(step.forward, z, step.x, labels)
             is_first = is_label(labels, logits)
 
             weighs = labels_that_weigh(logits, self.softmin_lambda, self.label_tolerance)
             in_play = ~step.is_labeled & (step.number >= self.warmup_steps)
             kept = is_first | (weighs & in_play[:, None])
-            other_phi = pair_losses(
-                step, kept & ~is_first, self._ascend, self._phi, self.chunk_size
+            other_phi = step.pair_losses(
+                kept & ~is_first, adversary.ascend, adversary.phi, self.chunk_size
             )
             phi = tf.where(is_first, first_phi[:, None], other_phi)
 

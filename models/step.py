@@ -1,20 +1,22 @@
 """One training step, as a method sees it."""
 
+import math
 from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
-from attacks.box import Box
-from data.augment import warp
+from core.ranges import one_of
+from data.augment import Augmentation
 from data.labels import UNLABELED
-from flags.errors import InputError, one_of
 from models.noise import derive_key, normal_noise, uniform_noise
+from models.pairs import Ascend, PairLoss, pair_losses
 from models.passes import Passes
+from threat.box import Box
 
 _ROWS = one_of("all", "labeled", "unlabeled")
 _NOISES = {"normal": normal_noise, "uniform": uniform_noise}
-_WARP_DRAW = 2**20
+_AUGMENTATION_DRAW = 2**20
 
 
 class Step:
@@ -127,12 +129,33 @@ class Step:
         """Sets a variable of the method once the gradient has been taken."""
         self._passes.updates.append((variable, value))
 
-    def _warp(self, strength: float) -> None:
-        """From here on `x` holds warped images. `clean_logits` stay those of the plain ones."""
-        if self.x.shape.rank != 4 or self.x.shape[1:].num_elements() < 6:
-            raise InputError(f"warp is for images, and the inputs have the shape {self.x.shape}.")
-        dice = tf.reshape(self.noise("uniform", _WARP_DRAW), [tf.shape(self.x)[0], -1])[:, :6]
-        self.x = warp(self.x, dice, strength)
+    def augment(self, augmentation: Augmentation) -> None:
+        """From here on `x` holds changed inputs. `clean_logits` stay those of the plain ones."""
+        dice = tf.reshape(self.noise("uniform", _AUGMENTATION_DRAW), [tf.shape(self.x)[0], -1])
+        self.x = augmentation(self.x, (dice + 1) / 2)
+
+    def pair_losses(
+        self, wanted: tf.Tensor, ascend: Ascend, loss: PairLoss, chunk_size: int
+    ) -> tf.Tensor:
+        """A differentiable (rows, labels) table: for each wanted pair, the loss after an ascent.
+
+        It calls `z = ascend(forward, x, labels)` and `loss(forward, z, x, labels)` on chunks.
+        """
+        return pair_losses(self._passes, self.x, wanted, ascend, loss, chunk_size)
+
+    def _update(self, optimizer: keras.Optimizer, weights: list[keras.Variable]) -> None:
+        scale = tf.cast(optimizer.scale_loss(1.0), tf.float32)
+        gradients = self._tape.gradient(self._loss, weights, output_gradients=scale)
+        if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            # It skips a step by the first replica's gradient alone, so an overflow is shared.
+            overflows = self._total(tf.cast(~optimizer.check_finite(gradients), tf.float32))
+            poison = tf.where(overflows > 0, math.nan, 0.0)
+            gradients = [None if g is None else tf.convert_to_tensor(g) + poison for g in gradients]
+        # Weight decay needs no gradient, so it would not wait for the batch's checks.
+        with tf.control_dependencies([self.x]):
+            optimizer.apply(gradients, weights)
+            for weight, value in self._passes.updates:
+                weight.assign(self._agreed(value))
 
     def _masked(self, values: tf.Tensor, rows: str) -> tf.Tensor:
         mask = self._masks[_ROWS.check("rows", rows)]

@@ -5,12 +5,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from attacks.box import Bounds
-from flags.errors import NOT_NEGATIVE
+from core.ranges import NOT_NEGATIVE
+from flags.methods import FULL_TRADES
 from losses.classification import cross_entropy, kl_divergence
 from models.ball_adversary import BallAdversary
 from models.method import Method
 from models.step import Step
+from threat.box import Bounds
 
 
 @keras.saving.register_keras_serializable("robustlab")
@@ -28,14 +29,14 @@ class TRADES(Method):
     def __init__(
         self,
         network: keras.Model,
-        epsilon: float = 0.1,
-        beta: float = 1.0,
-        norm: str = "linf",
-        ascent_steps: int = 10,
+        epsilon: float = FULL_TRADES.epsilon,
+        beta: float = FULL_TRADES.beta,
+        norm: str = FULL_TRADES.norm,
+        ascent_steps: int = FULL_TRADES.ascent_steps,
         bounds: Bounds = (0.0, 1.0),
         *,
         step_size: float | None = None,
-        ramp_steps: int = 0,
+        ramp_steps: int = FULL_TRADES.ramp_steps,
         **options: Any,
     ) -> None:
         super().__init__(network, bounds=bounds, **options)

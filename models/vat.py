@@ -6,13 +6,16 @@ import keras
 import tensorflow as tf
 
 from attacks.ascent import Probe, ascend
-from attacks.ball import unit_length
-from attacks.box import Bounds
 from attacks.layer_swaps import all_layers
-from flags.errors import NOT_NEGATIVE, POSITIVE_COUNT
+from core.ranges import NOT_NEGATIVE, POSITIVE_COUNT
+from flags.methods import VATSettings
 from losses.classification import cross_entropy, kl_divergence
 from models.method import Method
 from models.step import Step
+from threat.box import Bounds
+from threat.norms import L2
+from threat.rows import unit_length
+from threat.threat import Threat
 
 _FINITE_DIFFERENCE = 1e-2  # The paper's 1e-6 is rounding noise in float32.
 
@@ -34,8 +37,8 @@ class VAT(Method):
     def __init__(
         self,
         network: keras.Model,
-        epsilon: float = 2.0,
-        power_iterations: int = 1,
+        epsilon: float = VATSettings.epsilon,
+        power_iterations: int = VATSettings.power_iterations,
         bounds: Bounds = (0.0, 1.0),
         **options: Any,
     ) -> None:
@@ -53,6 +56,9 @@ class VAT(Method):
             stand_in = tf.where(step.count("unlabeled") > 0, 0.0, divergence)
             step.add_loss("labeled_divergence", stand_in, "labeled")
         return self.finish_step(step)
+
+    def training_threat(self) -> Threat | None:
+        return Threat(L2, self.epsilon, self.box)
 
     def _direction(self, step: Step, clean: tf.Tensor) -> tf.Tensor:
         """The top eigenvector of the divergence's Hessian, by finite differences of gradients."""

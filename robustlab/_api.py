@@ -1,17 +1,9 @@
 """The public names. Each is a promise to users: it keeps working in every later release."""
 
-from bounds.bound import Bound
-from bounds.rademacher import Complexities, linear_complexities
-from bounds.supervision import (
-    least_safe_lambda,
-    minimum_supervision_ratio,
-    monge_complexity,
-    rho_lambda,
-)
-from bounds.wasserstein import WassersteinBound
+from core.errors import InputError, RunStopped
+from data.augment import Augmentation
 from data.streams import batches
-from evaluation.entry import evaluate
-from evaluation.functions import (
+from evaluation.array_attacks import (
     apgd,
     fgsm,
     linear_attack,
@@ -21,7 +13,7 @@ from evaluation.functions import (
     strong_attack,
     wasserstein_attack,
 )
-from evaluation.guarantees import (
+from evaluation.array_proofs import (
     adversarial_complexity_floor,
     adversarial_losses,
     certify,
@@ -32,9 +24,8 @@ from evaluation.guarantees import (
     wasserstein_bound,
     worst_ramp_losses,
 )
+from evaluation.evaluate import evaluate
 from evaluation.report import Report
-from flags.console import RunStopped
-from flags.errors import InputError
 from losses.classification import cross_entropy, kl_divergence, margin, ramp_loss
 from losses.softmin import softmin
 from losses.transport import transport_cost
@@ -47,11 +38,21 @@ from models.method import Method
 from models.networks import build_network
 from models.pseudo_label import PseudoLabel
 from models.rst import RST
+from models.run import Run
 from models.sdp import SDP
 from models.ssdrl import SSDRL
 from models.step import Step
 from models.trades import TRADES
 from models.vat import VAT
+from theory.bound import Bound
+from theory.rademacher import Complexities, linear_complexities
+from theory.supervision import (
+    least_safe_lambda,
+    minimum_supervision_ratio,
+    monge_complexity,
+    rho_lambda,
+)
+from theory.wasserstein import WassersteinBound
 from training.run import train
 from training.tuning.hypermodel import HyperModel
 from training.tuning.search import tune
@@ -64,6 +65,7 @@ __all__ = [
     "SSDRL",
     "TRADES",
     "VAT",
+    "Augmentation",
     "BallAdversary",
     "Bound",
     "Complexities",
@@ -74,6 +76,7 @@ __all__ = [
     "Method",
     "PseudoLabel",
     "Report",
+    "Run",
     "RunStopped",
     "Step",
     "WassersteinBound",

@@ -2,19 +2,18 @@
 
 import dataclasses
 import io
-import logging
 import zipfile
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from data.atomic import replacing
-from flags.errors import InputError
+from core.atomic import replacing
+from core.errors import InputError
+from core.progress import log
 from storage.formats import as_json, from_json
 
 _KEPT = 2
-_log = logging.getLogger("robustlab")
 
 
 @dataclasses.dataclass
@@ -67,7 +66,7 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
         except InputError:
             raise
         except (zipfile.BadZipFile, EOFError, ValueError, KeyError, NotImplementedError):
-            _log.warning("The checkpoint %s is damaged, and is passed over.", path)
+            log.warning("The checkpoint %s is damaged, and is passed over.", path)
     return None
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import keras
 
-from data.atomic import PARTIAL
+from core.atomic import PARTIAL
 from models.export import export_saved_model
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder

@@ -5,8 +5,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from data.atomic import write_text
-from flags.errors import InputError
+from core.atomic import write_text
+from core.errors import InputError
 
 FORMAT_VERSION = 1
 

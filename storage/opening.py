@@ -11,9 +11,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from core.errors import InputError
 from data.dataset import fingerprints_of
 from data.sources import Expected
-from flags.errors import InputError
 from models import registry  # noqa: F401  Registers the methods, so that a saved one loads.
 from models.export import input_shape_of
 from models.method import Method

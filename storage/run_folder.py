@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from data.atomic import replacing, write_text
+from core.atomic import replacing, write_text
 from data.dataset import fingerprints_of
 from flags.parsing import as_words, read_flagfile
 from flags.training import TRAIN_FLAGS
-from storage.claims import claim
 from storage.formats import read_json
+from storage.ownership import claim
 
 
 class RunFolder:
@@ -53,5 +53,7 @@ class RunFolder:
         with replacing(self._trained_on_file) as file:
             np.save(file, fingerprints)
 
-    def claim(self, identity: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
-        return claim(self.identity_file, identity, "run")
+    def claim(
+        self, identity: dict[str, Any], edition: int
+    ) -> contextlib.AbstractContextManager[None]:
+        return claim(self.identity_file, identity, "run", edition)

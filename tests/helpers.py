@@ -1,21 +1,10 @@
 import contextlib
-import os
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
-
-
-def command(script, *flags, cwd=None, env=None):
-    """Runs a command in a process of its own, as a user would."""
-    words = [sys.executable, str(ROOT / script), *map(str, flags)]
-    return subprocess.run(
-        words, cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True
-    )
 
 
 def tiny_network(shape=(6, 6, 1), classes=4, batch_norm=False, dropout=False, seed=0):
@@ -47,11 +36,14 @@ def dense_network(weights, shape=None, activation="relu"):
 
 
 def sgd_gradient(method, x, y, **compiling):
-    """The gradient of a method's objective, read off one SGD step at rate 1; and the logs."""
+    """The gradient of a method's objective, read off one SGD step at rate 1; and the logs.
+
+    One eager step is much quicker than tracing it. test_method_contract.py holds graphs to that.
+    """
     import keras
 
     before = [weight.numpy() for weight in method.network.trainable_weights]
-    method.compile(keras.optimizers.SGD(1.0), **compiling)
+    method.compile(keras.optimizers.SGD(1.0), **compiling or {"run_eagerly": True})
     logs = method.train_on_batch(x, y, return_dict=True)
     after = method.network.trainable_weights
     return flat([old - new.numpy() for old, new in zip(before, after, strict=True)]), logs

@@ -9,8 +9,6 @@ from scipy.optimize import minimize
 import robustlab
 from attacks.apgd import checkpoint_windows
 from attacks.attacker import Attacker, Rows
-from attacks.ball import Ball, unit_length
-from attacks.box import Box
 from attacks.classifier import Classifier
 from attacks.hunt import Hunt
 from attacks.linear import is_linear
@@ -23,6 +21,10 @@ from tests.helpers import (
     tiny_batch,
     tiny_network,
 )
+from threat.box import Box
+from threat.norms import L2, LINF, Ball
+from threat.rows import unit_length
+from threat.threat import Threat
 
 UNIT = Box.of((0, 1))
 ATTACKS = {
@@ -61,7 +63,7 @@ def test_tiny_and_zero_gradients():
 def test_the_l2_ball_cut_by_the_box_against_a_solver(seed):
     random = np.random.default_rng(seed)
     x, gradient = np.clip(random.normal(0.5, 0.6, 12), 0, 1), random.normal(size=12)
-    ball, near = Ball(np.float32([x]), 0.9, "l2", UNIT), x + 0.35 * gradient
+    ball, near = Ball(np.float32([x]), 0.9, L2, UNIT), x + 0.35 * gradient
     inside = {"type": "ineq", "fun": lambda z: 0.81 - np.sum((z - x) ** 2)}
 
     def solved(objective):
@@ -79,7 +81,7 @@ def test_a_projection_is_feasible_from_anywhere():
     random = np.random.default_rng(0)
     x = np.clip(random.normal(0.5, 0.6, (500, 30)), 0, 1).astype(np.float32)
     far = x + np.float32(random.normal(size=x.shape) * 10.0 ** random.uniform(-3, 4, (500, 1)))
-    z = Ball(x, 0.7, "l2", UNIT).project(far).numpy()
+    z = Ball(x, 0.7, L2, UNIT).project(far).numpy()
     assert UNIT.holds(z).all()
     assert distances(z, x, "l2").max() <= 0.7 + 1e-5
 
@@ -155,7 +157,7 @@ def test_an_iterate_on_the_way_counts():
     # Class 1 wins only in a narrow band around 0.6, which the second step leaves again.
     band = dense_network([[[1, -1]], [-0.6, 0.6], [[0, -10], [0, -10]], [0, 0.1]])
     rows = Rows.untargeted(np.float32([[0.4], [0.5]]), np.zeros(2))
-    attacker = Attacker(Classifier.of(band, rows.x), "linf", UNIT)
+    attacker = Attacker(Classifier.of(band, rows.x), Threat(LINF, 0.4, UNIT))
     found = attacker.pgd(rows, 0.4, 2, (0.5, 0.5), start=rows.x)
     assert list(found.score < 0) == [True, False]
     assert found.z[0, 0] == pytest.approx(0.6)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy.special import softmax
 
 import robustlab
-from bounds.sdp import pair_bounds
+from certificates.sdp import pair_bounds
 from tests.helpers import (
     dense_network,
     flat,

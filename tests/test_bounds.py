@@ -10,8 +10,9 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 import robustlab
-from bounds.rademacher import dual, penalized_supremum
 from tests.helpers import dense_network
+from theory.rademacher import penalized_supremum
+from threat.norms import dual
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.random((60, 5)).astype(np.float32)
@@ -126,7 +127,8 @@ def test_theorems_5_6_and_8_by_hand():
 def test_the_wasserstein_bound_is_proved_for_a_linear_model_and_only_there():
     smoothness = np.linalg.norm(KERNEL - KERNEL.mean(axis=1, keepdims=True), 2) ** 2 / 2
     gammas = smoothness * np.array([0.2, 1.05, 5])
-    bound = robustlab.wasserstein_bound(dense_network([KERNEL, BIAS]), X[:10], Y[:10], gammas)
+    model = dense_network([KERNEL, BIAS])
+    bound = robustlab.wasserstein_bound(model, X[:10], Y[:10], gammas)
     assert list(bound.is_proved) == [False, True, True]
 
     def phi(x, y, gamma):
@@ -136,7 +138,10 @@ def test_the_wasserstein_bound_is_proved_for_a_linear_model_and_only_there():
     for gamma, found in zip(gammas[1:], bound.mean_phi[1:], strict=True):
         exact = np.mean([phi(x, y, gamma) for x, y in zip(X[:10], Y[:10], strict=True)])
         assert exact - 1e-6 <= found <= exact + 0.03
-    assert np.all(bound.at(bound.costs) >= bound.losses - 1e-9)
+    for radius in (0.03, 0.1, 0.3):  # Points of another attack, which the bound has never seen.
+        z = robustlab.pgd(model, X[:10], Y[:10], radius, "l2")
+        loss, cost = robustlab.cross_entropy(model(z), Y[:10]), robustlab.transport_cost(z, X[:10])
+        assert np.mean(loss) <= bound.at(np.mean(cost), proved_only=True) < np.mean(loss) + 0.2
     assert np.all(bound.at(bound.costs, proved_only=True) >= bound.at(bound.costs))
     other = robustlab.wasserstein_bound(dense_network(TWO_LAYERS), X, Y)
     assert other.at(0.1, proved_only=True) == np.inf > other.at(0.1)

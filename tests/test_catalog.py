@@ -6,9 +6,9 @@ import socket
 import numpy as np
 import pytest
 
+from core.errors import InputError
 from data.catalog import read_catalog
 from data.dataset import TEST
-from flags.errors import InputError
 
 
 @pytest.fixture(autouse=True)

@@ -10,14 +10,16 @@ from keras import layers
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 import robustlab
-from attacks.box import Box
 from benchmarks import published
-from bounds.certifier import Certifier
-from bounds.crown import SLOPES, crown_margins
-from bounds.region import Region
-from bounds.sdp import sdp_upper_bounds
-from bounds.stack import read_stack, run_stack
+from certificates.certifier import Certifier
+from certificates.crown import SLOPES, crown_margins
+from certificates.region import Region
+from certificates.sdp import sdp_upper_bounds
+from certificates.stack import read_stack, run_stack
 from tests.helpers import dense_network, error_of, least_linear_margins
+from threat.box import Box
+from threat.norms import LINF, NORMS
+from threat.threat import Threat
 
 
 def random_weights(widths, seed):
@@ -74,7 +76,7 @@ def test_no_certified_point_can_be_broken_by_an_exact_search(widths, seed):
     is_robust = np.sum(exact > 0, axis=1) == 2
     stack, region = (
         read_stack(network, x.shape[1:]),
-        Region.around(x, radius, "linf", Box.of((0, 1))),
+        Region.around(x, Threat(LINF, radius, Box.of((0, 1)))),
     )
     for slope in SLOPES:
         assert np.all(
@@ -200,7 +202,11 @@ def test_every_kind_of_layer_is_read_right_and_bounded_soundly(seed, norm, radiu
     )
     for slope in SLOPES:
         bound = crown_margins(
-            stack, Region.around(x, radius, norm, Box.of((0, 1))), y, slope, np.ones((20, 3), bool)
+            stack,
+            Region.around(x, Threat(NORMS[norm], radius, Box.of((0, 1)))),
+            y,
+            slope,
+            np.ones((20, 3), bool),
         )
         least = np.where(y[:, None] == np.arange(3), np.inf, bound).min(axis=1)
         assert np.all(least <= attacked + 1e-5)
@@ -273,7 +279,7 @@ def test_a_report_on_a_model_without_certificates_says_why(digits, tmp_path):
 
 
 def test_a_broken_certificate_fails_its_check(trained, digits, monkeypatch):
-    monkeypatch.setattr(Certifier, "certify", lambda self, x, labels, radius: np.ones(len(x), bool))
+    monkeypatch.setattr(Certifier, "certify", lambda self, x, labels, threat: np.ones(len(x), bool))
     report = robustlab.evaluate(
         trained, *digits[2:], epsilon=0.05, attack="fgsm", examples=30, certify=True
     )

@@ -9,11 +9,13 @@ from keras import layers
 import robustlab
 from attacks.attacker import Attacker, Rows
 from attacks.worst_case import Found
+from evaluation.attack_result import AttackResult
 from evaluation.examples import from_arrays
-from evaluation.outcome import Outcome
 from evaluation.subject import make_subject
 from storage.opening import open_model
 from tests.helpers import dense_network
+from threat.norms import LINF
+from threat.threat import Threat
 
 RADIUS = 0.06
 
@@ -112,8 +114,8 @@ def test_the_last_step_counts_only_valid_points():
     x = np.float32([[0.49, 0.99]] * 5)
     subject = make_subject(open_model(network), from_arrays(x, [0] * 5, (0, 1), None))
     z = x + np.float32([[8 / 255, 0], [9 / 255, 0], [8 / 255, 8 / 255], [np.nan, 0], [0.001, 0]])
-    confirmed = Outcome.empty(subject, [8 / 255], 0, False).confirm(
-        Rows.untargeted(x, np.zeros(5)), z, "linf", 8 / 255
+    confirmed = AttackResult.empty(subject, [8 / 255], 0, False).confirm(
+        Rows.untargeted(x, np.zeros(5)), z, Threat(LINF, 8 / 255, subject.box)
     )
     assert list(confirmed) == [True, False, False, False, False]
 

@@ -3,12 +3,12 @@ import pytest
 import tensorflow as tf
 from scipy import ndimage
 
-from data.augment import shift_and_flip, warp
+from core.errors import InputError
+from data.augment import Augmentation
 from data.npz import read_npz
 from data.spaces import fit_space
 from data.splits import split_rows
 from data.streams import Sampler, stream
-from flags.errors import InputError
 from tests.helpers import ROOT, tiny_network
 
 
@@ -68,7 +68,7 @@ def test_a_batch_depends_on_the_step_alone_and_hides_unlabelled_rows_labels():
 def test_shifts_and_flips_match_numpy():
     images = np.random.default_rng(0).random((2, 5, 7, 3), np.float32)
     dice = tf.constant([[0.0, 0.99, 0.9], [0.5, 0.5, 0.1]])
-    found = shift_and_flip(tf.constant(images), dice, shift=2, flip=True)
+    found = Augmentation(shift=2, flip=True)(tf.constant(images), dice)
     np.testing.assert_array_equal(
         found[0], np.pad(images[0], [(2, 0), (0, 2), (0, 0)], "edge")[:5, 2:]
     )
@@ -108,5 +108,7 @@ def test_a_warp_is_scipys_affine_transform():
     matrix = np.eye(2) + 0.3 * dice[:, :2]
     offset = 4 + 4 * 0.3 * dice[:, 2] - matrix @ [4, 4]
     expected = ndimage.affine_transform(image, matrix, offset, order=1, mode="nearest")
-    found = warp(np.float32(image)[None, ..., None], np.float32(dice).reshape(1, 6), 0.3)
+    found = Augmentation(warp=0.3)(
+        np.float32(image)[None, ..., None], np.float32(dice + 1).reshape(1, 6) / 2
+    )
     np.testing.assert_allclose(found[0, ..., 0], expected, atol=1e-5)

@@ -1,17 +1,15 @@
 """Several devices and several workers. Each needs a process that has not used TensorFlow yet."""
 
 import json
-import os
 import re
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
 
 from models.registry import METHODS
-from tests.helpers import ROOT, command, free_ports
+from tests.helpers import free_ports
+from tests.processes import Process, command
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +18,6 @@ def on_two_devices(digits_file, tmp_path_factory):
         "tests/two_devices.py",
         digits_file,
         tmp_path_factory.mktemp("mirrored"),
-        env={"PYTHONPATH": str(ROOT)},
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
@@ -46,6 +43,12 @@ def test_a_mirrored_run_is_the_run_of_one_device(on_two_devices):
     assert on_two_devices["run"]["history"] < 1e-4
 
 
+def test_float16_on_two_devices_gives_the_weights_of_one(on_two_devices):
+    moved, difference = on_two_devices["float16"]
+    assert difference < 0.02 * moved
+    assert on_two_devices["an overflow on the second"] == {"skipped": True, "scale": 2**14}
+
+
 def test_a_batch_that_cannot_be_divided_is_refused(on_two_devices):
     assert "--batch_size=33 cannot be divided among 2 replicas" in on_two_devices["refusal"]
 
@@ -59,8 +62,9 @@ def test_multi_worker_needs_its_variable(tmp_path):
 def test_two_workers_outlive_a_kill_and_export_one_model(digits_file, tmp_path):
     """Each worker has a folder of its own, as on two machines without a shared disk."""
     flags = (
-        f"--method=ssdrl --distribute=multi_worker --dataset={digits_file} --labels=100 --out=run "
-        "--steps=150 --warmup_steps=5 --checkpoint_seconds=0 --validate_every=75 --noreport"
+        f"--method=ssdrl --distribute=multi_worker --dataset={digits_file} --labels=300 "
+        "--shift=0 --network=mlp --out=run "
+        "--steps=80 --warmup_steps=5 --checkpoint_seconds=0 --validate_every=40 --noreport"
     )
     homes = [tmp_path / "chief", tmp_path / "other"]
 
@@ -69,27 +73,19 @@ def test_two_workers_outlive_a_kill_and_export_one_model(digits_file, tmp_path):
         for index, home in enumerate(homes):
             home.mkdir(exist_ok=True)
             config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-            yield subprocess.Popen(
-                [sys.executable, ROOT / "train.py", *flags.split()],
-                cwd=home,
-                env=os.environ | {"TF_CONFIG": config},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-            )
+            yield Process("train.py", *flags.split(), cwd=home, env={"TF_CONFIG": config})
 
     chief, other = start()
     while chief.poll() is None and not list(homes[0].glob("run/checkpoints/*0000002?.npz")):
         time.sleep(0.005)
     other.send_signal(signal.SIGKILL)
-    other.communicate()
-    said = chief.communicate(timeout=300)[0]
-    assert "Another worker has stopped" in said
-    assert chief.returncode == 1
+    stopped = chief.finished()
+    assert "Another worker has stopped" in stopped.stderr
+    assert stopped.returncode == 1
 
-    workers = list(start())
-    outputs = [worker.communicate(timeout=300)[0] for worker in workers]
-    assert [worker.returncode for worker in workers] == [0, 0], outputs
+    workers = [worker.finished() for worker in list(start())]
+    assert [worker.returncode for worker in workers] == [0, 0], workers
+    outputs = [worker.stdout for worker in workers]
     assert len({re.search(r"from step (\d\d+)", output)[1] for output in outputs}) == 1
     assert len({re.search(r"hash (\w+)", output)[1] for output in outputs}) == 1
     assert list(tmp_path.glob("**/saved_model.pb")) == [homes[0] / "run/saved_model/saved_model.pb"]

@@ -13,10 +13,11 @@ from scipy.stats import binomtest
 
 import robustlab
 from benchmarks import published
-from evaluation.entry import evaluate_command
+from evaluation.evaluate import evaluate_command
 from flags.evaluation import parse_eval
 from flags.training import parse_train
-from tests.helpers import ROOT, command, dense_network, error_of
+from tests.helpers import ROOT, dense_network, error_of
+from tests.processes import command
 from training.run import train_with
 
 HOSTILE = "<script>document.title='hacked'</script>"
@@ -24,7 +25,7 @@ NAMES = np.array([HOSTILE, "$\\frac$", "_b", "c", "d", "e", "f", "g", "h", "i"])
 
 
 def run_eval(*words):
-    return evaluate_command(parse_eval(list(map(str, words))))[0]
+    return evaluate_command(parse_eval(list(map(str, words))))
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """reproduce.py: every experiment at smoke scale, the grid, the verdicts, the batched models."""
 
 import json
+import re
 
 import keras
 import numpy as np
@@ -11,12 +12,13 @@ from scipy import stats
 import robustlab
 from data.streams import Sampler
 from experiments.catalog import CATALOG, listing, reproduce
-from experiments.claims import Estimate, judge
 from experiments.grid import key_of
+from experiments.verdicts import Estimate, judge
 from experiments.yin.linear_models import LinearModels, train_together
 from experiments.yin.linear_protocol import zoomed
 from flags.reproduction import parse_reproduce
-from tests.helpers import ROOT, command, least_linear_margins
+from tests.helpers import ROOT, least_linear_margins
+from tests.processes import fresh_command
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,9 @@ def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, nam
     report = json.loads((folder / "report.json").read_text())
     assert "follow the paper" not in report["protocol"]
     assert report["protocol"] in (folder / "tables.tex").read_text()
-    assert report["claims"][-1]["verdict"] == "unclear"  # One seed proves nothing.
+    # One seed proves nothing, but each claim must have found its rows.
+    assert report["claims"][-1]["verdict"] == "unclear"
+    assert all(re.search(r"\d \(one seed\)|\d+ of \d+", c["evidence"]) for c in report["claims"])
     assert (folder / "figure.pdf").read_bytes().startswith(b"%PDF")
     assert "data:image/png" in (folder / "report.html").read_text()
     assert "report.html" in said
@@ -65,7 +69,9 @@ def test_the_papers_scale_is_the_papers_protocol():
         return CATALOG[name].jobs(request), CATALOG[name].protocol(request)
 
     jobs, protocol = at_paper_scale("najafi_table", "--dataset=cifar10")
-    assert {(job.flags["steps"], job.flags["network"]) for job in jobs} == {(48_000, "cifar_cnn")}
+    assert {(job.run.config().steps, job.run.config().network) for job in jobs} == {
+        (48_000, "cifar_cnn")
+    }
     assert len(jobs) == 3 * 4
     assert "follow the paper's protocol" in protocol
     assert "steps 9 in place of 50000" in at_paper_scale("najafi_a4", "--steps=9")[1]
@@ -115,7 +121,7 @@ def test_the_listing_has_a_cost_for_each_experiment():
     ],
 )
 def test_mistakes(flags, message):
-    done = command("reproduce.py", *flags.split())
+    done = fresh_command("reproduce.py", *flags.split())
     assert done.returncode == 2
     assert message in done.stderr
 

@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 
 import robustlab
-from attacks.box import Box
 from models.devices import set_precision
 from tests.helpers import flat, sgd_gradient, tiny_batch, tiny_network
+from threat.box import Box
 
 
 def compiled(kind=robustlab.FastSSDRL, **compiling):

@@ -3,16 +3,19 @@ import sys
 
 import pytest
 
-from flags.errors import InputError
+from core.errors import InputError
 from flags.evaluation import EVAL_FLAGS, parse_eval
-from flags.radii import check_radius
 from flags.training import TRAIN_FLAGS, parse_train
-from tests.helpers import ROOT, command
+from tests.helpers import ROOT
+from tests.processes import fresh_command
+from threat.box import Box
+from threat.norms import L2, LINF
+from threat.threat import Threat
 
 
 @pytest.mark.parametrize(("script", "flags"), [("train.py", TRAIN_FLAGS), ("eval.py", EVAL_FLAGS)])
 def test_help_lists_every_flag(script, flags):
-    shown = command(script, "--help")
+    shown = fresh_command(script, "--help")
     assert shown.returncode == 0
     assert all(f"--{name} " in shown.stdout for name in flags)
 
@@ -30,7 +33,7 @@ def test_help_and_mistakes_load_no_tensorflow(words):
 
 
 def test_a_mistake_is_one_line_and_a_status():
-    run = command("train.py", "--gama=1")
+    run = fresh_command("train.py", "--gama=1")
     assert (run.returncode, run.stdout) == (2, "")
     assert run.stderr == "Error: There is no flag --gama. Did you mean --gamma?\n"
 
@@ -75,18 +78,18 @@ def test_mistakes_in_evaluation_flags(words, cause):
 
 def test_lists_fractions_and_infinities():
     given = parse_eval([f"--model={ROOT}", "--model", f"{ROOT}/data", "--epsilon=0.1, 8/255"])
-    assert (given["epsilon"], len(given["model"])) == ((0.1, 8 / 255), 2)
-    assert parse_train(["--softmin_lambda=-inf"])["softmin_lambda"] == float("-inf")
+    assert (given.config.epsilon, len(given.command.model)) == ((0.1, 8 / 255), 2)
+    assert parse_train(["--softmin_lambda=-inf"]).config().settings.softmin_lambda == float("-inf")
 
 
 def test_grey_levels_are_caught():
     with pytest.raises(InputError) as refusal:
-        check_radius("--epsilon", 8, "linf", (0, 1), (28, 28, 1))
+        Threat(LINF, 8, Box.of((0, 1))).check_radius("--epsilon", (28, 28, 1))
     assert str(refusal.value) == (
         "--epsilon=8 is larger than the input range [0, 1]. For 8 grey levels, pass "
         "--epsilon=8/255."
     )
-    check_radius("--epsilon", 8, "l2", (0, 1), (28, 28, 1))
+    Threat(L2, 8, Box.of((0, 1))).check_radius("--epsilon", (28, 28, 1))
 
 
 def test_typed_flags_win_over_a_flagfile_as_windows_saves_it_and_that_over_the_recipe(tmp_path):
@@ -101,14 +104,14 @@ def test_typed_flags_win_over_a_flagfile_as_windows_saves_it_and_that_over_the_r
             "--recipe=paper_mnist",
             "--method=erm",
         ]
-    )
+    ).asked
     assert (given["seed"], given["steps"], given["labels"]) == (5, 7, 1000)
     assert "gamma" not in given
 
 
 @pytest.mark.parametrize("recipe", ["paper_mnist", "paper_svhn", "paper_cifar10"])
 def test_the_papers_recipes_take_no_shortcuts(recipe):
-    given = parse_train([f"--recipe={recipe}", "--method=ssdrl"])
+    given = parse_train([f"--recipe={recipe}", "--method=ssdrl"]).asked
     assert not any(
         given[name] for name in ("label_tolerance", "warmup_steps", "shift", "flip", "stratify")
     )

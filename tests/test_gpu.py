@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from flags.training import parse_train_keywords
+from flags.training import RunRequest
 from models.devices import prepare_devices
 from models.registry import METHODS
-from training.assembly import make_method, make_sampler, make_stream
+from training.assembly import make_sampler, make_stream
+from training.hooks import make_method
 from training.loop import run_steps
 from training.plan import make_plan
 
@@ -27,7 +28,7 @@ def gpu():
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 @pytest.mark.parametrize("name", METHODS)
 def test_the_step_runs_on_the_gpu(name, precision):
-    plan = make_plan(parse_train_keywords({"method": name, "precision": precision}))
+    plan = make_plan(RunRequest.of(method=name, precision=precision))
     method, ends = make_method(plan), []
     sampler = make_sampler(plan, method)
     clock = keras.callbacks.LambdaCallback(

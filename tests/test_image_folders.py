@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from core.errors import InputError
 from data.dataset import TEST, TRAIN, VALIDATION, fingerprints_of
 from data.decoding import decode_image
 from data.sources import load_dataset
 from flags.data import DataConfig
-from flags.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 

@@ -19,34 +19,39 @@ def test_it_has_its_own_step_and_settings(name):
     assert name in METHOD_SETTINGS
 
 
-def test_xla_agrees_with_graph_mode_and_compiles_once(name):
-    graph, xla = method_of(name, batch_norm=True), method_of(name, batch_norm=True)
-    steps = []
-    for method, is_compiled in ((graph, False), (xla, True)):
+def test_xla_and_eager_steps_agree_with_graph_mode_and_compiles_once(name):
+    graph, xla, eager = (method_of(name, batch_norm=True) for _ in range(3))
+    for method in (graph, xla, eager):
         method.compile(keras.optimizers.SGD(0.1))
         method.optimizer.build(method.trainable_weights)
         method(tiny_batch()[0])
-        steps.append(tf.function(method.train_step, jit_compile=is_compiled, autograph=False))
+    steps = [
+        tf.function(graph.train_step, autograph=False),
+        tf.function(xla.train_step, jit_compile=True, autograph=False),
+        eager.train_step,
+    ]
     programs = set()
     for labeled in (6, 12, 0, 1):  # Either part may be empty.
         x, y = tiny_batch(seed=labeled)
         batch = tf.constant(x), tf.constant(np.where(np.arange(12) < labeled, abs(y), -1))
         losses = [float(step(batch)["loss"]) for step in steps]
         assert np.isfinite(losses[0])
-        assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+        assert losses[1:] == pytest.approx([losses[0]] * 2, rel=1e-3)
         # XLA recompiles when a shape, or a value that it has folded in, changes.
         programs.add(steps[1].experimental_get_compiler_ir(batch)(stage="hlo").count("\n"))
     assert steps[1].experimental_get_tracing_count() == len(programs) == 1
     assert np.isfinite(flat(xla.get_weights())).all()
-    np.testing.assert_allclose(
-        flat(xla.network.get_weights()), flat(graph.network.get_weights()), atol=2e-4
-    )
+    for other in (xla, eager):
+        np.testing.assert_allclose(
+            flat(other.network.get_weights()), flat(graph.network.get_weights()), atol=2e-4
+        )
 
 
 def test_it_fits_saves_and_goes_on_like_any_keras_model(name, tmp_path):
     x, y = tiny_batch(rows=40)
     method = method_of(name, batch_norm=True, dropout=True)
-    method.compile("adam", metrics=["accuracy"])
+    # The compiled loops of `fit` are the same for all methods, so one of them traces those.
+    method.compile("adam", metrics=["accuracy"], run_eagerly=name != "fast_ssdrl")
     history = method.fit(x, y, batch_size=8, epochs=2, validation_split=0.2, verbose=0).history
     assert np.isfinite(history["loss"] + history["val_loss"] + history["accuracy"]).all()
 
@@ -69,7 +74,8 @@ def test_mixed_precision_stays_close_to_float32(name):
     x, y = tiny_batch()
     half(x)
     # The first loss scale overflows on purpose, so start from one that does not.
-    half.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(1.0), initial_scale=256))
+    optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(1.0), initial_scale=256)
+    half.compile(optimizer, run_eagerly=name != "ssdrl")
     before = flat(half.network.get_weights())
     half.train_on_batch(x, y)
     expected, _ = sgd_gradient(exact, x, y)

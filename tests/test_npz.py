@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from core.errors import InputError
 from data.npz import read_npz
-from flags.errors import InputError
 
 X = np.random.default_rng(0).integers(0, 256, (6, 4, 4, 1), np.uint8)
 Y = np.array([0, 1, 2, 0, 1, 2])

@@ -2,9 +2,8 @@
 
 import json
 import re
+import shlex
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,9 +11,9 @@ import tensorflow as tf
 from PIL import Image
 
 import robustlab
-from evaluation.entry import evaluate_command
-from flags.training import parse_train_keywords
+from flags.training import RunRequest
 from tests.helpers import ROOT
+from tests.processes import command
 from training.plan import make_plan
 
 
@@ -23,21 +22,11 @@ def test_the_tutorials_commands(tmp_path):
         r"```(sh|python)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL
     )
     assert [kind for kind, _ in blocks] == ["python", "sh", "sh", "python"]
-    environment = {
-        "PATH": f"{sys.prefix}/bin:/usr/bin:/bin",
-        "HOME": str(tmp_path),
-        "TF_NUM_INTRAOP_THREADS": "1",
-    }
-    for name in ("train.py", "eval.py", "data"):
-        (tmp_path / name).symlink_to(ROOT / name)
+    (tmp_path / "data").symlink_to(ROOT / "data")
     for kind, text in blocks:
-        done = subprocess.run(
-            ["bash", "-ec", text] if kind == "sh" else [sys.executable, "-c", text],
-            cwd=tmp_path,
-            env=environment,
-            capture_output=True,
-            text=True,
-        )
+        (tmp_path / "block.py").write_text(text)
+        words = shlex.split(text)[1:] if kind == "sh" else [tmp_path / "block.py"]
+        done = command(*words, cwd=tmp_path, env={"TFDS_DATA_DIR": str(tmp_path / "cache")})
         assert done.returncode == 0, done.stderr
     assert done.stdout.split()[0] == "seven"
     assert (
@@ -179,7 +168,7 @@ def test_an_edited_file_is_never_scored_on_rows_that_were_trained_on(table, tmp_
     assert f"{result['labels']} labelled rows are left out" in str(report["notes"])
 
     before, after = (
-        make_plan(parse_train_keywords(flags))
+        make_plan(RunRequest.of(**flags))
         for flags in (
             {"init_from": run},
             {"init_from": run, "dataset": edited, "label_column": "kind"},
@@ -191,7 +180,7 @@ def test_an_edited_file_is_never_scored_on_rows_that_were_trained_on(table, tmp_
     with pytest.raises(robustlab.InputError, match="takes the column 'home' as an input"):
         robustlab.train(init_from=run, label_column="home")
     with pytest.raises(robustlab.InputError, match="--bounds does nothing"):
-        evaluate_command({"model": [run], "bounds": (0, 1), "out": tmp_path / "report"})
+        robustlab.evaluate(run, bounds=(0, 1))
 
 
 def test_copies_in_the_test_part_and_a_class_without_test_rows_are_named(digits, tmp_path):
@@ -199,7 +188,7 @@ def test_copies_in_the_test_part_and_a_class_without_test_rows_are_named(digits,
     shown = np.flatnonzero(y != 7)[:30]
     np.savez(tmp_path / "leak.npz", x_train=x, y_train=y, x_test=x[shown], y_test=y[shown])
     plan = make_plan(
-        {"method": "erm", "dataset": str(tmp_path / "leak.npz"), "validation_labels": 0}
+        RunRequest.of(method="erm", dataset=tmp_path / "leak.npz", validation_labels=0)
     )
     assert "30 of the 30 test inputs are also among the training" in plan.doubts[0]
     assert re.search("No test example has the class.* 7", plan.doubts[1])

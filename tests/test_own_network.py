@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 import robustlab
-from flags.training import parse_train_keywords
+from flags.training import RunRequest
 from models.own_network import adapt_network, pixel_scaling
 from tests.helpers import flat, weights_of
 from training.assembly import make_network
@@ -80,7 +80,7 @@ def test_hardening_starts_from_the_weights_and_keeps_frozen_layers(
         "input_space": "signed",
         **QUICK,
     }
-    plan = make_plan(parse_train_keywords(flags))
+    plan = make_plan(RunRequest.of(**flags))
     np.testing.assert_allclose(
         make_network(plan)(plan.inputs(plan.split.test)), trained(digits[2]), atol=1e-4
     )

@@ -12,7 +12,8 @@ import pytest
 import robustlab
 from benchmarks import kills
 from storage import checkpoints
-from tests.helpers import ROOT, command, weights_of
+from tests.helpers import ROOT, weights_of
+from tests.processes import Process, command
 
 QUICK = {
     "method": "erm",
@@ -48,8 +49,9 @@ def test_signals_and_kills_end_in_the_weights_of_an_unbroken_run(tmp_path):
     flags = kills.demanding_flags(tmp_path, steps=60)
     unbroken = command("train.py", *flags, f"--out={tmp_path / 'unbroken'}")
     assert unbroken.returncode == 0, unbroken.stderr
+    broken = tmp_path / "broken"
     statuses = [
-        kills.interrupt(flags, tmp_path / "broken", number, step)
+        kills.interrupt(Process("train.py", *flags, f"--out={broken}"), broken, number, step)
         for number, step in ((signal.SIGKILL, 7), (signal.SIGTERM, 22), (signal.SIGINT, 36))
     ]
     assert statuses == [-9, 143, 130]

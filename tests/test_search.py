@@ -2,10 +2,8 @@
 
 import csv
 import json
-import os
 import shutil
-import subprocess
-import sys
+import signal
 import time
 
 import keras_tuner
@@ -13,7 +11,9 @@ import numpy as np
 import pytest
 
 import robustlab
-from tests.helpers import ROOT, command, error_of, free_ports, weights_of
+from tests.helpers import ROOT, error_of, free_ports, weights_of
+from tests.processes import Process, command, in_this_process
+from training.isolated import Crashed, Killed, run_isolated
 
 QUICK = {
     "method": "erm",
@@ -30,21 +30,21 @@ def words(dataset, out, **more):
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
+@pytest.fixture
+def trials_in_process(monkeypatch):
+    for module in ("tuner", "hypermodel"):
+        monkeypatch.setattr(f"training.tuning.{module}.run_isolated", in_this_process)
+
+
 def start(flags, **environment):
-    return subprocess.Popen(
-        [sys.executable, ROOT / "tune.py", *flags],
-        env=os.environ | environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
+    return Process("tune.py", *flags, env=environment)
 
 
 def kill_at(process, folder, pattern):
     while process.poll() is None and not list(folder.glob(pattern)):
         time.sleep(0.01)
-    process.kill()
-    return process.communicate()[0]
+    process.send_signal(signal.SIGKILL)
+    return process.finished().stdout
 
 
 def rows_of(folder):
@@ -55,9 +55,9 @@ def rows_of(folder):
 def test_two_workers_resume_after_a_kill_and_leave_the_best_run(digits_file, tmp_path):
     rates = "learning_rate=3e38,0.0001,0.01"
     flags = words(digits_file, tmp_path, search="grid", range=rates, workers=2)
-    kill_at(start(flags), tmp_path, "trials/1/trial.json")
+    kill_at(Process("tune.py", *flags, isolates=True), tmp_path, "trials/1/trial.json")
     finished = (tmp_path / "trials/1/trial.json").stat().st_mtime_ns
-    done = command("tune.py", *flags)
+    done = command("tune.py", *flags, "--workers=1")
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "trials/1/trial.json").stat().st_mtime_ns == finished
 
@@ -74,7 +74,9 @@ def test_two_workers_resume_after_a_kill_and_leave_the_best_run(digits_file, tmp
         robustlab.tune(dataset=digits_file, out=tmp_path, range=rates, **QUICK)
 
 
-def test_hyperband_goes_on_from_its_parent_on_the_whole_schedule(digits_file, tmp_path):
+def test_hyperband_goes_on_from_its_parent_on_the_whole_schedule(
+    digits_file, tmp_path, trials_in_process
+):
     folder = robustlab.tune(
         dataset=digits_file, out=tmp_path / "search", search="hyperband", trials=4, **QUICK
     )
@@ -105,14 +107,15 @@ def test_a_chief_finishes_the_trial_of_a_worker_that_dies(digits_file, tmp_path)
         time.sleep(0.05)
     worker = start(flags, KERASTUNER_TUNER_ID="tuner0", KERASTUNER_ORACLE_PORT=port)
     assert "Trial 0" in kill_at(worker, tmp_path, "trials/1/run.json")
-    said = chief.communicate(timeout=300)[0]
-    assert chief.returncode == 0, said
+    done = chief.finished()
+    assert done.returncode == 0, done.stderr
+    said = done.stdout
     assert f"listens on 127.0.0.1:{port}" in said
     assert "is lost" in said
     assert [row["failure"] for row in rows_of(tmp_path)] == ["", ""]
 
 
-def test_the_hypermodel_works_with_a_stock_tuner(digits, digits_file, tmp_path):
+def test_the_hypermodel_works_with_a_stock_tuner(digits, digits_file, tmp_path, trials_in_process):
     hypermodel = robustlab.HyperModel(dataset=digits_file, **QUICK)
     tuner = keras_tuner.RandomSearch(hypermodel, hypermodel.objective, 1, 1, directory=tmp_path)
     tuner.search()
@@ -131,3 +134,10 @@ def test_the_stored_search_of_format_1_is_concluded_from_its_trials(tmp_path):
     robustlab.tune(method="drl", search="random", trials=2, out=folder, report=False, **flags)
     assert rows_of(folder) == rows_of(stored)
     assert "--gamma=0.159" in (folder / "best/flags.cfg").read_text()
+
+
+def test_an_isolated_process_that_dies_is_told_from_one_that_errs():
+    with pytest.raises(Killed):
+        run_isolated(signal.raise_signal, signal.SIGKILL)
+    with pytest.raises(Crashed, match="ValueError: invalid literal"):
+        run_isolated(int, "x")

@@ -4,7 +4,7 @@ import keras_tuner
 import numpy as np
 import pytest
 
-from flags.errors import InputError
+from core.errors import InputError
 from flags.methods import METHOD_SETTINGS
 from flags.ranges import Between, OneOf
 from flags.tuning import parse_tune
@@ -23,9 +23,9 @@ def space_of(*words):
 @pytest.mark.parametrize("method", METHOD_SETTINGS)
 def test_each_method_starts_at_its_defaults_and_keeps_one_threat(method):
     space, hp = space_of(f"--method={method}"), keras_tuner.HyperParameters()
-    assert make_plan(space.flags(space.draw(hp))).identity() == space.plan.identity()
+    assert make_plan(space.run_with(space.draw(hp))).identity() == space.plan.identity()
     hp.values = {one.name: one.random_sample(seed) for seed, one in enumerate(hp.space, 1)}
-    other = make_plan(space.flags(space.draw(hp))).config
+    other = make_plan(space.run_with(space.draw(hp))).config
     assert other.learning_rate != space.plan.config.learning_rate
     assert other.eval_epsilon == space.plan.config.eval_epsilon
 
@@ -50,7 +50,9 @@ def test_own_data_searches_the_radius_and_unbalanced_data_the_balanced_error(tmp
 
 def test_an_own_method_declares_its_arguments():
     space = space_of(f"--method={ROOT}/examples/noisy_consistency.py:NoisyConsistency")
-    assert space.flags({"sigma": space.value("sigma", 0.25)})["method_args"] == "sigma=0.25"
+    assert (
+        space.run_with({"sigma": space.value("sigma", 0.25)}).asked["method_args"] == "sigma=0.25"
+    )
     assert space.draw(keras_tuner.HyperParameters())["sigma"] == 0.2
 
 

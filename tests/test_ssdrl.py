@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 
 import robustlab
-from attacks.box import Box
-from attacks.wasserstein import wasserstein_ascent
+from attacks.ascent import WassersteinAdversary
 from tests.helpers import ROOT, dense_network, flat, sgd_gradient, tiny_batch, tiny_network
+from threat.box import Box
 
 # Computed with the code of Najafi et al.
 REFERENCE = json.loads((ROOT / "tests/fixtures/ssdrl_reference.json").read_text())
@@ -46,7 +46,9 @@ def test_the_limits_of_lambda_match_a_label_by_label_computation(power):
         columns = []
         for label in range(10):
             y = tf.fill([len(x)], label)
-            z = wasserstein_ascent(lambda z, _: network(z), x, y, 2.0, 1.0, 2, Box.of((-1, 1)))
+            z = WassersteinAdversary(2.0, 1.0, 2, Box.of((-1, 1))).ascend(
+                lambda z, _: network(z), x, y
+            )
             loss = tf.nn.sparse_softmax_cross_entropy_with_logits(y, network(z))
             columns.append(loss - tf.reduce_sum((z - x) ** 2, axis=1))
         reduce = {-np.inf: tf.reduce_min, 0.0: tf.reduce_mean, np.inf: tf.reduce_max}[power]

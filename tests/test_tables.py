@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from core.errors import InputError
 from data.columns import Column, fixed_features, input_names
 from data.dataset import TEST, TRAIN
 from data.sources import Expected, load_dataset
 from flags.data import DataConfig
-from flags.errors import InputError
 
 CLEAN = """kind,colour,length,mass
 ant,red,1.5,1200

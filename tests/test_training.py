@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 import robustlab
-from flags.training import NETWORKS, parse_train, parse_train_keywords
+from flags.training import NETWORKS, RunRequest, parse_train
 from models.registry import METHODS
-from tests.helpers import ROOT, command, flat, weights_of
-from training.assembly import make_method, make_sampler, make_stream
+from tests.helpers import ROOT, flat, weights_of
+from tests.processes import fresh_command
+from training.assembly import make_sampler, make_stream
+from training.hooks import make_method
 from training.plan import make_plan
 from training.run import train_with
 
@@ -42,7 +44,7 @@ def run(digits_file, tmp_path_factory):
     """One run of the real command, in the signed space."""
     here = tmp_path_factory.mktemp("here")
     flags = [f"--{name}={value}" for name, value in QUICK.items()]
-    done = command(
+    done = fresh_command(
         "train.py",
         f"--dataset={digits_file}",
         "--input_space=signed",
@@ -108,7 +110,7 @@ def test_the_same_seed_gives_the_same_weights_and_the_flagfile_reruns(digits_fil
 
 def test_the_loop_and_fit_give_the_same_weights(digits_file, tmp_path):
     flags = {"method": "vat", "dataset": digits_file, **QUICK}
-    plan = make_plan(parse_train_keywords(flags))
+    plan = make_plan(RunRequest.of(**flags))
     method = make_method(plan)
     method.fit(
         make_stream(plan, make_sampler(plan, method)), epochs=2, steps_per_epoch=6, verbose=0
@@ -156,7 +158,7 @@ def test_the_schedule_of_the_paper():
 
 def test_defaults_follow_the_input_space():
     pixel, signed = (
-        make_plan({"method": "ssdrl", "input_space": name}).config for name in ("pixel", "signed")
+        make_plan(RunRequest.of(input_space=name)).config for name in ("pixel", "signed")
     )
     assert (signed.settings.gamma, signed.eval_epsilon) == (
         pixel.settings.gamma / 4,
@@ -166,10 +168,10 @@ def test_defaults_follow_the_input_space():
 
 def test_the_defaults_that_were_tuned_on_mnist_stay_there(digits_file):
     mnist, other = (
-        make_plan({"method": "ssdrl", "dataset": name}).config.settings
+        make_plan(RunRequest.of(dataset=name)).config.settings
         for name in ("mnist_sample", str(digits_file))
     )
-    fast = make_plan({"method": "fast_ssdrl", "dataset": str(digits_file)}).config.settings
+    fast = make_plan(RunRequest.of(method="fast_ssdrl", dataset=digits_file)).config.settings
     assert (other.gamma, other.softmin_lambda) == (fast.gamma, -1)
     assert mnist.softmin_lambda < -1
 

@@ -11,14 +11,15 @@ import tensorflow as tf
 
 import robustlab
 from data.streams import Sampler, stream
+from models.devices import set_precision
 from models.registry import METHODS
 from tests.helpers import flat, method_of, tiny_batch, tiny_network, weights_of
 from training.cluster import cluster_for
 from training.loop import run_steps
 
 
-def stepped(distribute, make, steps=2):
-    x, y = tiny_batch(24)
+def stepped(distribute, make, steps=2, batch=None):
+    x, y = batch or tiny_batch(24)
     sampler = Sampler(np.flatnonzero(y >= 0), np.flatnonzero(y < 0), 4, 8, seed=0)
     with cluster_for(distribute).strategy.scope():
         method = make()
@@ -32,6 +33,26 @@ def stepped(distribute, make, steps=2):
 def against_one_device(name):
     one, two = (stepped(how, lambda: method_of(name))[1] for how in ("none", "mirrored"))
     return float(np.abs(one).max()), float(np.abs(one - two).max())
+
+
+def in_float16():
+    method = robustlab.ERM(tiny_network())
+    set_precision(method.network, "float16")
+    return method
+
+
+def half_against_one_device():
+    one, two = (stepped(how, in_float16, steps=4)[1] for how in ("none", "mirrored"))
+    return float(np.abs(one).max()), float(np.abs(one - two).max())
+
+
+def overflow_on_the_second():
+    """Only the batch's last labelled row, which the second replica gets, overflows."""
+    x, y = tiny_batch(24)
+    rows, shown = Sampler(np.flatnonzero(y >= 0), np.flatnonzero(y < 0), 4, 8, seed=0).draw(0)
+    x[rows[shown][-1]] *= 3e4
+    method, change = stepped("mirrored", in_float16, steps=1, batch=(x, y))
+    return {"skipped": not change.any(), "scale": float(method.optimizer.dynamic_scale.numpy())}
 
 
 def with_batch_norm():
@@ -85,6 +106,8 @@ if __name__ == "__main__":
     paths = Path(sys.argv[1]), Path(sys.argv[2])
     findings = {name: against_one_device(name) for name in METHODS} | {
         "batch norm": with_batch_norm(),
+        "float16": half_against_one_device(),
+        "an overflow on the second": overflow_on_the_second(),
         "masks differ": masks_differ(),
         "run": whole_runs(*paths),
         "refusal": refusal(*paths),

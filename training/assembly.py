@@ -1,23 +1,23 @@
 """Builds the network, the method, the optimizer and the stream that a plan describes."""
 
-import dataclasses
+import math
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from data.augment import shift_and_flip
+from core.errors import InputError
+from data.augment import Augmentation
 from data.streams import Sampler, stream
 from flags.data import is_path
-from flags.errors import InputError
-from flags.methods import read_keywords
 from flags.training import TrainConfig
 from models.devices import has_gpu, set_precision
 from models.method import Method
 from models.networks import build_network
 from models.own_network import adapt_network, pixel_scaling
 from models.registry import method_class
+from models.run import Run
 from storage.opening import open_model
 from training.plan import Plan
 
@@ -40,21 +40,23 @@ def make_network(plan: Plan) -> keras.Model:
     return adapt_network(own.model, shape, classes, front, config.new_head)
 
 
-def make_method(plan: Plan, network: keras.Model | None = None) -> Method:
+def assemble(plan: Plan, run: Run, network: keras.Model | None = None) -> Method:
     """The compiled method, with its optimizer built so that a checkpoint can fill it."""
     config, network = plan.config, make_network(plan) if network is None else network
     if not network.trainable_weights:
         raise InputError("Every layer of the network is frozen. Unfreeze some, or pass --new_head.")
     if config.precision != "float32":
         set_precision(network, config.precision)
-    method_type, arguments = method_class(config.method), _arguments(plan)
+    method_type = method_class(config.method)
     try:
-        method = method_type(network, **arguments)
+        method = method_type.for_run(run, network, **_arguments(plan))
     except TypeError as error:
         raise InputError(
             f"Cannot make {method_type.__name__}: {error}. Check --method_args. Its constructor "
             "must take the network first, and hand **options on to Method."
         ) from None
+    if (threat := method.training_threat()) and math.isfinite(threat.radius):
+        threat.check_radius("--epsilon", plan.dataset.input_shape)
     xla = {"on": True, "off": False, "auto": has_gpu() and config.distribute == "none"}[config.xla]
     method.compile(_optimizer(config), jit_compile=xla)
     method.optimizer.build(method.trainable_weights)
@@ -72,8 +74,10 @@ def make_sampler(plan: Plan, method: Method) -> Sampler:
 def make_stream(plan: Plan, sampler: Sampler, **position: int) -> tf.data.Dataset:
     """Batches in the input space. `position` is the first step and the replica."""
 
+    augmentation = Augmentation(plan.config.shift, plan.config.flip)
+
     def transform(stored: tf.Tensor, dice: tf.Tensor) -> tf.Tensor:
-        x = tf.cast(shift_and_flip(stored, dice, plan.config.shift, plan.config.flip), tf.float32)
+        x = tf.cast(augmentation(stored, dice), tf.float32)
         return plan.space.apply(x / 255 if stored.dtype == tf.uint8 else x)
 
     return stream(
@@ -100,18 +104,16 @@ def _row_weights(plan: Plan) -> np.ndarray | None:
 
 def _arguments(plan: Plan) -> dict[str, Any]:
     config = plan.config
-    arguments = dataclasses.asdict(config.settings)
-    arguments |= {"bounds": plan.space.bounds, "batch_norm": config.batch_norm, "seed": config.seed}
+    arguments: dict[str, Any] = {
+        "bounds": plan.space.bounds,
+        "batch_norm": config.batch_norm,
+        "seed": config.seed,
+    }
     if plan.fixed_features is not None:
         arguments["fixed_features"] = plan.fixed_features
-    if "teacher_steps" in arguments:
-        arguments["teacher"] = make_network(plan)  # Trained when the run starts.
-    for of_the_run in ("unlabeled_batch_size", "gap_examples", "teacher_steps"):
-        arguments.pop(of_the_run, None)
-    if arguments.pop("weighting", None) == "shares":
+    if config.flag_values().get("weighting") == "shares":
         arguments["labeled_share"] = len(plan.split.labeled) / len(plan.split.training)
-    own = read_keywords(arguments.pop("method_args", ""))
-    return arguments | own
+    return arguments | config.settings.arguments()
 
 
 def _optimizer(config: TrainConfig) -> keras.Optimizer:

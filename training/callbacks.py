@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
-from data.progress import progress_bar
+from core.progress import progress_bar
 from storage.csv_files import write_csv
 from training.plan import Plan
 from training.state import RunState
@@ -53,7 +53,7 @@ class Validate(keras.callbacks.Callback):
         super().__init__()
         self._state, self._plan = state, plan
         classifier = Classifier.of(state.published, plan.inputs(plan.split.labeled[:2]))
-        self._attacker = Attacker(classifier, plan.config.eval_norm, state.method.box)
+        self._attacker = Attacker(classifier, plan.threat)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not len(self._plan.split.validation):
@@ -67,7 +67,7 @@ class Validate(keras.callbacks.Callback):
 
     def _errors(self, rows: Rows) -> np.ndarray:
         wrong = self._attacker.logits(rows.x).argmax(axis=1) != rows.labels
-        radius = self._plan.config.eval_epsilon
+        radius = self._attacker.threat.radius
         found = self._attacker.pgd(rows, radius, _ATTACK_STEPS, (1.0, 0.1), start=rows.x)
         return np.stack([wrong, wrong | (found.score < 0)])
 

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from flags.console import RunStopped
-from flags.errors import InputError
+from core.errors import InputError, RunStopped
 from flags.training import TrainConfig
 
 _LOST_WORKER = (

@@ -1,37 +1,22 @@
 """Runs work in a process of its own: its memory comes back, and its death harms nobody else."""
 
 import concurrent.futures
+import contextlib
 import os
-import pickle
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
+import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
-import tensorflow as tf
+import loky
 
-from flags.console import RunStopped
-from flags.errors import InputError
-from models.devices import prepare_devices
+from core.errors import InputError, RunStopped
+from flags.console import quiet_start
 
 T = TypeVar("T")
 
-# Unpickling loads TensorFlow, which is much quicker without the garbage collector.
-_START = """
-import gc, pickle, sys
-gc.disable()
-work, *arguments = pickle.load(sys.stdin.buffer)
-gc.freeze()
-gc.enable()
-work(*arguments)
-"""
-
-
-_running: set[subprocess.Popen[bytes]] = set()
+_running: set[int] = set()
 
 
 class Crashed(RunStopped):
@@ -39,46 +24,31 @@ class Crashed(RunStopped):
 
 
 class Killed(RunStopped):
-    """The process was ended by a signal, perhaps for want of memory."""
+    """The process was ended from outside, perhaps for want of memory."""
 
 
 def run_isolated(work: Callable[..., T], *arguments: Any, slot: int = 0, slots: int = 1) -> T:
     """`work(*arguments)`, on share number `slot` of the machine's `slots` equal shares."""
-    environment = os.environ | _share(slot, slots) | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
-        answer = Path(scratch) / "answer"
-        with subprocess.Popen(
-            [sys.executable, "-P", "-c", _START],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env=environment,
-            start_new_session=True,  # Ctrl-C is the parent's to handle.
-        ) as process:
-            assert process.stdin
-            process.stdin.write(pickle.dumps((_serve, work, arguments, answer)))
-            process.stdin.flush()
-            _running.add(process)
-            status = process.wait()
-            _running.remove(process)
-        if status < 0:
-            raise Killed(
-                f"A run was killed by signal {-status}. If memory ran out, use fewer --workers."
-            )
-        if not answer.exists():
-            output.seek(0)
-            last = output.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise Crashed(f"A run's process failed: {last}")
-        result = pickle.loads(answer.read_bytes())
-    if isinstance(result, Exception):
-        raise result
-    return result
+    process = 0
+    try:
+        with loky.ProcessPoolExecutor(1, env=_share(slot, slots)) as executor:
+            _running.add(process := executor.submit(_start, os.getpid()).result())
+            return executor.submit(work, *arguments).result()
+    except (InputError, RunStopped):
+        raise
+    except loky.process_executor.TerminatedWorkerError:
+        raise Killed("A run was killed. If memory ran out, use fewer --workers.") from None
+    except Exception as error:
+        raise Crashed(f"A run's process failed: {type(error).__name__}: {error}") from error
+    finally:
+        _running.discard(process)
 
 
 def stop_all() -> None:
     """Tells the processes that are still at work to save and leave."""
     for process in list(_running):
-        process.terminate()
+        with contextlib.suppress(OSError):
+            os.kill(process, signal.SIGTERM)
 
 
 def in_background(work: Callable[[], T]) -> concurrent.futures.Future[T]:
@@ -96,9 +66,11 @@ def in_background(work: Callable[[], T]) -> concurrent.futures.Future[T]:
 
 
 def _share(slot: int, slots: int) -> dict[str, str]:
+    import tensorflow as tf  # A new process loads this file first, and TensorFlow quietly after.
+
     if slots == 1:
         return {}
-    threads = str(max((os.cpu_count() or 1) // slots, 1))
+    threads = str(max(loky.cpu_count() // slots, 1))
     names = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"
     share = {name: os.environ.get(name, threads) for name in names}
     if gpus := len(tf.config.list_physical_devices("GPU")):
@@ -107,17 +79,20 @@ def _share(slot: int, slots: int) -> dict[str, str]:
     return share
 
 
-def _serve(work: Callable[..., Any], arguments: tuple[Any, ...], answer: Path) -> None:
-    threading.Thread(target=_leave_with_the_parent, daemon=True).start()
-    prepare_devices()
-    try:
-        result = work(*arguments)
-    except (InputError, RunStopped) as error:
-        result = error
-    answer.write_bytes(pickle.dumps(result))
+def _start(parent: int) -> int:
+    def leave_with_the_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        while True:  # On the first SIGTERM a run saves, and the next ends the process.
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(5)
 
+    threading.Thread(target=leave_with_the_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    for screen in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), screen)
+    with quiet_start():
+        from models.devices import prepare_devices
 
-def _leave_with_the_parent() -> None:
-    """The pipe closes however the parent ends. On SIGTERM a run saves before it leaves."""
-    os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+        prepare_devices()
+    return os.getpid()

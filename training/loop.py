@@ -12,6 +12,8 @@ from models.method import Method
 Streams = Callable[..., tf.data.Dataset]
 """Takes `first_step`, `replica` and `replicas`, and gives that replica's batches."""
 
+_STEPS_BETWEEN_LOOKS = 10  # Reading the loss waits for the device.
+
 
 def run_steps(
     method: Method,
@@ -24,7 +26,7 @@ def run_steps(
 
     An epoch ends every `report_every` steps and at the last one; its logs are the means since
     the one before. `on_train_batch_end` comes after that, so that a checkpoint taken there
-    holds everything up to its step. Its logs hold the latest loss, as a tensor.
+    holds everything up to its step. Now and then its logs hold the latest loss.
     """
     strategy = method.distribute_strategy
     batches = iter(_placed(streams, steps.start, strategy))
@@ -37,22 +39,17 @@ def run_steps(
         losses = strategy.run(lambda batch: train_step(batch)["loss"], args=(next(batches),))
         return strategy.reduce("MEAN", losses, axis=None)
 
-    for callback in callbacks:
-        callback.set_model(method)
-        callback.on_train_begin()
+    watchers = keras.callbacks.CallbackList(list(callbacks), model=method)
+    watchers.on_train_begin()
     try:
         for done in range(steps.start + 1, steps.stop + 1):
             loss = advance(batches)
             if done % report_every == 0 or done == steps.stop:
-                logs = {name: float(value) for name, value in method.get_metrics_result().items()}
+                watchers.on_epoch_end(done, method.get_metrics_result())
                 method.reset_metrics()
-                for callback in callbacks:
-                    callback.on_epoch_end(done, logs)
-            for callback in callbacks:
-                callback.on_train_batch_end(done, {"loss": loss})
+            watchers.on_train_batch_end(done, {} if done % _STEPS_BETWEEN_LOOKS else {"loss": loss})
     finally:
-        for callback in callbacks:
-            callback.on_train_end()
+        watchers.on_train_end()
 
 
 def _placed(streams: Streams, first_step: int, strategy: tf.distribute.Strategy) -> Any:

@@ -4,41 +4,33 @@ import dataclasses
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import keras
 import numpy as np
 import tensorflow as tf
 
+from core.errors import InputError
+from data.augment import Augmentation
 from data.columns import fixed_features
-from data.dataset import TEST, TRAIN, Dataset, fingerprints_of
-from data.scale import SAMPLE_SIZE, customary_radii, radii_from
+from data.dataset import TEST, Dataset, fingerprints_of
 from data.sources import load_dataset
-from data.spaces import InputSpace, fit_space
-from data.splits import Split, doubts_about, split_rows
-from flags.data import SAMPLE, DataConfig, is_path
-from flags.errors import InputError
-from flags.methods import METHOD_SETTINGS, Situation, settings_class
-from flags.options import values_for
-from flags.radii import check_radius
-from flags.training import ALL_LABELS, TrainConfig
-from models.networks import HEAVY_NETWORKS
-from models.own_network import needs_new_head
+from data.spaces import InputSpace, check_pixels, fit_space
+from data.splits import Split, doubts_about, split_for
+from flags.data import SAMPLE, is_path
+from flags.editions import without_idle_flags
+from flags.methods import METHOD_SETTINGS, Situation
+from flags.training import TRAIN_FLAGS, RunRequest, TrainConfig
 from storage.opening import Opened, open_model
+from threat.box import Box
+from threat.norms import norm_named
+from threat.radii import SAMPLE_SIZE, customary_radii, radii_from
+from threat.threat import Threat
+from training.defaults import closing_defaults, data_defaults, network_defaults
 
 # These say where things are, where they run or what else to write: a resumed run may change them.
-_OUTSIDE_IDENTITY = {
-    "dataset",
-    "unlabeled_dataset",
-    "validation_dataset",
-    "test_dataset",
-    "data_dir",
-    "checkpoint_seconds",
-    "report",
-    "distribute",
+_OUTSIDE_IDENTITY = {"dataset", "unlabeled_dataset", "validation_dataset", "test_dataset"} | {
+    *("data_dir", "checkpoint_seconds", "report", "distribute")
 }
-_BACKBONE_RATE, _HARDENING_RATE = 1e-4, 1e-3
-_MOST_LIGHT_WEIGHTS, _MOST_LIGHT_INPUTS = 10**6, 3 * 64**2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +38,7 @@ class Plan:
     """Attributes:
     trained_on: the fingerprints of the inputs that the finished model will have seen.
     doubts: why its test error may be too low.
+    radii: the data's usual radius, by norm.
     """
 
     config: TrainConfig
@@ -54,10 +47,21 @@ class Plan:
     space: InputSpace
     trained_on: np.ndarray
     doubts: list[str]
+    radii: dict[str, float]
+    edition: int
 
     @property
     def fixed_features(self) -> np.ndarray | None:
         return fixed_features(self.dataset.columns)
+
+    @property
+    def threat(self) -> Threat:
+        """The one that validation measures."""
+        box = Box.of(self.space.bounds, self.fixed_features)
+        return Threat(norm_named(self.config.eval_norm), self.config.eval_epsilon, box)
+
+    def but(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         """These rows in the input space."""
@@ -75,6 +79,7 @@ class Plan:
 
 def by_content(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that decide a run on given data, with hashes in place of paths."""
+    flags = without_idle_flags(flags, TRAIN_FLAGS)
     described = {f"--{name}": flags[name] for name in flags if name not in _OUTSIDE_IDENTITY}
     if flags["method"] not in METHOD_SETTINGS:
         file, _, described["--method"] = flags["method"].rpartition(":")
@@ -85,39 +90,27 @@ def by_content(flags: dict[str, Any]) -> dict[str, Any]:
     return described
 
 
-def make_plan(given: dict[str, Any]) -> Plan:
-    """Flags that were given win over the method's defaults, and those over the data's."""
-    source = DataConfig(**values_for(DataConfig, given))
-    own = open_model(given["network"]) if is_path(given.get("network", "")) else None
-    dataset = load_dataset(source, own.expected if own else None)
-    settings = settings_class(given["method"])
-    values = _data_defaults(source, dataset, given) | given
-
-    labels = values["labels"]
-    split = split_rows(
-        dataset,
-        None if labels == ALL_LABELS else labels,
-        values.get("validation_labels"),
-        values["split_seed"],
-        values.get("stratify", TrainConfig.stratify),
-    )
-    space = fit_space(values["input_space"], dataset, split.training)
-    if not values.get("clip", TrainConfig.clip):
+def make_plan(request: RunRequest) -> Plan:
+    """Each stage of defaults needs what the ones before it have decided."""
+    config = request.config()
+    own = open_model(config.network) if is_path(config.network) else None
+    dataset = load_dataset(config, own.expected if own else None)
+    config = request.config(defaults := data_defaults(request, dataset))
+    split = split_for(dataset, config, "validation_labels" in request.asked)
+    space = fit_space(config.input_space, dataset, split.training)
+    if not config.clip:
         space = dataclasses.replace(space, bounds=None)
-    radii = customary_radii(source.dataset, space.name) or _measured_radii(dataset, split, space)
-    situation = Situation(given, radii, is_mnist=source.dataset in (SAMPLE, "mnist"))
-    values |= settings.defaults_for(situation) | _network_defaults(own, dataset, given) | given
-    values.setdefault("eval_epsilon", radii[values.setdefault("eval_norm", TrainConfig.eval_norm)])
-    is_quick = _is_quick_to_attack(own, dataset, values["network"])
-    values.setdefault("report", is_path(source.dataset) and is_quick)
-    values["validation_labels"] = len(split.validation)
+    radii = _measured_radii(dataset, split, space) | customary_radii(config.dataset, space.name)
+    situation = Situation(request.asked, radii, is_mnist=config.dataset in (SAMPLE, "mnist"))
+    defaults |= config.settings.defaults_for(situation) | network_defaults(request, own, dataset)
+    defaults = closing_defaults(request.config(defaults), radii, own, dataset) | defaults
+    config = request.but(validation_labels=len(split.validation)).config(defaults)
 
-    config = TrainConfig(
-        settings=settings(**values_for(settings, values)), **values_for(TrainConfig, values)
+    seen = np.union1d(
+        dataset.fingerprints[split.training], own.trained_on if own else fingerprints_of()
     )
-    earlier = own.trained_on if own else fingerprints_of()
-    seen = np.union1d(dataset.fingerprints[split.training], earlier)
-    plan = Plan(config, dataset, split, space, seen, _doubts(own, dataset, split, seen))
+    doubts = _doubts(own, dataset, split, seen)
+    plan = Plan(config, dataset, split, space, seen, doubts, radii, request.edition)
     _check(plan)
     return plan
 
@@ -133,57 +126,16 @@ def _doubts(own: Opened | None, dataset: Dataset, split: Split, seen: np.ndarray
     return doubts
 
 
-def _network_defaults(
-    own: Opened | None, dataset: Dataset, given: dict[str, Any]
-) -> dict[str, Any]:
-    """A network that has learnt something is changed gently."""
-    if own is None:
-        return {}
-    has_other_classes = bool(own.card and tuple(own.card.class_names) != dataset.class_names)
-    is_unfit = has_other_classes or needs_new_head(own.model, len(dataset.class_names))
-    if is_unfit and not given.get("new_head", True):
-        raise InputError(
-            f"The outputs of {own.name} are not the data's {len(dataset.class_names)} classes. "
-            "Drop --nonew_head."
-        )
-    if given.get("new_head", is_unfit):
-        return {"new_head": True, "learning_rate": _BACKBONE_RATE, "batch_norm": "frozen"}
-    return {"learning_rate": _HARDENING_RATE}
-
-
-def _data_defaults(source: DataConfig, dataset: Dataset, given: dict[str, Any]) -> dict[str, Any]:
-    is_small = len(dataset.labeled_rows(TRAIN)) < 2 * TrainConfig.labels  # type: ignore[operator]
-    takes_all = is_path(source.dataset) or settings_class(given["method"]).takes_all_labels
-    return {
-        "labels": ALL_LABELS if takes_all or is_small else TrainConfig.labels,
-        "network": TrainConfig.network if dataset.is_image else "mlp",
-        "input_space": "pixel" if dataset.is_pixels else "standard",
-        "shift": round(min(dataset.input_shape[:2]) / 14) if dataset.is_image else 0,
-        "split_seed": given.get("seed", TrainConfig.seed),
-    }
-
-
-def _is_quick_to_attack(own: Opened | None, dataset: Dataset, network: str) -> bool:
-    """On a CPU the strong attack on a large network takes hours, which nobody expects unasked."""
-    if np.prod(dataset.input_shape) > _MOST_LIGHT_INPUTS:
-        return False
-    if own and isinstance(own.model, keras.Model):
-        return own.model.count_params() < _MOST_LIGHT_WEIGHTS
-    return network not in HEAVY_NETWORKS
-
-
 def _measured_radii(dataset: Dataset, split: Split, space: InputSpace) -> dict[str, float]:
     rows = split.labeled[: min(SAMPLE_SIZE, 2**24 // int(np.prod(dataset.input_shape)))]
     return radii_from(np.asarray(space.apply(tf.constant(dataset.inputs(rows)))), dataset.y[rows])
 
 
 def _check(plan: Plan) -> None:
-    config, flags = plan.config, plan.config.flag_values()
-    if (config.shift or config.flip or flags.get("warp")) and not plan.dataset.is_image:
-        raise InputError(
-            "--shift, --flip and --warp are for images, and the inputs have the shape "
-            f"{plan.dataset.input_shape}."
-        )
+    config, shape = plan.config, plan.dataset.input_shape
+    Augmentation(config.shift, config.flip, config.flag_values().get("warp", 0)).check(shape)
+    if config.pixel_scale != "unit":
+        check_pixels(plan.dataset, f"--pixel_scale={config.pixel_scale}", "drop that flag")
     if not is_path(config.network) and (config.new_head or config.pixel_scale != "unit"):
         raise InputError(
             "--new_head and --pixel_scale are for your own network, given as --network=x.keras."
@@ -192,11 +144,7 @@ def _check(plan: Plan) -> None:
         raise InputError("--head_steps does nothing without --new_head.")
     if config.keep == "best" and not config.validation_labels:
         raise InputError("--keep=best needs validation rows. Pass --validation_labels above 0.")
-    shape, bounds = plan.dataset.input_shape, plan.space.bounds
-    if "epsilon" in flags:
-        norm = flags.get("norm", "linf" if config.method == "sdp" else "l2")
-        check_radius("--epsilon", flags["epsilon"], norm, bounds, shape)
-    check_radius("--eval_epsilon", config.eval_epsilon, config.eval_norm, bounds, shape)
+    plan.threat.check_radius("--eval_epsilon", shape)
 
 
 def _hash_of(file: Path) -> str:

@@ -1,8 +1,8 @@
 """From flags to a finished run folder. The commands and the Python API all come through here."""
 
 import contextlib
+import dataclasses
 import functools
-import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,32 +11,33 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from core.errors import InputError, RunStopped
+from core.progress import log, short_path
 from data.dataset import digest_of
-from evaluation.entry import evaluate
+from evaluation.evaluate import evaluate
 from evaluation.figures import as_png
 from evaluation.history_plot import plot_history
-from flags.console import RunStopped, short_path
-from flags.errors import InputError
-from flags.training import parse_train_keywords
+from flags.training import RunRequest
+from models.input_checks import check_network
 from storage.checkpoints import Checkpoint, load_checkpoint
 from storage.exporting import export_model
 from storage.formats import write_json
 from storage.model_card import ModelCard
+from storage.ownership import as_begun
 from storage.run_folder import RunFolder
-from training.assembly import make_method, make_network, make_sampler, make_stream
+from training.assembly import make_network, make_sampler, make_stream
 from training.callbacks import History, Progress, Publish, Validate
 from training.cluster import Cluster, cluster_for
-from training.first_phase import run_first_phase
+from training.hooks import make_method, run_first_phase
 from training.loop import run_steps
-from training.outcome import result_of
 from training.plan import Plan, make_plan
+from training.result_record import result_of
 from training.safety import Checkpoints, StopIfNotFinite
 from training.state import RunState
 from training.summary import describe_plan, describe_result
 
 _REPORT_EXAMPLES = 1000
 _FINISHED = b"finished"
-_log = logging.getLogger("robustlab")
 
 
 def train(**flags: Any) -> Path:
@@ -44,14 +45,19 @@ def train(**flags: Any) -> Path:
 
     For example `train(method="ssdrl", labels=100, out="runs/few")`.
     """
-    return train_with(parse_train_keywords(flags)).path
+    return train_with(RunRequest.of(**flags)).path
 
 
-def train_with(given: dict[str, Any]) -> RunFolder:
+def train_with(request: RunRequest) -> RunFolder:
     """Trains, resumes, or finds the run already finished."""
-    cluster = cluster_for(given.get("distribute", "none"))
-    plan = make_plan(given)
-    folder = RunFolder(Path(given.get("out") or _default_folder(given, plan)).absolute())
+    cluster = cluster_for(request.config().distribute)
+    with cluster.explaining_losses():
+        edition = _edition_for(request) if cluster.is_chief else 0
+        edition = cluster.from_chief(bytes([edition]))[0]
+    plan = make_plan(dataclasses.replace(request, edition=edition))
+    folder = _folder_for(request, plan)
+    if edition < request.edition:
+        log.info("This run began with an earlier release's defaults, and keeps them.")
     state = new_state(plan)  # Before the folder is touched, so that a mistake leaves nothing.
     with cluster.explaining_losses():
         signature = digest_of(plan.identity()).encode()
@@ -70,7 +76,9 @@ def new_state(plan: Plan) -> RunState:
     with cluster.strategy.scope():
         method = make_method(plan)
     cluster.check(plan.config, make_sampler(plan, method).sizes)
-    return RunState(method, make_network(plan))
+    state, sample = RunState(method, make_network(plan)), plan.inputs(plan.split.labeled[:64])
+    check_network(state.published, method.box, method.training_threat(), sample.shape[1:], sample)
+    return state
 
 
 def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> None:
@@ -79,7 +87,7 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
     folder.write_flags(config.flag_values())
     if checkpoint := load_checkpoint(folder.checkpoints):
         state.restore(checkpoint)
-        _log.info("Resuming from step %d.", state.step)
+        log.info("Resuming from step %d.", state.step)
     else:
         run_first_phase(plan, state.method)
     if cluster.has_peers:
@@ -95,21 +103,21 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
 
 
 def _lead(plan: Plan, state: RunState, folder: RunFolder, cluster: Cluster) -> None:
-    with folder.claim(plan.identity()):
+    with folder.claim(plan.identity(), plan.edition):
         if folder.is_finished:
             cluster.from_chief(_FINISHED)
-            _log.info("This run has finished already, and is not trained again.")
+            log.info("This run has finished already, and is not trained again.")
         else:
-            _log.info(describe_plan(plan, state.method))
+            log.info(describe_plan(plan, state.method))
             with _explaining_shortages(folder):
                 advance(plan, state, folder, plan.config.steps)
                 _finish(plan, state, folder)
-        _log.info(describe_result(folder.result(), folder.path))
+        log.info(describe_result(folder.result(), folder.path))
         if plan.config.report and not (folder.report / "report.html").exists():
             report = evaluate(folder.path, examples=_REPORT_EXAMPLES)
             report.save(folder.report)
             page = short_path(folder.report / "report.html")
-            _log.info("\n%s\nThe full report is %s", report, page)
+            log.info("\n%s\nThe full report is %s", report, page)
 
 
 def _follow(plan: Plan, state: RunState, cluster: Cluster) -> None:
@@ -117,7 +125,7 @@ def _follow(plan: Plan, state: RunState, cluster: Cluster) -> None:
     start = cluster.from_chief(b"")
     if start != _FINISHED:
         state.restore(Checkpoint.from_bytes(start, "The chief's checkpoint"))
-        _log.info("Following the chief from step %d.", state.step)
+        log.info("Following the chief from step %d.", state.step)
         _run(plan, state, plan.config.steps, [])
 
 
@@ -130,7 +138,7 @@ def _run(
     steps = range(state.step, last_step)
     run_steps(method, streams, steps, report_every, [StopIfNotFinite(), *callbacks])
     if config.distribute == "multi_worker":
-        _log.info("This worker's weights have the hash %s.", digest_of(*method.get_weights()))
+        log.info("This worker's weights have the hash %s.", digest_of(*method.get_weights()))
 
 
 def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
@@ -165,8 +173,17 @@ def _explaining_shortages(folder: RunFolder) -> Iterator[None]:
         ) from None
 
 
-def _default_folder(given: dict[str, Any], plan: Plan) -> Path:
+def _edition_for(request: RunRequest) -> int:
+    def locate(earlier: RunRequest) -> tuple[Path, dict[str, Any]]:
+        plan = make_plan(earlier)
+        return _folder_for(earlier, plan).identity_file, plan.identity()
+
+    folders = [Path(request.out)] if request.out else Path("runs").glob(f"{request.method_name}*")
+    return as_begun(request, (RunFolder(path).identity_file for path in folders), locate).edition
+
+
+def _folder_for(request: RunRequest, plan: Plan) -> RunFolder:
     """The same command comes back to the same folder, and any other gets its own."""
-    name = given["method"].rpartition(":")[2]
-    is_plain = given.keys() == {"method"} and name == given["method"]
-    return Path("runs") / (name if is_plain else f"{name}-{digest_of(plan.identity())[:6]}")
+    name = request.method_name
+    suffix = f"-{digest_of(plan.identity())[:6]}" * (request.asked != {"method": name})
+    return RunFolder(Path(request.out or f"runs/{name}{suffix}").absolute())

@@ -11,11 +11,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from flags.console import RunStopped
+from core.errors import RunStopped
 from storage.checkpoints import save_checkpoint
 from training.state import RunState
-
-_STEPS_BETWEEN_LOOKS = 10  # Reading the loss waits for the device.
 
 
 class StopIfNotFinite(keras.callbacks.Callback):
@@ -27,7 +25,7 @@ class StopIfNotFinite(keras.callbacks.Callback):
         check_weights(self.model, epoch)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if batch % _STEPS_BETWEEN_LOOKS == 0 and not math.isfinite(logs["loss"]):
+        if not math.isfinite(logs.get("loss", 0)):
             raise _diverged("The loss", batch)
 
 

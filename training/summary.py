@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from core.progress import short_path
 from data.dataset import TEST, VALIDATION
 from evaluation.intervals import interval, with_interval
-from flags.console import short_path
 from models.method import Method
 from training.plan import Plan
 

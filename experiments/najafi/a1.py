@@ -2,13 +2,13 @@
 
 import pandas as pd
 
+from core.errors import InputError
 from evaluation.figures import COLORS, panels
-from experiments.claims import Claim, judge
 from experiments.drawing import by_seed, draw_means, table_of_means
 from experiments.experiment import Findings, Job
 from experiments.najafi.curves import collapse_notes, label_axes
 from experiments.najafi.protocol import NAMES, Protocol, Run, experiment
-from flags.errors import InputError
+from experiments.verdicts import Claim, judge
 
 _GAMMA_OF_LAMBDAS = 1.0
 _LAMBDAS = (-10, -1, 0, 1)

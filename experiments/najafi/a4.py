@@ -3,11 +3,11 @@
 import pandas as pd
 
 from evaluation.figures import panels, plain_log_axis
-from experiments.claims import FAILS, HOLDS, UNCLEAR, judge
 from experiments.drawing import by_seed, draw_means, table_of_means
 from experiments.experiment import Findings
 from experiments.najafi.curves import COLOR_OF, collapse_notes
 from experiments.najafi.protocol import NAMES, Protocol, experiment
+from experiments.verdicts import FAILS, HOLDS, UNCLEAR, judge
 
 
 def _conclude(protocol: Protocol, rows: pd.DataFrame) -> Findings:

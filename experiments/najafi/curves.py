@@ -5,10 +5,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from evaluation.figures import COLORS, panels, plain_log_axis
-from experiments.claims import Claim, judge
 from experiments.drawing import by_seed, draw_means, table_of_means
 from experiments.experiment import Findings, Job
 from experiments.najafi.protocol import NAMES, Protocol
+from experiments.verdicts import Claim, judge
 
 COLOR_OF = dict(zip(("ssdrl", "fast_ssdrl", "vat", "drl", "pseudo_label"), COLORS, strict=False))
 STRENGTHS = {"wasserstein": "1 / gamma of the attack", "pgm": "l2 radius of PGM"}

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from core.errors import InputError
 from experiments.experiment import Experiment, Findings, Job, dataset_of, departures, seeds_of
 from experiments.najafi.measures import najafi_errors
 from experiments.runs import pass_seconds, training_seconds
-from flags.errors import InputError
-from flags.parsing import Arguments, read_flagfile
 from flags.reproduction import Request
-from flags.training import RECIPES, TRAIN_FLAGS, merged
+from flags.training import RunRequest, merged, read_recipe
 
 NAMES = {
     "drl": "DRL",
@@ -89,10 +88,11 @@ class Protocol:
         if clashes := [name for name in _VARIED if name in request.given]:
             raise InputError(f"--{clashes[0]} is for this experiment to vary. Drop it.")
         self.published, self.is_mnist = _PUBLISHED[recipe], recipe == "paper_mnist"
-        self._recipe = read_flagfile(RECIPES[recipe], TRAIN_FLAGS)
+        self._recipe = read_recipe(recipe)
         self._changes = _SCALES[self.scale] | request.given
         self._changes["dataset"] = dataset_of(request, self._recipe["dataset"])
         self._changes.pop("recipe", None)
+        self._recipe_name = recipe
         self._examples = request.config.examples or _EXAMPLES[self.scale]
 
     @property
@@ -135,14 +135,14 @@ class Protocol:
         for seed, (method, varied) in itertools.product(seeds_of(self._request), runs):
             varied = {name: float(value) for name, value in varied.items()}
             named = common | varied | {"method": method, "seed": seed}
-            flags = merged(Arguments({}, named))
+            run = merged({"recipe": self._recipe_name}, named)
             tags = {
                 "method": method,
-                **{name: flags.get(name) for name in _VARIED[:3]},
+                **{name: run.asked.get(name) for name in _VARIED[:3]},
                 "seed": seed,
             }
-            seconds = functools.partial(self._seconds, flags, attack)
-            jobs.append(Job(tags, najafi_errors, flags, options, seconds))
+            seconds = functools.partial(self._seconds, run, attack)
+            jobs.append(Job(tags, najafi_errors, run, options, seconds))
         return jobs
 
     def caution(self) -> str:
@@ -163,9 +163,9 @@ class Protocol:
             f"attacks on {attacked}."
         )
 
-    def _seconds(self, flags: dict[str, Any], attack: str | None) -> float:
+    def _seconds(self, run: RunRequest, attack: str | None) -> float:
         passes = bool(attack) * 11 * 16 * (self._examples or 10_000)
-        return training_seconds(flags) + passes * pass_seconds(flags["network"])
+        return training_seconds(run) + passes * pass_seconds(run.config().network)
 
 
 def experiment(

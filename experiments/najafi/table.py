@@ -3,11 +3,11 @@
 import pandas as pd
 
 from evaluation.figures import panels
-from experiments.claims import judge
 from experiments.drawing import by_seed, spread
 from experiments.experiment import Findings
 from experiments.najafi.curves import COLOR_OF, collapse_notes
 from experiments.najafi.protocol import NAMES, Protocol, experiment
+from experiments.verdicts import judge
 
 _NOTE = (
     "We do not have the paper's own table. The published errors are read by eye, to about half a "

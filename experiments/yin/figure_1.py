@@ -4,9 +4,9 @@ import itertools
 
 import pandas as pd
 
-from experiments.claims import judge
 from experiments.drawing import by_seed
 from experiments.experiment import Experiment, Findings
+from experiments.verdicts import judge
 from experiments.yin.linear_protocol import EPSILONS, L1S, describe, gap_findings, linear_jobs
 from flags.reproduction import Request
 

@@ -6,18 +6,17 @@ from typing import Any
 
 import pandas as pd
 
+from core.errors import InputError
 from evaluation.figures import panels
-from experiments.claims import judge
 from experiments.drawing import by_seed, draw_means, spread
 from experiments.experiment import Experiment, Findings, Job, Row, dataset_of, departures, seeds_of
 from experiments.runs import shared_run, training_seconds
-from flags.errors import InputError
-from flags.parsing import Arguments, read_flagfile
+from experiments.verdicts import judge
 from flags.reproduction import Request
-from flags.training import RECIPES, TRAIN_FLAGS, merged
+from flags.training import RunRequest, merged, read_recipe
 from training.safety import Diverged
 
-_RECIPE = read_flagfile(RECIPES["paper_l1_network"], TRAIN_FLAGS)
+_RECIPE = read_recipe("paper_l1_network")
 _SCALES: dict[str, dict[str, Any]] = {
     "smoke": {"network": "linear", "labels": 100, "steps": 10},
     "cpu": {
@@ -45,9 +44,9 @@ _MEASURES = {
 }
 
 
-def yin_network_gap(grid: Path, flags: dict[str, Any]) -> list[Row]:
+def yin_network_gap(grid: Path, run: RunRequest) -> list[Row]:
     try:
-        result = shared_run(grid, flags).result()
+        result = shared_run(grid, run).result()
     except Diverged as error:
         return [{"failure": error.what}]
     return [{name: result[name] for name in ("clean_error", "collapsed", *_MEASURES, "sparsity")}]
@@ -62,10 +61,10 @@ def _changes(request: Request) -> dict[str, Any]:
 def _jobs(request: Request) -> list[Job]:
     if clashes := sorted({"l1", "recipe"} & request.given.keys()):
         raise InputError(f"--{clashes[0]} is for this experiment to decide. Drop it.")
-    usual = merged(Arguments(_changes(request), _RECIPE))
+    usual = merged(_changes(request) | {"recipe": "paper_l1_network"})
     seconds = functools.partial(training_seconds, usual)
     grid = ({"l1": l1, "seed": s} for s in seeds_of(request) for l1 in _L1S[request.config.scale])
-    return [Job(tags, yin_network_gap, usual | tags, {}, seconds) for tags in grid]
+    return [Job(tags, yin_network_gap, usual.but(**tags), {}, seconds) for tags in grid]
 
 
 def _conclude(request: Request, rows: pd.DataFrame) -> Findings:

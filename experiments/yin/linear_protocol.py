@@ -8,25 +8,24 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from core.errors import InputError
 from data.streams import Sampler
 from evaluation.figures import panels
-from experiments.claims import Claim
 from experiments.drawing import draw_means, table_of_means
 from experiments.experiment import Findings, Job, Row, dataset_of, departures, seeds_of
 from experiments.runs import START_SECONDS, quickest
+from experiments.verdicts import Claim
 from experiments.yin.linear_models import LinearModels, train_together
 from flags.data import DataConfig
-from flags.errors import InputError
 from flags.options import flags_of
-from flags.parsing import read_flagfile
 from flags.reproduction import Request
-from flags.training import RECIPES, TRAIN_FLAGS
+from flags.training import RunRequest, merged, read_recipe
 from training.plan import make_plan
 
 EPSILONS = (0.0, 0.006, 0.012, 0.018, 0.024, 0.03)
 L1S = (0.0, 0.001, 0.002)
 
-_RECIPE = read_flagfile(RECIPES["paper_l1_linear"], TRAIN_FLAGS)
+_RECIPE = read_recipe("paper_l1_linear")
 _STEPS = {"smoke": {"steps": 20}, "cpu": {}, "paper": {}}
 _CHANGEABLE = ("labels", "steps", "batch_size", "learning_rate")
 _TIMED_STEPS = 20
@@ -35,13 +34,11 @@ _TIMED_STEPS = 20
 def linear_jobs(request: Request, zoom: float) -> list[Job]:
     """`zoom` scales each side of the images. Only the plain images get the l1 penalties."""
     refuse_other_flags(request, _CHANGEABLE)
-    flags, options = (
-        _RECIPE | _changes(request),
-        {"zoom": zoom, "l1s": L1S if zoom == 1 else (0.0,)},
-    )
-    seconds = functools.partial(_seconds, flags["steps"], **options)
+    run = merged({"recipe": "paper_l1_linear"}, _changes(request))
+    options: dict[str, Any] = {"zoom": zoom, "l1s": L1S if zoom == 1 else (0.0,)}
+    seconds = functools.partial(_seconds, run.config().steps, **options)
     return [
-        Job({"seed": seed}, yin_linear_gaps, flags | {"seed": seed}, options, seconds)
+        Job({"seed": seed}, yin_linear_gaps, run.but(seed=seed), options, seconds)
         for seed in _seeds(request)
     ]
 
@@ -91,10 +88,8 @@ def zoomed(images: np.ndarray, zoom: float) -> np.ndarray:
     return images.reshape(len(images), -1)
 
 
-def yin_linear_gaps(
-    grid: Path, flags: dict[str, Any], zoom: float, l1s: tuple[float, ...]
-) -> list[Row]:
-    plan, settings = make_plan(flags), [(epsilon, l1) for l1 in l1s for epsilon in EPSILONS]
+def yin_linear_gaps(grid: Path, run: RunRequest, zoom: float, l1s: tuple[float, ...]) -> list[Row]:
+    plan, settings = make_plan(run), [(epsilon, l1) for l1 in l1s for epsilon in EPSILONS]
     config, labeled = plan.config, plan.split.labeled
     train, test = (
         (zoomed(plan.inputs(rows), zoom), plan.dataset.y[rows])

@@ -1,19 +1,19 @@
 """Theorem 2: measured Rademacher complexities of linear classifiers against the dimension."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bounds.rademacher import linear_complexities
 from evaluation.figures import COLORS, panels, plain_log_axis
-from experiments.claims import FAILS, HOLDS, Claim, judge
 from experiments.drawing import by_seed, draw_means
 from experiments.experiment import Experiment, Findings, Job, Row, dataset_of, seeds_of
 from experiments.runs import START_SECONDS
+from experiments.verdicts import FAILS, HOLDS, Claim, judge
 from experiments.yin.linear_protocol import refuse_other_flags, zoomed
 from flags.reproduction import Request
+from flags.training import RunRequest
+from theory.rademacher import linear_complexities
 from training.plan import make_plan
 
 _EPSILON, _ROWS = 0.1, 1000
@@ -22,12 +22,12 @@ _DRAWS = {"smoke": 10, "cpu": 500, "paper": 2000}
 _MEASURES = ["lower", "natural", "adversarial", "upper"]
 
 
-def yin_complexities(grid: Path, flags: dict[str, Any], epsilon: float, draws: int) -> list[Row]:
-    plan = make_plan(flags)
+def yin_complexities(grid: Path, run: RunRequest, epsilon: float, draws: int) -> list[Row]:
+    plan = make_plan(run)
     images, is_odd = plan.inputs(plan.split.labeled), plan.dataset.y[plan.split.labeled] % 2
     return [
         {"p": p, "dimension": x.shape[1]}
-        | linear_complexities(x, is_odd, epsilon, p, draws=draws, seed=flags["seed"])._asdict()
+        | linear_complexities(x, is_odd, epsilon, p, draws=draws, seed=plan.config.seed)._asdict()
         for x in (zoomed(images, zoom) for zoom in _ZOOMS)
         for p in (1, 2)
     ]
@@ -37,10 +37,9 @@ def _jobs(request: Request) -> list[Job]:
     refuse_other_flags(request, ("labels", "epsilon"))
     flags = {"method": "erm", "labels": _ROWS, **request.given, "dataset": dataset_of(request)}
     options = {"epsilon": flags.pop("epsilon", _EPSILON), "draws": _DRAWS[request.config.scale]}
+    run = RunRequest(flags, edition=1)
     return [
-        Job(
-            {"seed": seed}, yin_complexities, flags | {"seed": seed}, options, lambda: START_SECONDS
-        )
+        Job({"seed": seed}, yin_complexities, run.but(seed=seed), options, lambda: START_SECONDS)
         for seed in seeds_of(request)
     ]
 

@@ -1,7 +1,6 @@
 """Who runs the trials: threads of this process, or Keras Tuner's chief and workers."""
 
 import concurrent.futures
-import logging
 import os
 import socket
 import time
@@ -10,9 +9,8 @@ from pathlib import Path
 
 import keras_tuner
 
-from data.progress import progress_bar
-from flags.console import RunStopped
-from flags.errors import InputError
+from core.errors import InputError, RunStopped
+from core.progress import log, progress_bar
 from flags.tuning import TuneConfig
 from training.isolated import in_background, stop_all
 from training.tuning.heartbeats import CHIEF, Heartbeats
@@ -21,7 +19,6 @@ from training.tuning.space import SearchSpace
 from training.tuning.tuner import Tuner
 
 _ID, _HOST, _PORT = "KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT"
-_log = logging.getLogger("robustlab")
 
 
 class Crew:
@@ -74,7 +71,7 @@ class Crew:
     def _serve(self) -> None:
         host, port = os.environ[_HOST], os.environ[_PORT]
         _check_free(host, port)
-        _log.info("The chief listens on %s:%s, without authentication.", host, port)
+        log.info("The chief listens on %s:%s, without authentication.", host, port)
         oracle, is_known = self._oracle, False
         server = in_background(Tuner(oracle, self._space, self._folder).search)
         # A worker leaves the list when it is told that nothing is left.
@@ -91,7 +88,7 @@ class Crew:
     def _release_the_lost(self) -> None:
         for worker in list(self._oracle.tuner_ids):
             if CHIEF not in worker and self._beats.is_lost(worker.rpartition(".")[0]):
-                _log.warning("The worker %s is lost. Another will finish its trial.", worker)
+                log.warning("The worker %s is lost. Another will finish its trial.", worker)
                 self._oracle.release(worker)
 
     def _work(self, is_over: Callable[[], object]) -> None:

@@ -7,12 +7,13 @@ from typing import Any
 
 import keras_tuner
 
-from flags.errors import InputError
+from core.errors import InputError
+from flags.training import RunRequest
 from flags.tuning import parse_tune_keywords
 from models.method import Method
 from storage.checkpoints import load_checkpoint
 from storage.run_folder import RunFolder
-from training.assembly import make_method
+from training.hooks import make_method
 from training.isolated import run_isolated
 from training.plan import make_plan
 from training.run import new_state
@@ -38,16 +39,18 @@ class HyperModel(keras_tuner.HyperModel):
         super().__init__()
         if strays := sorted(_OF_THE_TUNER & flags.keys()):
             raise InputError(f"{strays[0]} is for the tuner to decide, not for a HyperModel.")
+        self._recipe = {"recipe": flags["recipe"]} if flags.get("recipe") else {}
         self._space = SearchSpace.of(parse_tune_keywords(flags))
         self.objective = keras_tuner.Objective(self._space.objective, "min")
 
     def flags(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
         """The arguments of `robustlab.train` for `hp`. Override this to search over more."""
-        return self._space.flags(self._space.draw(hp))
+        request = self._space.run_with(self._space.draw(hp))
+        return {**request.asked, **self._recipe}
 
     def build(self, hp: keras_tuner.HyperParameters) -> Method:
         """The compiled method."""
-        method = make_method(make_plan(self.flags(hp)))
+        method = make_method(make_plan(RunRequest.of(**self.flags(hp))))
         method(self._space.plan.inputs(self._space.plan.split.labeled[:1]))
         return method
 
@@ -60,12 +63,16 @@ class HyperModel(keras_tuner.HyperModel):
         def folder_of(name: str) -> Path:
             return Path(tuner.get_trial_dir(name)).absolute() / "run"
 
-        given, parent = self.flags(hp), hp.values.get("tuner/trial_id")
-        plan = make_plan(given)
+        request, parent = RunRequest.of(**self.flags(hp)), hp.values.get("tuner/trial_id")
+        plan = make_plan(request)
         oracle = getattr(tuner.oracle, "_oracle", tuner.oracle)  # A worker has it behind a client.
         steps = steps_of(hp, plan.config.steps, getattr(oracle, "max_epochs", 1))
         trial = run_isolated(
-            run_trial, Trial(name, {}, steps), given, folder_of(name), parent and folder_of(parent)
+            run_trial,
+            Trial(name, {}, steps),
+            request,
+            folder_of(name),
+            parent and folder_of(parent),
         )
         if trial.failure:
             raise keras_tuner.errors.FailedTrialError(trial.failure)

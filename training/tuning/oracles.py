@@ -10,7 +10,7 @@ import keras_tuner
 import numpy as np
 from keras_tuner.engine.trial import Trial, TrialStatus
 
-from flags.errors import InputError
+from core.errors import InputError
 from flags.ranges import Between, OneOf, Range
 from flags.tuning import TuneConfig
 from storage.formats import read_json, write_json
@@ -69,10 +69,16 @@ class DurableOracle(keras_tuner.Oracle):
 
 
 class _Random(DurableOracle, keras_tuner.oracles.RandomSearchOracle):
-    pass
+    def __init__(self, space: SearchSpace, trials: int, **options: Any) -> None:
+        super().__init__(max_trials=trials, **options)
 
 
 class _Bayesian(DurableOracle, keras_tuner.oracles.BayesianOptimizationOracle):
+    def __init__(self, space: SearchSpace, trials: int, **options: Any) -> None:
+        # Scores on a thousand rows are noisy, and the default alpha would fit that noise.
+        first = max(trials // 3, 3)
+        super().__init__(max_trials=trials, num_initial_points=first, alpha=0.01, **options)
+
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         # A few points often leave the kernel's length unsettled, which a user can do nothing about.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -84,6 +90,13 @@ class _BracketIsBusy(Exception):
 
 
 class _Hyperband(DurableOracle, keras_tuner.oracles.HyperbandOracle):
+    def __init__(self, space: SearchSpace, trials: int, **options: Any) -> None:
+        if trials <= _FACTOR:
+            raise InputError(f"Hyperband needs at least --trials={_FACTOR + 1}.")
+        epochs = _FACTOR ** (1 + (trials >= _TRIALS_OF_A_DEEP_BRACKET))
+        super().__init__(max_epochs=epochs, factor=_FACTOR, hyperband_iterations=trials, **options)
+        self.max_trials = trials
+
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         try:
             return super().populate_space(trial_id)
@@ -100,12 +113,16 @@ class _Hyperband(DurableOracle, keras_tuner.oracles.HyperbandOracle):
 class _Grid(DurableOracle):
     """The stock grid forgets its place on a reload, and hands out one trial at a time."""
 
-    def __init__(self, axes: dict[str, list[Any]], **options: Any) -> None:
+    def __init__(self, space: SearchSpace, trials: int, **options: Any) -> None:
+        axes = _axes(space.ranges, trials)
         self._points = [dict(zip(axes, p, strict=True)) for p in itertools.product(*axes.values())]
         super().__init__(max_trials=len(self._points), **options)
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         return {"status": TrialStatus.RUNNING, "values": dict(self._points[len(self.trials)])}
+
+
+_ORACLES = {"bayesian": _Bayesian, "random": _Random, "hyperband": _Hyperband, "grid": _Grid}
 
 
 def make_oracle(space: SearchSpace, config: TuneConfig, file: Path) -> DurableOracle:
@@ -117,25 +134,7 @@ def make_oracle(space: SearchSpace, config: TuneConfig, file: Path) -> DurableOr
         "seed": space.plan.config.seed + 1,  # Keras Tuner takes 0 for no seed.
         "max_consecutive_failed_trials": config.trials + 1,
     }
-    oracle: DurableOracle
-    if config.search == "grid":
-        oracle = _Grid(_axes(space.ranges, config.trials), **options)
-    elif config.search == "hyperband":
-        if config.trials <= _FACTOR:
-            raise InputError(f"Hyperband needs at least --trials={_FACTOR + 1}.")
-        epochs = _FACTOR ** (1 + (config.trials >= _TRIALS_OF_A_DEEP_BRACKET))
-        oracle = _Hyperband(
-            max_epochs=epochs, factor=_FACTOR, hyperband_iterations=config.trials, **options
-        )
-        oracle.max_trials = config.trials
-    elif config.search == "bayesian":
-        first = max(config.trials // 3, 3)
-        # Scores on a thousand rows are noisy, and the default alpha would fit that noise.
-        oracle = _Bayesian(
-            max_trials=config.trials, num_initial_points=first, alpha=0.01, **options
-        )
-    else:
-        oracle = _Random(max_trials=config.trials, **options)
+    oracle = _ORACLES[config.search](space, config.trials, **options)
     oracle.file, oracle.verbose = file, 0
     return oracle
 

@@ -9,11 +9,10 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from data.atomic import write_text
+from core.atomic import write_text
 from evaluation.figures import COLORS, as_png, literal, panels, plain_log_axis
 from evaluation.intervals import with_interval
 from evaluation.page import render
-from evaluation.record import NORM_NAMES
 from evaluation.tables import setting_text
 from flags.ranges import OneOf
 from storage.csv_files import write_csv
@@ -84,7 +83,7 @@ def write_results(
     page = render(
         "search.html.j2",
         **record,
-        norm_name=NORM_NAMES[config.eval_norm],
+        norm_name=space.plan.threat.norm.label,
         ranges=space.ranges,
         figure=figure,
         table=trial_table(space, trials),

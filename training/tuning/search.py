@@ -1,16 +1,17 @@
 """From the flags of tune.py to a finished search and its best run."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
+from core.errors import InputError, RunStopped
+from core.progress import log, short_path
 from data.dataset import digest_of
 from evaluation.tables import aligned
-from flags.console import RunStopped, short_path
-from flags.errors import InputError
+from flags.methods import METHOD_SETTINGS
+from flags.training import RunRequest
 from flags.tuning import Search, parse_tune_keywords
 from storage.checkpoints import inherit_checkpoint
-from storage.claims import check_folder, claim
+from storage.ownership import as_begun, check_folder, claim
 from storage.run_folder import RunFolder
 from training.plan import make_plan
 from training.run import new_state, train_with
@@ -23,7 +24,6 @@ from training.tuning.trial import Trial
 from training.tuning.tuner import trial_folder
 
 _TRIALS_SHOWN = 5
-_log = logging.getLogger("robustlab")
 
 
 class NoWinner(RunStopped):
@@ -39,14 +39,15 @@ def tune(**flags: Any) -> Path:
 
 
 def tune_with(search: Search) -> Path:
-    config, space = search.config, SearchSpace.of(search)
-    identity = space.plan.identity() | {
-        "--search": config.search,
-        "--trials": config.trials,
-        "the objective": space.objective,
-        "the space": " ".join(f"{name}={span}" for name, span in space.ranges.items()),
-    }
-    folder = Path(config.out or _default_folder(search, identity)).absolute()
+    def locate(run: RunRequest) -> tuple[Path, dict[str, Any]]:
+        _, identity, folder = _located(search._replace(run=run))
+        return folder / "search.json", identity
+
+    config, usual = search.config, Path("runs").glob(f"tune-{search.run.method_name}*")
+    candidates = (path / "search.json" for path in ([Path(config.out)] if config.out else usual))
+    space, identity, folder = _located(
+        search._replace(run=as_begun(search.run, candidates, locate))
+    )
     oracle = make_oracle(space, config, folder / "oracle.json")
     crew = Crew(oracle, space, folder, config)
     if crew.role == "worker":
@@ -56,9 +57,9 @@ def tune_with(search: Search) -> Path:
         crew.follow(is_over=(folder / "trials.csv").exists)
         return folder
     summary = describe_plan(space.plan, new_state(space.plan).method)
-    with claim(folder / "search.json", identity, "search"):
-        _log.info("%s\nSearch:   %s, for the least %s", summary, config.search, space.objective)
-        _log.info("Space:    %s", identity["the space"])
+    with claim(folder / "search.json", identity, "search", space.plan.edition):
+        log.info("%s\nSearch:   %s, for the least %s", summary, config.search, space.objective)
+        log.info("Space:    %s", identity["the space"])
         if oracle.file.exists():
             oracle.reload()
         if not (folder / "trials.csv").exists():
@@ -75,17 +76,25 @@ def _conclude(space: SearchSpace, folder: Path, kind: str, trials: list[Trial]) 
     if not trials or trials[0].failure:
         reason = f" The first: {trials[0].failure}" if trials else ""
         raise NoWinner(f"Every trial failed; {folder / 'trials.csv'} says why.{reason}")
-    _log.info("\n%s\n", aligned(trial_table(space, trials[:_TRIALS_SHOWN])))
+    log.info("\n%s\n", aligned(trial_table(space, trials[:_TRIALS_SHOWN])))
     winner, best = trials[0], RunFolder(folder / "best")
-    given = space.flags(winner.settings) | {"out": best.path}
-    with best.claim(make_plan(given).identity()):
+    request = space.run_with(winner.settings).into(best.path)
+    with best.claim(make_plan(request).identity(), request.edition):
         trial = RunFolder(trial_folder(folder, winner.name))
         inherit_checkpoint(best.checkpoints, trial.checkpoints)
-    write_results(folder, space, kind, trials, train_with(given).result())
-    _log.info("The search's report is %s", short_path(folder / "report.html"))
+    write_results(folder, space, kind, trials, train_with(request).result())
+    log.info("The search's report is %s", short_path(folder / "report.html"))
 
 
-def _default_folder(search: Search, identity: dict[str, Any]) -> Path:
-    name = search.given["method"].rpartition(":")[2]
-    is_plain = search.fixed <= {"method", "workers"} and name == search.given["method"]
-    return Path("runs") / f"tune-{name}{'' if is_plain else '-' + digest_of(identity)[:6]}"
+def _located(search: Search) -> tuple[SearchSpace, dict[str, Any], Path]:
+    """The search's space, its identity and its folder."""
+    space, name = SearchSpace.of(search), search.run.method_name
+    identity = space.plan.identity() | {
+        "--search": search.config.search,
+        "--trials": search.config.trials,
+        "the objective": space.objective,
+        "the space": " ".join(f"{name}={span}" for name, span in space.ranges.items()),
+    }
+    is_plain = search.fixed <= {"method", "workers"} and name in METHOD_SETTINGS
+    usual = f"runs/tune-{name}{'' if is_plain else '-' + digest_of(identity)[:6]}"
+    return space, identity, Path(search.config.out or usual).absolute()

@@ -10,13 +10,13 @@ from typing import Any, Self
 import keras_tuner
 import numpy as np
 
+from core.errors import InputError
 from evaluation.tables import is_unbalanced
 from flags.data import DataConfig
-from flags.errors import InputError
 from flags.methods import OwnMethodSettings, read_keywords
 from flags.options import Flag, as_text, flags_of
 from flags.ranges import Between, OneOf, Range, Times, read_range, read_ranges
-from flags.training import METHOD_FLAGS, TRAIN_FLAGS
+from flags.training import METHOD_FLAGS, TRAIN_FLAGS, RunRequest
 from flags.tuning import Search
 from models.registry import method_class
 from training.plan import Plan, make_plan
@@ -38,19 +38,19 @@ class NothingToSearch(InputError):
 class SearchSpace:
     """Attributes:
     plan: the run that train.py would make of the given flags.
-    given: those flags, with the threat pinned so that no trial is scored under another.
+    request: those flags, with the threat pinned so that no trial is scored under another.
     ranges: by flag; for a user's own method, also by argument of its constructor.
     objective: the name of the measure to minimise.
     """
 
     plan: Plan
-    given: dict[str, Any]
+    request: RunRequest
     ranges: dict[str, Range]
     objective: str
 
     @classmethod
     def of(cls, search: Search) -> Self:
-        plan = make_plan(search.given)
+        plan = make_plan(search.run)
         config = plan.config
         if not config.validation_labels:
             raise InputError("A search needs validation rows. Pass --validation_labels above 0.")
@@ -64,9 +64,9 @@ class SearchSpace:
         if is_balanced is None:
             counts = np.unique(plan.dataset.y[plan.split.labeled], return_counts=True)[1]
             is_balanced = is_unbalanced(counts.tolist())
-        given = search.given | {"eval_norm": config.eval_norm, "eval_epsilon": config.eval_epsilon}
+        request = search.run.but(eval_norm=config.eval_norm, eval_epsilon=config.eval_epsilon)
         objective = f"validation_{'balanced_' * is_balanced}{search.config.objective}_error"
-        return cls(plan, given, ranges, objective)
+        return cls(plan, request, ranges, objective)
 
     def draw(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
         """Declares the ranges to `hp`, and returns its values for them."""
@@ -87,22 +87,21 @@ class SearchSpace:
             drawn = min(max(float(f"{drawn:.3g}"), span.low), span.high)
         text = str(drawn)
         if name in TRAIN_FLAGS and name in self.plan.config.flag_values():
-            return TRAIN_FLAGS[name].parse(text)
+            return TRAIN_FLAGS[name].checked(text)
         try:
             return read_keywords(f"value={text}")["value"]
         except InputError:
             return text
 
-    def flags(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """The flags of the run that has these settings."""
+    def run_with(self, settings: dict[str, Any]) -> RunRequest:
         known = self.plan.config.flag_values()
-        flags = self.given | {name: settings[name] for name in settings if name in known}
+        flags = {name: settings[name] for name in settings if name in known}
         if own := {name: settings[name] for name in settings if name not in known}:
             own = read_keywords(known["method_args"]) | own
             flags["method_args"] = ", ".join(f"{name}={value!r}" for name, value in own.items())
-        if "gamma" in settings and "target_radius" not in settings:
-            flags.pop("target_radius", None)
-        return flags
+        if "gamma" in settings:
+            flags.setdefault("target_radius", None)
+        return self.request.but(**flags)
 
 
 def _declared(plan: Plan, fixed: frozenset[str]) -> dict[str, Range]:
@@ -138,7 +137,7 @@ def _check_ends(flag: Flag, span: Range) -> None:
     for text in (
         span.choices if isinstance(span, OneOf) else (f"{span.low:.9g}", f"{span.high:.9g}")
     ):
-        flag.parse(text)
+        flag.checked(text)
 
 
 def _declare(hp: keras_tuner.HyperParameters, name: str, span: Range, default: Any) -> Any:

@@ -4,13 +4,14 @@ import dataclasses
 from pathlib import Path
 from typing import Any, Self
 
-from flags.errors import InputError
+from core.errors import InputError
+from flags.training import RunRequest
 from storage.checkpoints import inherit_checkpoint
 from storage.formats import read_fields, write_json
 from storage.run_folder import RunFolder
-from training.attacked import attack_rows
-from training.outcome import has_collapsed
+from training.hooks import attack_rows
 from training.plan import make_plan
+from training.result_record import has_collapsed
 from training.run import advance, new_state
 from training.safety import Diverged
 
@@ -38,17 +39,17 @@ class Trial:
         return cls(**read_fields(folder / _RECORD)) if (folder / _RECORD).exists() else None
 
 
-def run_trial(trial: Trial, given: dict[str, Any], folder: Path, parent: Path | None) -> Trial:
-    """Trains for `trial.steps` of the schedule in `given`, from the parent's checkpoint if any."""
+def run_trial(trial: Trial, request: RunRequest, folder: Path, parent: Path | None) -> Trial:
+    """Trains for `trial.steps` of the request's schedule, from the parent's checkpoint if any."""
     try:
-        plan = make_plan(given)
+        plan = make_plan(request)
         split = dataclasses.replace(plan.split, test=plan.split.test[:0])
         plan = dataclasses.replace(plan, split=split)
         state = new_state(plan)
     except InputError as error:
         return dataclasses.replace(trial, failure=str(error))
-    run, config = RunFolder(folder), plan.config
-    with run.claim(plan.identity()):
+    run = RunFolder(folder)
+    with run.claim(plan.identity(), plan.edition):
         if parent:
             inherit_checkpoint(run.checkpoints, RunFolder(parent).checkpoints)
         try:
@@ -56,12 +57,12 @@ def run_trial(trial: Trial, given: dict[str, Any], folder: Path, parent: Path | 
         except Diverged as error:
             return dataclasses.replace(trial, failure=error.what)
     network = state.final_network()
-    outcome = attack_rows(plan, network, split.validation, config.eval_norm, config.eval_epsilon)
+    result = attack_rows(plan, network, split.validation, plan.threat)
     trial = dataclasses.replace(trial, seconds=round(state.seconds, 1))
-    if has_collapsed(outcome.predictions):
+    if has_collapsed(result.predictions):
         return dataclasses.replace(trial, failure="It collapsed to one class.")
     errors = {}
-    for kind, wrong in (("robust", outcome.broken[0]), ("clean", outcome.wrong)):
+    for kind, wrong in (("robust", result.broken[0]), ("clean", result.wrong)):
         errors[f"validation_{kind}_error"] = wrong.mean().item()
-        errors[f"validation_balanced_{kind}_error"] = outcome.by_class(wrong).mean().item()
+        errors[f"validation_balanced_{kind}_error"] = result.by_class(wrong).mean().item()
     return dataclasses.replace(trial, errors=errors)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -11,9 +10,9 @@ from typing import Any
 import keras_tuner
 from keras_tuner.engine.base_tuner import BaseTuner
 
+from core.errors import InputError, RunStopped
+from core.progress import log
 from evaluation.tables import setting_text
-from flags.console import RunStopped
-from flags.errors import InputError
 from training.isolated import Crashed, Killed, run_isolated
 from training.tuning.hypermodel import steps_of
 from training.tuning.oracles import DurableOracle
@@ -21,7 +20,6 @@ from training.tuning.space import SearchSpace
 from training.tuning.trial import Trial, run_trial
 
 _WORST = 1.0
-_log = logging.getLogger("robustlab")
 
 
 def trial_folder(search: Path, name: str) -> Path:
@@ -64,7 +62,7 @@ class Tuner(BaseTuner):
         score = trial.errors.get(self._space.objective, _WORST)
         settings = ", ".join(f"{name} {setting_text(v)}" for name, v in trial.settings.items())
         verdict = f"failed. {trial.failure}" if trial.failure else f"{score:.2%}"
-        _log.info("Trial %s, %s steps (%s): %s", trial.name, trial.steps, settings, verdict)
+        log.info("Trial %s, %s steps (%s): %s", trial.name, trial.steps, settings, verdict)
         self._on_done()
         return {self._space.objective: score}
 
@@ -74,7 +72,7 @@ class Tuner(BaseTuner):
         steps = steps_of(hp, self._space.plan.config.steps, self._epochs)
         trial, parent = Trial(ticket.trial_id, settings, steps), hp.values.get("tuner/trial_id")
         inherited = parent and trial_folder(self._folder, parent)
-        arguments = self._space.flags(settings), folder, inherited
+        arguments = self._space.run_with(settings), folder, inherited
         attempt = functools.partial(
             run_isolated, run_trial, trial, *arguments, slot=slot, slots=slots
         )

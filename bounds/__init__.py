@@ -1,1 +1,0 @@
-"""Certificates, and the generalisation bounds of both papers."""

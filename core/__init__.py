@@ -1,0 +1,1 @@
+"""Errors, value ranges, atomic writes and progress. Imports no TensorFlow."""

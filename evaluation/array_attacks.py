@@ -1,0 +1,158 @@
+"""The attacks as functions from a model and arrays to attacked inputs.
+
+Each returns float32 inputs in the shape of `x`: for each row the worst point that was found.
+A row that is misclassified already comes back as it is, except from the paper's two attacks.
+`threat` may hold `bounds` (default `(0, 1)`), `fixed_features`, `batch_size` and `seed`.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from core.progress import log
+from evaluation.evaluate import Model
+from evaluation.examples import from_arrays
+from evaluation.stages import attack_subject
+from evaluation.subject import Subject, make_subject
+from evaluation.sweep import Sweep, sweep_for
+from flags.evaluation import AttackConfig, attack_config
+from storage.opening import open_model
+from threat.box import Bounds
+from threat.radii import SAMPLE_SIZE
+
+
+def strong_attack(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    epsilon: float,
+    norm: str = "linf",
+    *,
+    effort: float = 1.0,
+    **threat: Any,
+) -> np.ndarray:
+    """The ensemble that `evaluate` uses by default."""
+    return _attack("strong", model, x, y, epsilon=epsilon, norm=norm, effort=effort, **threat)
+
+
+def fgsm(
+    model: Model, x: ArrayLike, y: ArrayLike, epsilon: float, norm: str = "linf", **threat: Any
+) -> np.ndarray:
+    """One step, to the worst point of ball and box for the linearised cross-entropy."""
+    return _attack("fgsm", model, x, y, epsilon=epsilon, norm=norm, **threat)
+
+
+def pgd(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    epsilon: float,
+    norm: str = "linf",
+    *,
+    steps: int = 40,
+    restarts: int = 1,
+    step_size: float | None = None,
+    **threat: Any,
+) -> np.ndarray:
+    """PGD on cross-entropy from random starts. `step_size` is in radii; by default 2.5 / steps."""
+    threat |= {"steps": steps, "restarts": restarts, "step_size": step_size}
+    return _attack("pgd", model, x, y, epsilon=epsilon, norm=norm, **threat)
+
+
+def apgd(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    epsilon: float,
+    norm: str = "linf",
+    *,
+    steps: int = 100,
+    restarts: int = 1,
+    loss: str | None = None,
+    **threat: Any,
+) -> np.ndarray:
+    """Auto-PGD on "cross_entropy", on the targeted "dlr", or by default on both."""
+    threat |= {"steps": steps, "restarts": restarts, "loss": loss}
+    return _attack("apgd", model, x, y, epsilon=epsilon, norm=norm, **threat)
+
+
+def square_attack(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    epsilon: float,
+    norm: str = "linf",
+    *,
+    steps: int = 5000,
+    restarts: int = 1,
+    **threat: Any,
+) -> np.ndarray:
+    """The gradient-free Square attack, with `steps` queries."""
+    threat |= {"steps": steps, "restarts": restarts}
+    return _attack("square", model, x, y, epsilon=epsilon, norm=norm, **threat)
+
+
+def linear_attack(
+    model: Model, x: ArrayLike, y: ArrayLike, epsilon: float, norm: str = "linf", **threat: Any
+) -> np.ndarray:
+    """The exact attack on a linear model: it breaks every example that can be broken."""
+    return _attack("linear", model, x, y, epsilon=epsilon, norm=norm, **threat)
+
+
+def pgm(
+    model: Model, x: ArrayLike, y: ArrayLike, epsilon: float, *, steps: int = 15, **threat: Any
+) -> np.ndarray:
+    """The l2 projected gradient method of Najafi et al.; the last iterate."""
+    return _attack("pgm", model, x, y, epsilon=epsilon, steps=steps, **threat)
+
+
+def wasserstein_attack(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    gamma: float,
+    *,
+    steps: int = 15,
+    kappa: float = 1.0,
+    **threat: Any,
+) -> np.ndarray:
+    """The ascent on `l(z, y) - gamma/2 ||z - x||^2` of Najafi et al.; the last iterate."""
+    return _attack("wasserstein", model, x, y, gamma=gamma, steps=steps, kappa=kappa, **threat)
+
+
+def raw_subject(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    bounds: Bounds = (0.0, 1.0),
+    fixed_features: ArrayLike | None = None,
+) -> Subject:
+    """Without its card a model is taken in raw inputs, whatever space it was trained in."""
+    opened = dataclasses.replace(open_model(model), card=None)
+    return make_subject(opened, from_arrays(x, y, bounds, fixed_features))
+
+
+def _attack(
+    name: str,
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    bounds: Bounds = (0.0, 1.0),
+    fixed_features: ArrayLike | None = None,
+    **settings: Any,
+) -> np.ndarray:
+    config = attack_config(**settings | {"attack": name, "save_adversarial": True})
+    subject = raw_subject(model, x, y, bounds, fixed_features)
+    result, _ = attack_subject(subject, checked_sweep(subject, config), config, is_checked=False)
+    assert result.adversarial is not None
+    return result.adversarial[-1]
+
+
+def checked_sweep(subject: Subject, config: AttackConfig) -> Sweep:
+    """These functions give no report, so a doubt about the radius goes to the log."""
+    sweep = sweep_for(subject, config)
+    if config.epsilon and (doubt := sweep.threat.doubt(subject.spread(SAMPLE_SIZE).x)):
+        log.warning("Warning: %s", doubt)
+    return sweep

@@ -1,0 +1,159 @@
+"""An evaluation's two stages: the attack with its checks, and then the proofs."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from attacks.attacker import Attacker
+from attacks.suite import PAPER_GAMMAS, attack_for
+from certificates.certifier import Certifier
+from core.errors import InputError
+from core.progress import progress_bar
+from evaluation.attack_result import AttackResult
+from evaluation.certification import certifier_for, certify_radii
+from evaluation.checks import Checks
+from evaluation.curves import paper_curve, radius_curve
+from evaluation.record import add_proofs, model_record, statement
+from evaluation.report import Report
+from evaluation.report_bounds import model_theory, set_theory
+from evaluation.subject import Examples, Subject, make_subject, with_pixel_scale
+from evaluation.sweep import Sweep, sweep_for
+from flags.evaluation import PAPER_ATTACKS, AttackConfig
+from storage.opening import Opened
+from threat.norms import L2
+from threat.radii import SAMPLE_SIZE
+from threat.threat import Threat
+
+
+class Evaluation:
+    """One or more models on the same examples. Making it refuses what can be refused early."""
+
+    def __init__(self, models: Sequence[Opened], examples: Examples, config: AttackConfig) -> None:
+        self._examples = examples = examples.limited_to(config.examples, config.seed, config.first)
+        self._models = [with_pixel_scale(opened, config.pixel_scale, examples) for opened in models]
+        self._subjects = _subjects(self._models, examples, config)
+        self._sweep = sweep_for(self._subjects[0], config, examples.source)
+        self._flags = [_last_flags(opened) for opened in models]
+        kappa = config.kappa or self._flags[0].get("kappa", 1.0)
+        self._config = dataclasses.replace(config, kappa=kappa)
+        self._certifiers = [
+            certifier_for(subject, self._sweep, config.certificate)
+            for subject in self._subjects * config.certify
+        ]
+
+    def attack(self) -> Report:
+        config, sweep, first = self._config, self._sweep, self._subjects[0]
+        attack, settings = attack_for(config), dataclasses.asdict(config)
+        self._results, self._records = zip(*map(self._attack_one, self._subjects), strict=True)
+        doubt = sweep.threat.at(sweep.radii[-1]).doubt(first.spread(SAMPLE_SIZE).x)
+        self._header: dict[str, Any] = {
+            "dataset": self._examples.name,
+            "examples": len(first.labels),
+            "norm": sweep.threat.norm.name,
+            "input_space": first.space,
+            "attack": config.attack,
+            "settings": {k: v for k, v in settings.items() if k not in ("attack", "norm")},
+            "statement": statement(first, self._examples.name, sweep.threat.norm, attack),
+            "notes": list(self._examples.notes),
+            "warnings": [*self._examples.warnings, *filter(None, [doubt])],
+        }
+        return Report(self._header, list(self._records), list(self._results))
+
+    def certify(self) -> str | None:
+        """Adds to the attack's report. If it fails, that stays whole, and this says why."""
+        try:
+            self._add_proofs()
+            self._add_bounds()
+        except Exception as error:  # Whatever it is, it must not cost the attack.
+            failure = f"Certifying failed, and is incomplete: {type(error).__name__}: {error}"
+            self._header["warnings"].append(failure)
+            return failure
+        return None
+
+    def _attack_one(self, subject: Subject) -> tuple[AttackResult, dict[str, Any]]:
+        started, attack, sweep = time.monotonic(), attack_for(self._config), self._sweep_of(subject)
+        result, attacker = attack_subject(subject, sweep, self._config)
+        record = model_record(result, Checks(result, attacker, attack, sweep).run(), attack)
+        if self._config.certify:
+            add_proofs(record, result.broken, "Certifying did not finish.", result.broken)
+        return result, record | {"seconds": round(time.monotonic() - started, 1)}
+
+    def _sweep_of(self, subject: Subject) -> Sweep:
+        threat = dataclasses.replace(self._sweep.threat, box=subject.box)
+        return Sweep(threat, self._sweep.radii)
+
+    def _add_proofs(self) -> None:
+        for result, record, certifier in zip(
+            self._results, self._records, self._certifiers, strict=True
+        ):
+            started, proved = time.monotonic(), np.zeros_like(result.broken)
+            if isinstance(certifier, Certifier):
+                proved = certify_radii(result.subject, certifier, self._sweep_of(result.subject))
+            add_proofs(record, result.broken, certifier, proved)
+            record["seconds"] = round(record["seconds"] + time.monotonic() - started, 1)
+
+    def _add_bounds(self) -> None:
+        attackers = [attacker_for(subject, self._config) for subject in self._subjects]
+        for i, (opened, record) in enumerate(zip(self._models, self._records, strict=True)):
+            training = None if i else self._examples.training
+            sample = make_subject(
+                opened, training or self._examples, self._config.input_space == "pixel"
+            )
+            record |= model_theory(
+                self._subjects[i], sample, attackers[i], self._sweep, self._flags[i]
+            )
+            record["bounds_sample"] = f"the {'labelled training' if training else 'test'} rows"
+        power = self._flags[0].get("softmin_lambda", -1.0)
+        self._header["bounds"] = set_theory(self._subjects, attackers, self._sweep, power)
+
+
+def attack_subject(
+    subject: Subject, sweep: Sweep, config: AttackConfig, is_checked: bool = True
+) -> tuple[AttackResult, Attacker]:
+    attack, attacker = attack_for(config), attacker_for(subject, config, sweep.threat)
+    strengths, main = sweep.radii, sweep.radii.index(sweep.threat.radius)
+    if attack.is_priced:
+        strengths = sorted(set(config.gamma or PAPER_GAMMAS), reverse=True)
+        main = len(strengths) // 2
+    result = AttackResult.empty(subject, strengths, main, config.save_adversarial)
+    with progress_bar(f"Attacking {subject.name}", result.broken.size, "example") as bar:
+        if config.attack in PAPER_ATTACKS:
+            paper_curve(result, attacker, attack, bar.update)
+        else:
+            radius_curve(result, attacker, attack, bar.update, is_checked)
+    return result, attacker
+
+
+def attacker_for(subject: Subject, config: AttackConfig, threat: Threat | None = None) -> Attacker:
+    """By default it works in l2, as the theory does."""
+    # Much larger batches fall out of a CPU's cache, and smaller ones pay for Python.
+    batch_size = config.batch_size or int(np.clip(2**18 // math.prod(subject.input_shape), 8, 1024))
+    threat = threat or Threat(L2, math.inf, subject.box)
+    return Attacker(subject.classifier, threat, batch_size, config.seed)
+
+
+def _last_flags(opened: Opened) -> dict[str, Any]:
+    """A run's flags, with an adapted gamma as it ended."""
+    if not opened.run:
+        return {}
+    gamma = opened.run.result().get("final_gamma")
+    return opened.run.flags() | ({"gamma": gamma} if gamma else {})
+
+
+def _subjects(models: Sequence[Opened], examples: Examples, config: AttackConfig) -> list[Subject]:
+    names, subjects = [opened.name for opened in models], []
+    for number, opened in enumerate(models, 1):
+        name = opened.name + f" ({number})" * (names.count(opened.name) > 1)
+        named = dataclasses.replace(opened, name=name)
+        subjects.append(make_subject(named, examples, config.input_space == "pixel"))
+    if len({subject.space for subject in subjects}) > 1:
+        spaces = ", ".join(f"{subject.name} in {subject.space}" for subject in subjects)
+        raise InputError(
+            f"A radius would mean different things for these models: {spaces}. "
+            "Pass --input_space=pixel, or evaluate them apart."
+        )
+    return subjects

@@ -1,0 +1,30 @@
+"""What a run of train.py offers to a method's hooks."""
+
+from typing import Any, Protocol
+
+import keras
+import numpy as np
+
+from threat.threat import Threat
+
+
+class Run(Protocol):
+    """`Method.for_run`, `before_training` and `after_training` are each given one."""
+
+    @property
+    def settings(self) -> Any:
+        """The method's flags, as attributes."""
+
+    def usual_radius(self, norm: str) -> float:
+        """A radius that suits this data, in "l2" or "linf"."""
+
+    def new_network(self) -> keras.Model:
+        """Another network with the run's first weights."""
+
+    def train_plainly(self, network: keras.Model, steps: int, title: str) -> None:
+        """Trains it on the labelled rows by cross-entropy, under a progress bar of this title."""
+
+    def broken_rows(
+        self, network: keras.Model, part: str, threat: Threat, most: int | None = None
+    ) -> np.ndarray:
+        """Which of the "labeled", "validation" or "test" rows the strong attack breaks."""

@@ -1,0 +1,1 @@
+"""The generalisation bounds of both papers, as numbers."""

@@ -1,0 +1,1 @@
+"""What an adversary may do: the norm, the radius, the box and what is fixed."""
