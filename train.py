@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from flags.console import quiet_start, run_command
-from flags.training import parse_train
+from flags.run_request import parse_train
 
 
 def main(argv: Sequence[str]) -> None:

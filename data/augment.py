@@ -2,11 +2,17 @@
 
 import dataclasses
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from core.errors import InputError
+
+Noise = Callable[[str, Sequence[int]], tf.Tensor]
+"""Draws "normal" or "uniform" numbers of a shape, for each row."""
+
+_WARP, _NOISE, _DELAY = 0.2, 0.25, 0.05  # At strength 1.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +37,39 @@ class Augmentation:
         self.check(tuple(x.shape[1:]))
         x = _shift_and_flip(x, dice, self.shift, self.flip)
         return _warp(x, 2 * dice[:, :6] - 1, self.warp) if self.warp else x
+
+
+def distorted(x: tf.Tensor, strength: float, unit: float, noise: Noise) -> tf.Tensor:
+    """The strong change that suits the inputs' rank. `unit` is about their standard deviation."""
+    distort = _DISTORTIONS.get(len(x.shape) - 1, _table)
+    return tf.ensure_shape(distort(x, strength, unit, noise), x.shape)
+
+
+def _table(x: tf.Tensor, strength: float, unit: float, noise: Noise) -> tf.Tensor:
+    return x + _NOISE * strength * unit * noise("normal", x.shape[1:])
+
+
+def _series(x: tf.Tensor, strength: float, unit: float, noise: Noise) -> tf.Tensor:
+    """Moves it in time, repeating its ends, and adds noise."""
+    length = x.shape[1]
+    delay = tf.cast(tf.round(noise("uniform", [1]) * (_DELAY * strength * length)), tf.int32)
+    times = tf.clip_by_value(tf.range(length) + delay, 0, length - 1)
+    return _table(tf.gather(x, times, batch_dims=1), strength, unit, noise)
+
+
+def _image(x: tf.Tensor, strength: float, unit: float, noise: Noise) -> tf.Tensor:
+    """A warp; in colour also contrast, brightness and saturation. Hue may be the label."""
+    dice = noise("uniform", [9])
+    x = _warp(x, dice[:, :6], _WARP * strength)
+    if x.shape[-1] != 3:
+        return x
+    contrast, brightness, saturation = tf.unstack(strength * dice[:, None, None, None, 6:], axis=-1)
+    grey, level = tf.reduce_mean(x, -1, keepdims=True), tf.reduce_mean(x, [1, 2, 3], keepdims=True)
+    x = grey + (x - grey) * 2**saturation
+    return level + (x - level) * 1.5**contrast + unit / 2 * brightness
+
+
+_DISTORTIONS = {2: _series, 3: _image}
 
 
 def _shift_and_flip(images: tf.Tensor, dice: tf.Tensor, shift: int, flip: bool) -> tf.Tensor:

@@ -107,6 +107,14 @@ class Dataset:
         """Whether the inputs are meant to lie in [0, 1]."""
         return self.is_image or self.x.dtype == np.uint8
 
+    def as_series(self) -> "Dataset":
+        """Without the channel that was added to (rows, a, b) as to grey images."""
+        if len(self.input_shape) != 3 or self.input_shape[2] != 1:
+            raise InputError(
+                f"--series is for (rows, time, channels), and one input is {self.input_shape}."
+            )
+        return dataclasses.replace(self, x=Stacked([x[..., 0] for x in self.x.arrays]))
+
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         """These rows as float32, pixels in [0, 1]."""
         stored = self.x[rows]

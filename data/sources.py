@@ -26,6 +26,7 @@ class Expected(NamedTuple):
 
     shape: Sequence[int | None] | None = None
     columns: Sequence[Column] | None = None
+    is_series: bool = False
 
 
 class _Format(NamedTuple):
@@ -84,6 +85,11 @@ def _read_images(config: DataConfig, expected: Expected) -> Dataset:
     )
 
 
+def _read_arrays(config: DataConfig, expected: Expected) -> Dataset:
+    dataset = read_npz(Path(config.dataset))
+    return dataset.as_series() if config.series or expected.is_series else dataset
+
+
 _FORMATS = (
     _Format(
         "a tensorflow-datasets name",
@@ -95,8 +101,8 @@ _FORMATS = (
     _Format(
         "an .npz file",
         lambda path: path.suffix.lower() == ".npz",
-        set(),
-        lambda config, _: read_npz(Path(config.dataset)),
+        {"series"},
+        _read_arrays,
     ),
     _Format(
         "a CSV file",

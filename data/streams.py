@@ -77,16 +77,17 @@ def stream(
 ) -> tf.data.Dataset:
     """Endless batches `(x, y)`, or `(x, y, weights)`: one replica's slice of each.
 
+    `y` must be -1 for every row whose label is to stay hidden.
     Rows are fetched with NumPy, so `x` may be memory-mapped and is never copied whole.
     """
     size = len(sampler.draw(0)[0]) // replicas
     mine = slice(replica * size, (replica + 1) * size)
 
     def fetch(step: np.ndarray) -> tuple[np.ndarray, ...]:
-        rows, shows_label = (part[mine] for part in sampler.draw(int(step)))
+        rows = sampler.draw(int(step))[0][mine]
         dice = np.random.default_rng([sampler.seed, 2, int(step)]).random((size * replicas, 4))
         weight = np.ones(size) if weights is None else weights[rows]
-        labels = np.where(shows_label, y[rows], UNLABELED).astype(np.int32)
+        labels = y[rows].astype(np.int32)
         return x[rows], labels, weight.astype(np.float32), dice[mine].astype(np.float32)
 
     def batch(step: tf.Tensor) -> tuple[tf.Tensor, ...]:

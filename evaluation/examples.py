@@ -18,7 +18,7 @@ from evaluation.subject import Examples
 from flags.data import DataConfig
 from flags.evaluation import AttackConfig
 from flags.options import values_for
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from storage.opening import Opened
 from threat.box import Bounds, Box
 

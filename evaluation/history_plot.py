@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from evaluation.figures import literal, panels
 
-_ADVERSARY = ("transport_cost", "radius", "ascents", "epsilon")
+_ADVERSARY = ("transport_cost", "radius", "ascents", "epsilon", "counted")
 _LEFT_OUT = ("step", "weight_lost", "gamma")
 
 

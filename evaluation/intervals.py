@@ -1,5 +1,6 @@
-"""Error rates with their 95% intervals."""
+"""Error rates, and differences between them, with their 95% intervals."""
 
+import numpy as np
 from scipy.stats import binomtest
 
 
@@ -12,3 +13,11 @@ def interval(error: float, examples: int) -> tuple[float, float]:
 def with_interval(error: float, examples: int) -> str:
     low, high = interval(error, examples)
     return f"{error:.2%} ({100 * low:.1f} to {100 * high:.1f})"
+
+
+def paired_difference(wrong: np.ndarray, other: np.ndarray) -> tuple[float, float, float]:
+    """One error less another on the same examples, and its interval (Agresti and Min, 2005)."""
+    worse, better, count = np.sum(wrong & ~other), np.sum(other & ~wrong), len(wrong) + 2
+    centre = (worse - better) / count
+    half = 1.96 * np.sqrt(worse + better + 1 - (worse - better) ** 2 / count) / count
+    return float((worse - better) / len(wrong)), float(centre - half), float(centre + half)

@@ -12,6 +12,7 @@ from data.dataset import digest_of
 from evaluation.tables import aligned
 from experiments import compare
 from experiments.experiment import Experiment, Job
+from experiments.few_labels import ablation, benchmark
 from experiments.grid import key_of, results_of
 from experiments.najafi import a1, a2, a3, a4, a5, a6, a7, table
 from experiments.publishing import as_cells, publish
@@ -19,7 +20,23 @@ from experiments.yin import figure_1, figure_2, figure_3, theorem_2
 from flags.reproduction import EXPERIMENTS, SCALES, ReproduceConfig, Request
 from storage.ownership import check_folder, claim
 
-_MODULES = table, a1, a2, a3, a4, a5, a6, a7, figure_1, figure_2, figure_3, theorem_2, compare
+_MODULES = (
+    table,
+    a1,
+    a2,
+    a3,
+    a4,
+    a5,
+    a6,
+    a7,
+    figure_1,
+    figure_2,
+    figure_3,
+    theorem_2,
+    compare,
+    benchmark,
+    ablation,
+)
 CATALOG: dict[str, Experiment] = {
     name: module.EXPERIMENT for name, module in zip(EXPERIMENTS, _MODULES, strict=True)
 }

@@ -1,5 +1,6 @@
 """A fair comparison: methods differ in nothing but the method."""
 
+import dataclasses
 import functools
 import itertools
 from typing import Any
@@ -18,13 +19,13 @@ from flags.data import DataConfig
 from flags.methods import settings_class
 from flags.options import flags_of
 from flags.reproduction import Request
-from flags.training import METHOD_FLAGS, RunRequest, merged
+from flags.run_request import METHOD_FLAGS, RunRequest, merged
 from training.plan import make_plan
 from training.run import new_state
 
 _SHARED = (
-    *("labels", "validation_labels", "network", "shift", "flip", "steps", "batch_size"),
-    *("eval_norm", "eval_epsilon"),
+    *("labels", "validation_labels", "network", "shift", "flip", "augment", "steps"),
+    *("batch_size", "optimizer", "schedule", "weight_average", "eval_norm", "eval_epsilon"),
 )
 _SMOKE = {"network": "linear", "steps": 10}
 _EXAMPLES = {"smoke": 16, "cpu": 2000, "paper": None}
@@ -39,7 +40,8 @@ def _common(request: Request) -> tuple[dict[str, Any], dict[str, float]]:
         given["dataset"] = dataset_of(request)
     if not request.config.experiment:
         return given, {}  # A listing of costs should load no data.
-    plan = make_plan(merged({}, given | {"method": "erm"}))
+    plain = merged({}, given | {"method": "erm"})
+    plan = make_plan(dataclasses.replace(plain, validates=bool(request.config.trials)))
     config = plan.config
     radii = {norm: plan.radii[norm] for norm in ("l2", "linf")} | {
         config.eval_norm: config.eval_epsilon

@@ -8,7 +8,7 @@ from experiments.experiment import Row
 from experiments.runs import shared_run, waiting_for
 from flags.data import DataConfig
 from flags.options import values_for
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from flags.tuning import Search, TuneConfig
 from storage.run_folder import RunFolder
 from training.plan import make_plan

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from experiments.verdicts import Claim
 from flags.reproduction import Request
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 
 Row = dict[str, Any]
 NOT_THE_PAPERS = "This is not the paper's protocol."

@@ -13,7 +13,8 @@ import tensorflow as tf
 from attacks.ascent import probe
 from attacks.layer_swaps import fast_convolutions
 from data.dataset import digest_of
-from flags.training import NETWORKS, RunRequest, TrainConfig
+from flags.run_request import RunRequest
+from flags.training import NETWORKS, TrainConfig
 from models.networks import build_network
 from storage.run_folder import RunFolder
 from training.plan import make_plan

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from core.ranges import Rule, one_of
 from flags.options import Option
 
 SAMPLE = "mnist_sample"
+HUB = "hf://"
 
 _FILE_ENDINGS = (".npz", ".npy", ".csv", ".tsv", ".txt", ".xlsx", ".xls", ".zip")
 _IMAGE_SIZE = Rule("from 4 to 1024", lambda size: 4 <= size <= 1024)
@@ -31,11 +33,21 @@ def is_path(dataset: str) -> bool:
     return os.path.isabs(dataset)
 
 
+def is_on_hub(name: str) -> bool:
+    return name.startswith(HUB)
+
+
+def read_model_name(text: str) -> str:
+    if is_on_hub(text) and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text.removeprefix(HUB)):
+        raise InputError(f"{text} must look like {HUB}timm/resnet18.a1_in1k.")
+    return text if is_on_hub(text) else absolute(text)
+
+
 def check_paths(given: Mapping[str, Any]) -> None:
     """Not part of parsing: a run's stored flags must still open when its files have moved."""
     for name, value in given.items():
         path = str(value).rpartition(":")[0] if name == "method" else str(value)
-        names_input = name.endswith("dataset") or name in ("method", "network")
+        names_input = name.endswith("dataset") or name in ("method", "network", "teacher")
         if names_input and is_path(path) and not os.path.exists(path):
             raise InputError(f"--{name}: {path} does not exist.")
 
@@ -76,6 +88,10 @@ class DataConfig:
     image_size: Annotated[
         int | None, Option("Resizes images to this height and width.", _IMAGE_SIZE)
     ] = None
+    series: Annotated[
+        bool,
+        Option("An .npz holds (rows, time, channels), not grey images. Default: from the data."),
+    ] = False
     label_column: Annotated[
         str | None, Option("A table's column of labels. An empty cell is an unlabelled row.")
     ] = None

@@ -9,7 +9,7 @@ from typing import Any
 
 from flags.options import Flag
 
-NEWEST_EDITION = 1
+NEWEST_EDITION = 2
 
 _ALWAYS_STORED = """
     dataset drop_columns fixed_columns categorical_columns method network pixel_scale new_head

@@ -11,14 +11,25 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from core.errors import InputError
-from core.ranges import COUNT, FRACTION, NOT_NEGATIVE, NUMBER, POSITIVE, POSITIVE_COUNT, one_of
-from flags.data import absolute
+from core.ranges import (
+    ABOVE_ONE,
+    COUNT,
+    FRACTION,
+    NOT_NEGATIVE,
+    NUMBER,
+    POSITIVE,
+    POSITIVE_COUNT,
+    one_of,
+)
+from flags.data import absolute, read_model_name
 from flags.options import Option
 from flags.ranges import Between, OneOf, Range, Times
 
 # The mean distance to aim for, in evaluation radii. Inputs that the model is sure of barely move,
 # so at this mean the doubtful ones already go a whole radius.
 _TARGET_SHARE = 0.5
+# With a single ascent step: a longer mean, and no input beyond the evaluation radius.
+_ONE_STEP_SHARE, _ONE_STEP_LEASH = 0.625, 1.6
 _L1_CHOICES = OneOf(("0", "1e-5", "1e-4", "1e-3"))
 
 Epsilon = Annotated[float, Option("The radius of the training adversary.", NOT_NEGATIVE)]
@@ -43,13 +54,21 @@ class Situation(NamedTuple):
 
     asked: Mapping[str, Any]
     radii: dict[str, float]  # The usual radius of this data and input space, by norm.
-    is_mnist: bool
+    is_mnist: bool  # Only the first edition of the defaults knows a data set by its name.
+    edition: int
+    steps: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MethodSettings:
     takes_all_labels: ClassVar[bool] = False  # By default, in place of 1,000.
-    of_the_run: ClassVar = ("unlabeled_batch_size", "weighting", "gap_examples", "teacher_steps")
+    of_the_run: ClassVar = {
+        "unlabeled_batch_size",
+        "weighting",
+        "gap_examples",
+        "teacher_steps",
+        "teacher",
+    }
 
     def arguments(self) -> dict[str, Any]:
         """Those for the class's constructor."""
@@ -78,6 +97,14 @@ class SemiSupervisedSettings(MethodSettings):
             one_of("equal", "shares"),
         ),
     ] = "equal"
+    teacher: Annotated[
+        str | None,
+        Option(
+            "Labels the unlabelled rows first: a finished run, or a backbone as in "
+            "hf://timm/resnet18.a1_in1k.",
+            read=read_model_name,
+        ),
+    ] = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,19 +114,26 @@ class DRLSettings(MethodSettings):
         float | None,
         Option(
             "Adapts gamma until inputs move by this mean l2 distance. Unless --gamma is given, "
-            "the default on data other than MNIST is drawn from the data's scale.",
+            "it follows --eval_epsilon.",
             POSITIVE,
         ),
     ] = None
+    leash: Annotated[float, Option("No input moves by more target radii.", ABOVE_ONE)] = 3.0
     kappa: Annotated[float, Option("Scales the ascent's step.", POSITIVE)] = 1.0
     ascent_steps: AscentSteps = 2
 
     @classmethod
     def defaults_for(cls, situation: Situation) -> dict[str, Any]:
-        is_fixed = situation.is_mnist or "gamma" in situation.asked
-        radius = situation.asked.get("target_radius", _TARGET_SHARE * situation.radii["l2"])
+        asked, usual = situation.asked, situation.radii["l2"]
+        share, ascent = _TARGET_SHARE, {}
+        if situation.edition > 1:
+            is_l2 = asked.get("eval_norm", "l2") == "l2"
+            usual = (is_l2 and asked.get("eval_epsilon")) or usual
+            share, ascent = _ONE_STEP_SHARE, {"ascent_steps": 1, "leash": _ONE_STEP_LEASH}
+        radius = asked.get("target_radius", share * usual)
         gamma = cls.gamma * (_TARGET_SHARE / radius) ** 2
-        return {"gamma": gamma, "target_radius": None if is_fixed else radius}
+        is_fixed = situation.is_mnist or "gamma" in asked
+        return {"gamma": gamma, "target_radius": None if is_fixed else radius} | ascent
 
     def search_space(self) -> Space:
         if self.target_radius is None:
@@ -114,6 +148,17 @@ class FastSSDRLSettings(DRLSettings, SemiSupervisedSettings):
     warp: Annotated[
         float, Option("Guesses on the plain image, and attacks a warp of this strength.", FRACTION)
     ] = 0.0
+    steer: Annotated[
+        bool, Option("A moving average of the network says which labels and rows count.")
+    ] = False
+
+    @classmethod
+    def defaults_for(cls, situation: Situation) -> dict[str, Any]:
+        defaults = super().defaults_for(situation)
+        if situation.edition == 1:
+            return defaults
+        is_optimistic = situation.asked.get("softmin_lambda", cls.softmin_lambda) < 0
+        return defaults | {"steer": is_optimistic, "warmup_steps": situation.steps // 10}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -133,7 +178,10 @@ class SSDRLSettings(FastSSDRLSettings):
         if situation.is_mnist:
             return super().defaults_for(situation)
         lambda_of_the_paper = {"softmin_lambda": FastSSDRLSettings.softmin_lambda}
-        return FastSSDRLSettings.defaults_for(situation) | lambda_of_the_paper
+        defaults = FastSSDRLSettings.defaults_for(situation) | lambda_of_the_paper
+        if situation.asked.get("steer", defaults.get("steer")):
+            defaults["label_tolerance"] = 0.5
+        return defaults
 
     def search_space(self) -> Space:
         # From 0 up every label needs an ascent, and the paper found that much worse.
@@ -198,6 +246,11 @@ class L1AdversarialSettings(BallSettings):
         ),
     ] = 1000
 
+    @classmethod
+    def defaults_for(cls, situation: Situation) -> dict[str, Any]:
+        """Muon's updates are dense, and would undo the penalty's zeros."""
+        return super().defaults_for(situation) | {"optimizer": "adam"}
+
     def search_space(self) -> Space:
         return super().search_space() | {"l1": _L1_CHOICES}
 
@@ -238,6 +291,10 @@ class SDPSettings(MethodSettings):
             "batch_size": 256,
             "steps": 6000,
             "learning_rate": 0.002,
+            "optimizer": "adam",
+            "schedule": "cosine",
+            "weight_average": 0.0,
+            "flip": False,
         }
         return _threat_defaults(situation, "linf") | training
 

@@ -11,7 +11,7 @@ from flags.data import absolute, check_paths
 from flags.methods import read_method
 from flags.options import Option, flags_of, values_for
 from flags.parsing import parse, show_help_if_asked
-from flags.training import TRAIN_FLAGS
+from flags.run_request import TRAIN_FLAGS
 
 EXPERIMENTS = (
     "najafi_table",
@@ -19,6 +19,8 @@ EXPERIMENTS = (
     *(f"yin_figure_{number}" for number in range(1, 4)),
     "yin_theorem_2",
     "compare",
+    "few_labels",
+    "ablation",
 )
 SCALES = ("smoke", "cpu", "paper")
 

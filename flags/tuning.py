@@ -9,7 +9,7 @@ from core.ranges import POSITIVE, POSITIVE_COUNT, one_of
 from flags.data import absolute
 from flags.options import Option, as_text, flags_of, values_for
 from flags.parsing import checked_keywords, parse, show_help_if_asked
-from flags.training import TRAIN_FLAGS, RunRequest, help_groups, merged
+from flags.run_request import TRAIN_FLAGS, RunRequest, help_groups, merged
 
 _SUMMARY = """
 Searches for good settings with Keras Tuner, on validation data, and leaves the best run.
@@ -89,7 +89,7 @@ def parse_tune_keywords(keywords: Mapping[str, Any]) -> Search:
 
 
 def _search(typed: dict[str, Any], from_files: dict[str, Any]) -> Search:
-    named, run = from_files | typed, merged(typed, from_files)
+    named, run = from_files | typed, dataclasses.replace(merged(typed, from_files), validates=True)
     if run.config().distribute == "multi_worker":
         raise InputError("A trial runs on one machine. Drop --distribute=multi_worker.")
     return Search(TuneConfig(**values_for(TuneConfig, named)), run, frozenset(named))

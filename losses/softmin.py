@@ -5,15 +5,26 @@ import math
 import tensorflow as tf
 
 
-def softmin(values: tf.Tensor, softmin_lambda: float, kept: tf.Tensor | None = None) -> tf.Tensor:
+def softmin(
+    values: tf.Tensor,
+    softmin_lambda: float,
+    kept: tf.Tensor | None = None,
+    prior_logits: tf.Tensor | None = None,
+) -> tf.Tensor:
     """`log(mean_y exp(lambda * values_y)) / lambda` over the last axis.
 
     It is the minimum at lambda = -inf, the mean at 0 and the maximum at +inf. Its gradient
     is `softmax(lambda * values)`. Entries outside `kept` weigh nothing, but the mean still
-    divides by the number of all entries.
+    divides by the number of all entries. With `prior_logits`, the mean is weighted by their
+    softmax over the kept entries.
     """
     values = tf.convert_to_tensor(values)
     kept = tf.ones_like(values, tf.bool) if kept is None else kept
+    if prior_logits is not None and math.isfinite(softmin_lambda):
+        prior = tf.nn.log_softmax(tf.where(kept, prior_logits, -1e9))
+        if softmin_lambda == 0:
+            return tf.reduce_sum(tf.exp(prior) * values, axis=-1)
+        return tf.reduce_logsumexp(prior + softmin_lambda * values, axis=-1) / softmin_lambda
     if softmin_lambda == 0:
         return tf.reduce_mean(tf.where(kept, values, 0.0), axis=-1)
     sign = math.copysign(1.0, softmin_lambda)

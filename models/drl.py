@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from attacks.ascent import WassersteinAdversary
-from core.ranges import COUNT, POSITIVE
+from core.ranges import ABOVE_ONE, COUNT, POSITIVE
 from flags.methods import FULL_SSDRL
 from losses.transport import transport_cost
 from models.method import Method
@@ -18,9 +18,6 @@ from threat.norms import L2
 from threat.threat import Threat
 
 _ADAPTATION_RATE = 0.05
-# In target radii. Without it a few rows meet the mean by overshooting, at such a cost that the
-# softmin takes their wrong labels for the best.
-_LEASH = 3.0
 _GAMMA_RANGE = 1e4  # How far an adapted gamma may drift from its start, either way.
 
 
@@ -35,8 +32,9 @@ class DRL(Method):
         kappa: scales the ascent's step, `kappa / (gamma (t + 1))`.
         ascent_steps: how many steps look for the supremum.
         target_radius: adapts gamma, from the value given, until the adversary moves inputs
-            by this mean l2 distance, and none by over three times that. The papers keep gamma
-            fixed, as None does.
+            by this mean l2 distance. The papers keep gamma fixed, as None does.
+        leash: no input moves by more target radii. Else a few rows meet the mean by
+            overshooting, at such a cost that the softmin takes their wrong labels for the best.
         **options: those of `Method`.
     """
 
@@ -51,6 +49,7 @@ class DRL(Method):
         bounds: Bounds = (0.0, 1.0),
         *,
         target_radius: float | None = None,
+        leash: float = FULL_SSDRL.leash,
         **options: Any,
     ) -> None:
         super().__init__(network, bounds=bounds, **options)
@@ -64,7 +63,7 @@ class DRL(Method):
         )
         self.kappa = float(POSITIVE.check("kappa", kappa))
         self.ascent_steps = int(COUNT.check("ascent_steps", ascent_steps))
-        self.target_radius = target_radius
+        self.target_radius, self.leash = target_radius, float(ABOVE_ONE.check("leash", leash))
         if target_radius is not None:
             POSITIVE.check("target_radius", target_radius)
 
@@ -85,7 +84,7 @@ class DRL(Method):
 
     def _wasserstein(self) -> WassersteinAdversary:
         gamma = tf.convert_to_tensor(self.gamma)
-        leash = None if self.target_radius is None else _LEASH * self.target_radius
+        leash = None if self.target_radius is None else self.leash * self.target_radius
         return WassersteinAdversary(gamma, self.kappa, self.ascent_steps, self.box, leash)
 
     def _track_transport(self, step: Step, z: tf.Tensor, rows: str) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from attacks.classifier import logits_in
 from attacks.layer_swaps import all_layers
 from core.errors import InputError
-from core.ranges import BATCH_NORM, COUNT, SEED, Rule
+from core.ranges import AUGMENT, BATCH_NORM, COUNT, SEED, Rule
 from data.labels import UNLABELED, as_labels
 from data.streams import batches
 from losses.classification import cross_entropy
@@ -45,6 +45,8 @@ class Method(keras.Model):
         labeled_share: weighs the labelled mean by this and the unlabelled mean by the rest,
             as Najafi et al. write their objective. None weighs both by 1, as their code does.
         warmup_steps: the first steps, in which the unlabelled mean has no weight.
+        augment: the strength of random changes to each batch; 1 is usual. Images are warped and
+            recoloured, series of (time, channels) are delayed, and they and tables get noise.
         seed: decides batches, dropout masks and noise. By default it follows
             `keras.utils.set_random_seed`.
     """
@@ -70,6 +72,7 @@ class Method(keras.Model):
         batch_norm: str = "clean",
         labeled_share: float | None = None,
         warmup_steps: int = 0,
+        augment: float = 0.0,
         seed: int | None = None,
         name: str | None = None,
     ) -> None:
@@ -81,6 +84,7 @@ class Method(keras.Model):
         self.batch_norm = BATCH_NORM.check("batch_norm", batch_norm)
         self.labeled_share = _SHARE.check("labeled_share", labeled_share)
         self.warmup_steps = COUNT.check("warmup_steps", warmup_steps)
+        self.augment = float(AUGMENT.check("augment", augment))
         self.seed = SEED.check("seed", random.randrange(2**31) if seed is None else seed)
         self._terms, self._is_checked = TermMeans(), False
 
@@ -117,9 +121,8 @@ class Method(keras.Model):
             "unlabeled": tf.where(number < self.warmup_steps, 0.0, float(unlabeled)),
             "all": 1.0,
         }
-        return Step(
-            self.network, self._unpack(data), number, self.box, self.seed, self.batch_norm, weights
-        )
+        options = self.box, self.seed, self.batch_norm, weights, self.augment
+        return Step(self.network, self._unpack(data), number, *options)
 
     def finish_step(self, step: Step) -> dict[str, tf.Tensor]:
         """Updates the weights by the gradient of the step's losses. Returns the logs."""

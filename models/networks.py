@@ -1,6 +1,7 @@
 """The built-in networks. Each is plain Keras, from inputs to logits."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import keras
@@ -9,6 +10,23 @@ from keras import layers
 from core.errors import InputError
 
 Layers = list[keras.Layer]
+
+_LAST_SIDE = 4
+
+
+def _cnn(classes: int, shape: tuple[int, ...]) -> Layers:
+    """Halves an image or a series until little is left, so that its cost hardly grows with size."""
+    convolution = layers.Conv1D if len(shape) == 2 else layers.Conv2D
+    halvings = max(math.ceil(math.log2(max(shape[:-1], default=1) / _LAST_SIDE)), 1)
+    last = (16, 32, 64) if shape[2:] == (1,) else (32, 64, 96)
+    stack: Layers = []
+    for left, width in zip(
+        range(halvings, 0, -1), (*[16] * halvings, *last)[-halvings:], strict=True
+    ):
+        stack.append(convolution(width, 3 if stack else 4, 2, "same", activation="silu"))
+        if left == 2:
+            stack.append(convolution(width, 3, 1, "same", activation="silu"))
+    return [*stack, layers.Flatten(), layers.Dense(128, "silu"), layers.Dense(classes)]
 
 
 def _small_cnn(classes: int) -> Layers:
@@ -109,6 +127,7 @@ _NETWORKS: dict[str, Callable[[int], Layers]] = {
 }
 # Millions of products for each image, from however few weights.
 HEAVY_NETWORKS = {"mnist_cnn", "mnist_cnn_wide", "svhn_cnn", "cifar_cnn", "four_layer_cnn"}
+DENSE_NETWORKS = {"one_hidden_layer", "mlp", "linear"}
 _UNCENTERED = {"linear", "one_hidden_layer", "four_layer_cnn", "narrow_four_layer_cnn"}
 
 
@@ -120,10 +139,11 @@ def build_network(
     With `center`, its first layer moves inputs from [0, 1] to [-1, 1]. The networks of
     Yin et al. take their inputs as they are.
     """
-    if name not in _NETWORKS:
-        raise InputError(f"There is no network {name!r}. Choose from {', '.join(_NETWORKS)}.")
+    networks = {"cnn": functools.partial(_cnn, shape=input_shape)} | _NETWORKS
+    if name not in networks:
+        raise InputError(f"There is no network {name!r}. Choose from {', '.join(networks)}.")
     first = [layers.Rescaling(2.0, -1.0)] if center and name not in _UNCENTERED else []
-    stack = _NETWORKS[name](classes)
+    stack = networks[name](classes)
     try:
         return keras.Sequential([keras.Input(input_shape), *first, *stack], name="network")
     except ValueError:

@@ -21,7 +21,8 @@ class SSDRL(FastSSDRL):
         mean_labelled phi(x, y)  +  mean_unlabelled softmin_y phi(x, y).
 
     The paper runs an ascent for every label of every unlabelled row. This runs those that can
-    carry weight in the softmin; `label_tolerance=0` runs them all.
+    carry weight in the softmin; `label_tolerance=0` runs them all. With `steer=True` the
+    softmin's mean over labels is weighted by a teacher's prior, in place of evenly.
 
     Args:
         softmin_lambda: -inf trusts the best label, 0 averages, +inf fears the worst.
@@ -59,6 +60,7 @@ class SSDRL(FastSSDRL):
 
             weighs = labels_that_weigh(logits, self.softmin_lambda, self.label_tolerance)
             in_play = ~step.is_labeled & (step.number >= self.warmup_steps)
+            in_play &= step.counts
             kept = is_first | (weighs & in_play[:, None])
             other_phi = step.pair_losses(
                 kept & ~is_first, adversary.ascend, adversary.phi, self.chunk_size
@@ -66,9 +68,13 @@ class SSDRL(FastSSDRL):
             phi = tf.where(is_first, first_phi[:, None], other_phi)
 
             step.add_loss("labeled_loss", first_phi, "labeled")
-            step.add_loss("unlabeled_loss", softmin(phi, self.softmin_lambda, kept), "unlabeled")
-        lost = weight_lost(-tf.nn.log_softmax(logits), phi, self.softmin_lambda, kept)
-        step.log("weight_lost", tf.where(in_play, lost, 0.0), "unlabeled")
+            prior = logits if self.steering else None
+            step.add_loss(
+                "unlabeled_loss", softmin(phi, self.softmin_lambda, kept, prior), "unlabeled"
+            )
+        if not self.steering:
+            lost = weight_lost(-tf.nn.log_softmax(logits), phi, self.softmin_lambda, kept)
+            step.log("weight_lost", tf.where(in_play, lost, 0.0), "unlabeled")
         step.log("ascents", tf.reduce_sum(tf.cast(kept, tf.float32), axis=-1), "unlabeled")
         self._track_transport(step, z, "all")
         return self.finish_step(step)

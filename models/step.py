@@ -1,14 +1,17 @@
 """One training step, as a method sees it."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
 from core.ranges import one_of
-from data.augment import Augmentation
+from data.augment import Augmentation, distorted
 from data.labels import UNLABELED
+from models.devices import is_under_xla
 from models.noise import derive_key, normal_noise, uniform_noise
 from models.pairs import Ascend, PairLoss, pair_losses
 from models.passes import Passes
@@ -17,6 +20,8 @@ from threat.box import Box
 _ROWS = one_of("all", "labeled", "unlabeled")
 _NOISES = {"normal": normal_noise, "uniform": uniform_noise}
 _AUGMENTATION_DRAW = 2**20
+_SIZE_STEP = 4
+_BY_ROW = ("x", "plain_x", "labels", "is_labeled", "clean_logits", "_row_weights", "_masks")
 
 
 class Step:
@@ -26,6 +31,7 @@ class Step:
 
     Attributes:
         x: the float32 inputs, labelled and unlabelled rows mixed.
+        plain_x: the same before the method's augmentation.
         labels: the int32 labels, with 0 in place of -1 so that any loss can take them.
         is_labeled: which rows have a label.
         number: how many steps came before this one.
@@ -42,13 +48,14 @@ class Step:
         seed: int,
         batch_norm: str,
         part_weights: dict[str, Any],
+        augment: float = 0.0,
     ) -> None:
         self.x, y, sample_weight = batch
-        self.is_labeled = y != UNLABELED
+        self.plain_x, self.is_labeled = self.x, y != UNLABELED
         self.labels = tf.maximum(y, 0)
         self.number, self.box = number, box
         self._network, self._batch_norm, self._part_weights = network, batch_norm, part_weights
-        self._row_weights = 1.0 if sample_weight is None else sample_weight
+        self._row_weights = tf.ones_like(y, tf.float32) if sample_weight is None else sample_weight
         self._replica = tf.distribute.get_replica_context()
         self._key = derive_key(tf.constant([0, seed], tf.int64), number)
         labeled = tf.cast(self.is_labeled, tf.float32)
@@ -57,6 +64,13 @@ class Step:
         self._tape = tf.GradientTape()
         self._loss = tf.constant(0.0)
         self._logs: dict[str, tuple[tf.Tensor, tf.Tensor]] = {}
+        if augment:
+            unit = box.width / 4 if box.is_bounded else 1.0
+            draws = itertools.count(_AUGMENTATION_DRAW + 1)
+            changed = distorted(
+                self.x, augment, unit, lambda kind, shape: self._draw(kind, shape, next(draws))
+            )
+            self.x = box.clip(changed, self.x)
 
     def __enter__(self) -> Self:
         self._tape.__enter__()
@@ -80,7 +94,7 @@ class Step:
 
         Passes with the same `draw` share their dropout masks; `clean_logits` has draw 0.
         """
-        return self._passes(x, draw)
+        return self._passes(x, draw, self.is_labeled)
 
     def noise(self, distribution: str = "normal", draw: int = 0) -> tf.Tensor:
         """Noise in the shape of `x`: standard "normal", or "uniform" in [-1, 1].
@@ -88,11 +102,8 @@ class Step:
         It depends on the seed, the step, `draw` and each row's place in the global batch, so
         a resumed or distributed run draws what an unbroken run on one device does.
         """
-        draw_noise = _NOISES[one_of(*_NOISES).check("distribution", distribution)]
-        shape = tf.concat([[self._replica.num_replicas_in_sync], tf.shape(self.x)], axis=0)
-        drawn = draw_noise(shape, derive_key(self._key, draw))
-        mine = tf.gather(drawn, self._replica.replica_id_in_sync_group)
-        return tf.ensure_shape(mine, self.x.shape)
+        drawn = self._draw(distribution, tf.shape(self.x)[1:], draw)
+        return tf.ensure_shape(drawn, self.x.shape)
 
     def ramp(self, steps: int) -> tf.Tensor:
         """A factor that rises evenly to 1 over the first `steps` of training."""
@@ -105,7 +116,39 @@ class Step:
     def mean(self, values: tf.Tensor, rows: str = "all") -> tf.Tensor:
         """The mean of one value for each row over the global batch, without a gradient."""
         total = self._total(tf.stop_gradient(self._masked(values, rows)))
-        return tf.math.divide_no_nan(total, self.count(rows))
+        return tf.math.divide_no_nan(total, self._total(self._masks[rows]))
+
+    def total(self, values: tf.Tensor, rows: str = "all") -> tf.Tensor:
+        """The sum of one vector for each row over the global batch, by the rows' weights."""
+        weights = self._masks[_ROWS.check("rows", rows)] * self._row_weights
+        return self._replica.all_reduce("SUM", tf.linalg.matvec(values, weights, transpose_a=True))
+
+    def weigh(self, weights: tf.Tensor) -> None:
+        """Multiplies each row's weight in the losses that are added from here on."""
+        self._row_weights *= tf.stop_gradient(weights)
+
+    @property
+    def counts(self) -> tf.Tensor:
+        """Which rows add to the objective: all, until `keep` is called."""
+        return self._masks["all"] > 0
+
+    def keep(self, counts: tf.Tensor, *others: tf.Tensor) -> list[tf.Tensor]:
+        """From here on the other rows add 0 to the objective. Draw any noise before this.
+
+        Where shapes may vary they also leave the batch, and cost nothing. Returns `others`,
+        which have an entry for each row, cut in the same way.
+        """
+        self._masks = {name: tf.where(counts, mask, 0.0) for name, mask in self._masks.items()}
+        if is_under_xla() or self._passes.couples_rows:
+            return list(others)
+        # Some others stay too: a CPU's kernels are compiled anew for each size of batch.
+        flags = tf.cast(counts, tf.int32)
+        size = (tf.maximum(tf.reduce_sum(flags), 1) + _SIZE_STEP - 1) // _SIZE_STEP * _SIZE_STEP
+        places = tf.math.top_k(flags, tf.minimum(size, tf.size(flags))).indices
+        for name in _BY_ROW:
+            rows = getattr(self, name)
+            setattr(self, name, tf.nest.map_structure(lambda v: tf.gather(v, places), rows))
+        return [tf.gather(values, places) for values in others]
 
     def add_loss(self, name: str, values: tf.Tensor, rows: str = "all") -> None:
         """Adds the mean of `values` over these rows to the objective, and logs it.
@@ -142,6 +185,12 @@ class Step:
         It calls `z = ascend(forward, x, labels)` and `loss(forward, z, x, labels)` on chunks.
         """
         return pair_losses(self._passes, self.x, wanted, ascend, loss, chunk_size)
+
+    def _draw(self, distribution: str, shape: Sequence[int], draw: int) -> tf.Tensor:
+        draw_noise = _NOISES[one_of(*_NOISES).check("distribution", distribution)]
+        rows = [self._replica.num_replicas_in_sync, tf.shape(self.x)[0]]
+        drawn = draw_noise(tf.concat([rows, shape], axis=0), derive_key(self._key, draw))
+        return tf.gather(drawn, self._replica.replica_id_in_sync_group)
 
     def _update(self, optimizer: keras.Optimizer, weights: list[keras.Variable]) -> None:
         scale = tf.cast(optimizer.scale_loss(1.0), tf.float32)

@@ -37,7 +37,9 @@ class Opened:
 
     @property
     def expected(self) -> Expected:
-        return Expected(self.input_shape, self.card.columns if self.card else None)
+        if not self.card:
+            return Expected(self.input_shape)
+        return Expected(self.input_shape, self.card.columns, len(self.input_shape or ()) == 2)
 
     def keeps_its_space(self, in_pixels: bool) -> bool:
         """A run does unless pixels are asked for. A table's raw columns have no common unit."""

@@ -12,7 +12,7 @@ import filelock
 from core.atomic import PARTIAL
 from core.errors import InputError
 from flags.options import as_text
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from storage.formats import read_json, write_json
 
 _LOCK = ".lock"

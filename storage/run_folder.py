@@ -9,7 +9,7 @@ import numpy as np
 from core.atomic import replacing, write_text
 from data.dataset import fingerprints_of
 from flags.parsing import as_words, read_flagfile
-from flags.training import TRAIN_FLAGS
+from flags.run_request import TRAIN_FLAGS
 from storage.formats import read_json
 from storage.ownership import claim
 
@@ -24,6 +24,8 @@ class RunFolder:
         self.saved_model = path / "saved_model"
         self.report = path / "report"
         self.checkpoints = path / "checkpoints"
+        self.control = path / "control"
+        self.teachers_labels = path / "teacher_labels.npy"
         self._trained_on_file = path / "trained_on.npy"
 
     @property

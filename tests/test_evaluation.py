@@ -15,7 +15,7 @@ import robustlab
 from benchmarks import published
 from evaluation.evaluate import evaluate_command
 from flags.evaluation import parse_eval
-from flags.training import parse_train
+from flags.run_request import parse_train
 from tests.helpers import ROOT, dense_network, error_of
 from tests.processes import command
 from training.run import train_with

@@ -5,7 +5,7 @@ import pytest
 
 from core.errors import InputError
 from flags.evaluation import EVAL_FLAGS, parse_eval
-from flags.training import TRAIN_FLAGS, parse_train
+from flags.run_request import TRAIN_FLAGS, parse_train
 from tests.helpers import ROOT
 from tests.processes import fresh_command
 from threat.box import Box

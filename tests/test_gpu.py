@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from models.devices import prepare_devices
 from models.registry import METHODS
 from training.assembly import make_sampler, make_stream

@@ -11,7 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 import robustlab
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from tests.helpers import ROOT
 from tests.processes import command
 from training.plan import make_plan

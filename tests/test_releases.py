@@ -11,7 +11,7 @@ from experiments.catalog import CATALOG
 from experiments.grid import key_of
 from flags.options import Flag, Option
 from flags.reproduction import parse_reproduce
-from flags.training import TRAIN_FLAGS, parse_train
+from flags.run_request import TRAIN_FLAGS, parse_train
 from models.registry import METHODS
 from storage.ownership import check_folder
 from tests.helpers import ROOT, flat, weights_of

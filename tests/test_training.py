@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import robustlab
-from flags.training import NETWORKS, RunRequest, parse_train
+from flags.run_request import RunRequest, parse_train
+from flags.training import NETWORKS
 from models.registry import METHODS
 from tests.helpers import ROOT, flat, weights_of
 from tests.processes import fresh_command

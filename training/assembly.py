@@ -9,24 +9,35 @@ import tensorflow as tf
 
 from core.errors import InputError
 from data.augment import Augmentation
+from data.labels import UNLABELED
 from data.streams import Sampler, stream
-from flags.data import is_path
-from flags.training import TrainConfig
+from flags.data import is_on_hub, is_path
+from models.backbones import backbone_network
 from models.devices import has_gpu, set_precision
 from models.method import Method
 from models.networks import build_network
-from models.own_network import adapt_network, pixel_scaling
+from models.own_network import HEAD, adapt_network, pixel_scaling
 from models.registry import method_class
 from models.run import Run
 from storage.opening import open_model
+from training.optimizers import make_optimizer
 from training.plan import Plan
 
 
 def make_network(plan: Plan) -> keras.Model:
     """The same plan gives the same first weights."""
     keras.utils.set_random_seed(plan.config.seed)
+    network = _first_network(plan)
+    for layer in network.layers * plan.config.freeze:
+        layer.trainable = layer.name == HEAD
+    return network
+
+
+def _first_network(plan: Plan) -> keras.Model:
     shape, classes = plan.dataset.input_shape, len(plan.dataset.class_names)
     config = plan.config
+    if is_on_hub(config.network):
+        return backbone_network(config.network, shape, classes, plan.space.undoing(shape))
     if not is_path(config.network):
         return build_network(config.network, shape, classes, center=plan.space.name == "pixel")
     own = open_model(config.network)
@@ -58,7 +69,7 @@ def assemble(plan: Plan, run: Run, network: keras.Model | None = None) -> Method
     if (threat := method.training_threat()) and math.isfinite(threat.radius):
         threat.check_radius("--epsilon", plan.dataset.input_shape)
     xla = {"on": True, "off": False, "auto": has_gpu() and config.distribute == "none"}[config.xla]
-    method.compile(_optimizer(config), jit_compile=xla)
+    method.compile(make_optimizer(config), jit_compile=xla)
     method.optimizer.build(method.trainable_weights)
     return method
 
@@ -66,6 +77,7 @@ def assemble(plan: Plan, run: Run, network: keras.Model | None = None) -> Method
 def make_sampler(plan: Plan, method: Method) -> Sampler:
     config = plan.config
     unlabeled = getattr(config.settings, "unlabeled_batch_size", 0) * method.uses_unlabeled
+    unlabeled *= not config.labels_only
     return Sampler(
         plan.split.labeled, plan.split.unlabeled, config.batch_size, unlabeled, config.seed
     )
@@ -80,9 +92,13 @@ def make_stream(plan: Plan, sampler: Sampler, **position: int) -> tf.data.Datase
         x = tf.cast(augmentation(stored, dice), tf.float32)
         return plan.space.apply(x / 255 if stored.dtype == tf.uint8 else x)
 
+    labels = np.full(len(plan.dataset.y), UNLABELED)
+    labels[plan.split.labeled] = plan.dataset.y[plan.split.labeled]
+    if plan.taught is not None:
+        labels[plan.split.unlabeled] = plan.taught
     return stream(
         plan.dataset.x,
-        plan.dataset.y,
+        labels,
         sampler,
         weights=_row_weights(plan),
         transform=transform,
@@ -109,31 +125,10 @@ def _arguments(plan: Plan) -> dict[str, Any]:
         "batch_norm": config.batch_norm,
         "seed": config.seed,
     }
+    if config.augment:
+        arguments["augment"] = config.augment
     if plan.fixed_features is not None:
         arguments["fixed_features"] = plan.fixed_features
     if config.flag_values().get("weighting") == "shares":
         arguments["labeled_share"] = len(plan.split.labeled) / len(plan.split.training)
     return arguments | config.settings.arguments()
-
-
-def _optimizer(config: TrainConfig) -> keras.Optimizer:
-    optimizer = {"adam": keras.optimizers.Adam, "sgd": keras.optimizers.SGD}[config.optimizer]
-    return optimizer(config.learning_rate if config.schedule == "none" else _schedule(config))
-
-
-def _schedule(config: TrainConfig) -> keras.optimizers.schedules.LearningRateSchedule:
-    schedules, rate = keras.optimizers.schedules, config.learning_rate
-    length = min(config.decay_steps or config.steps, config.steps)
-    shape = schedules.CosineDecay if config.schedule == "cosine" else schedules.PolynomialDecay
-    decay = shape(rate, length, 0.0)
-    return _Delayed(decay, config.steps - length)
-
-
-class _Delayed(keras.optimizers.schedules.LearningRateSchedule):
-    """Holds a schedule at its first value for `delay` steps."""
-
-    def __init__(self, schedule: Any, delay: int) -> None:
-        self.schedule, self.delay = schedule, delay
-
-    def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        return self.schedule(tf.maximum(tf.cast(step, tf.int64) - self.delay, 0))

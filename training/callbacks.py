@@ -72,6 +72,18 @@ class Validate(keras.callbacks.Callback):
         return np.stack([wrong, wrong | (found.score < 0)])
 
 
+class KeepWarm(keras.callbacks.Callback):
+    """Keeps the weights from just before the unlabelled term, to tell later whether it did harm."""
+
+    def __init__(self, state: RunState, warmup_steps: int) -> None:
+        super().__init__()
+        self._state, self._step = state, warmup_steps
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if batch == self._step:
+            self._state.warm_weights = self._state.method.network.get_weights()
+
+
 class History(keras.callbacks.Callback):
     """Writes history.csv and TensorBoard's logs."""
 

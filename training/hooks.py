@@ -14,6 +14,7 @@ from evaluation.attack_result import AttackResult
 from evaluation.stages import attack_subject
 from evaluation.subject import Examples, make_subject
 from evaluation.sweep import Sweep
+from flags.data import is_on_hub
 from flags.evaluation import AttackConfig
 from flags.methods import MethodSettings
 from models.method import Method
@@ -25,9 +26,11 @@ from training.assembly import assemble, make_network, make_sampler, make_stream
 from training.callbacks import Progress
 from training.loop import run_steps
 from training.plan import Plan
+from training.probe import fit_head
 from training.safety import StopIfNotFinite
 
 _HEAD_LEARNING_RATE = 0.01
+_MOST_ROWS_FOR_A_HEAD = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +70,12 @@ def make_method(plan: Plan, network: keras.Model | None = None) -> Method:
 
 
 def run_first_phase(plan: Plan, method: Method) -> None:
-    if plan.config.new_head and plan.config.head_steps:
+    if is_on_hub(plan.config.network) and plan.config.head_steps:
+        rows = np.random.default_rng(plan.config.seed).permutation(plan.split.unlabeled)
+        most = _MOST_ROWS_FOR_A_HEAD * bool(make_sampler(plan, method).unlabeled_batch_size)
+        fit_head(plan, network := make_network(plan), rows[:most])
+        method.network.get_layer(HEAD).set_weights(network.get_layer(HEAD).get_weights())
+    elif plan.config.new_head and plan.config.head_steps:
         network, run = make_network(plan), PlannedRun(plan.but(learning_rate=_HEAD_LEARNING_RATE))
         for layer in network.layers:
             layer.trainable = layer.name == HEAD

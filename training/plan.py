@@ -12,24 +12,34 @@ import tensorflow as tf
 from core.errors import InputError
 from data.augment import Augmentation
 from data.columns import fixed_features
-from data.dataset import TEST, Dataset, fingerprints_of
-from data.sources import load_dataset
+from data.dataset import TEST, Dataset
+from data.kinds import looks_like_series
+from data.sources import Expected, load_dataset
 from data.spaces import InputSpace, check_pixels, fit_space
 from data.splits import Split, doubts_about, split_for
-from flags.data import SAMPLE, is_path
+from flags.data import SAMPLE, is_on_hub, is_path
 from flags.editions import without_idle_flags
 from flags.methods import METHOD_SETTINGS, Situation
-from flags.training import TRAIN_FLAGS, RunRequest, TrainConfig
+from flags.run_request import TRAIN_FLAGS, RunRequest
+from flags.training import TrainConfig
+from models.backbones import PHOTO_SHAPE
 from storage.opening import Opened, open_model
+from storage.run_folder import RunFolder
 from threat.box import Box
 from threat.norms import norm_named
 from threat.radii import SAMPLE_SIZE, customary_radii, radii_from
 from threat.threat import Threat
-from training.defaults import closing_defaults, data_defaults, network_defaults
+from training.defaults import (
+    closing_defaults,
+    data_defaults,
+    kind_defaults,
+    network_defaults,
+    spends_no_more,
+)
 
 # These say where things are, where they run or what else to write: a resumed run may change them.
 _OUTSIDE_IDENTITY = {"dataset", "unlabeled_dataset", "validation_dataset", "test_dataset"} | {
-    *("data_dir", "checkpoint_seconds", "report", "distribute")
+    *("data_dir", "checkpoint_seconds", "report", "distribute", "control")
 }
 
 
@@ -39,6 +49,7 @@ class Plan:
     trained_on: the fingerprints of the inputs that the finished model will have seen.
     doubts: why its test error may be too low.
     radii: the data's usual radius, by norm.
+    taught: the teacher's label for each unlabelled row, once it has given them.
     """
 
     config: TrainConfig
@@ -49,6 +60,12 @@ class Plan:
     doubts: list[str]
     radii: dict[str, float]
     edition: int
+    taught: np.ndarray | None = None
+
+    @property
+    def teacher(self) -> str | None:
+        has_pupils = len(self.split.unlabeled) and not self.config.labels_only
+        return getattr(self.config.settings, "teacher", None) if has_pupils else None
 
     @property
     def fixed_features(self) -> np.ndarray | None:
@@ -87,6 +104,8 @@ def by_content(flags: dict[str, Any]) -> dict[str, Any]:
     if is_path(flags.get("network", "")):
         described["--network"] = "your own"
         described["the network file's hash"] = _hash_of(Path(flags["network"]))
+    if is_path(flags.get("teacher") or ""):
+        described["--teacher"] = _hash_of(RunFolder(Path(flags["teacher"])).model_file)
     return described
 
 
@@ -94,25 +113,50 @@ def make_plan(request: RunRequest) -> Plan:
     """Each stage of defaults needs what the ones before it have decided."""
     config = request.config()
     own = open_model(config.network) if is_path(config.network) else None
-    dataset = load_dataset(config, own.expected if own else None)
+    expected = Expected(PHOTO_SHAPE) if is_on_hub(config.network) else None
+    teacher = _open_teacher(config)
+    dataset = load_dataset(config, known.expected if (known := own or teacher) else expected)
+    if (
+        request.edition > 1
+        and not own
+        and "series" not in request.asked
+        and looks_like_series(dataset)
+    ):
+        request, dataset = request.but(series=True), dataset.as_series()
     config = request.config(defaults := data_defaults(request, dataset))
+    if "validation_labels" not in request.asked and spends_no_more(request, config, dataset):
+        request = request.but(validation_labels=0)
+        config = request.config(defaults)
     split = split_for(dataset, config, "validation_labels" in request.asked)
     space = fit_space(config.input_space, dataset, split.training)
     if not config.clip:
         space = dataclasses.replace(space, bounds=None)
     radii = _measured_radii(dataset, split, space) | customary_radii(config.dataset, space.name)
-    situation = Situation(request.asked, radii, is_mnist=config.dataset in (SAMPLE, "mnist"))
+    defaults |= kind_defaults(request, dataset, split)
+    is_mnist = request.edition == 1 and config.dataset in (SAMPLE, "mnist")
+    steps = request.config(defaults).steps
+    situation = Situation(request.asked, radii, is_mnist, request.edition, steps)
     defaults |= config.settings.defaults_for(situation) | network_defaults(request, own, dataset)
     defaults = closing_defaults(request.config(defaults), radii, own, dataset) | defaults
     config = request.but(validation_labels=len(split.validation)).config(defaults)
 
-    seen = np.union1d(
-        dataset.fingerprints[split.training], own.trained_on if own else fingerprints_of()
-    )
+    pasts = (model.trained_on for model in (own, teacher) if model)
+    seen = np.unique(np.concatenate([dataset.fingerprints[split.training], *pasts]))
+    if teacher and teacher.card and tuple(teacher.card.class_names) != dataset.class_names:
+        raise InputError(f"The teacher {teacher.name} knows other classes than the data's.")
     doubts = _doubts(own, dataset, split, seen)
     plan = Plan(config, dataset, split, space, seen, doubts, radii, request.edition)
     _check(plan)
     return plan
+
+
+def _open_teacher(config: TrainConfig) -> Opened | None:
+    name = getattr(config.settings, "teacher", None) or ""
+    if not is_path(name):
+        return None
+    if not (teacher := open_model(name)).run:
+        raise InputError(f"--teacher={name} must be a finished run's folder, or a backbone.")
+    return teacher
 
 
 def _doubts(own: Opened | None, dataset: Dataset, split: Split, seen: np.ndarray) -> list[str]:
@@ -136,12 +180,17 @@ def _check(plan: Plan) -> None:
     Augmentation(config.shift, config.flip, config.flag_values().get("warp", 0)).check(shape)
     if config.pixel_scale != "unit":
         check_pixels(plan.dataset, f"--pixel_scale={config.pixel_scale}", "drop that flag")
-    if not is_path(config.network) and (config.new_head or config.pixel_scale != "unit"):
+    if is_on_hub(config.network) and not config.new_head:
+        raise InputError(f"{config.network} needs a new head. Drop --nonew_head.")
+    is_new_head = config.new_head and not is_on_hub(config.network)
+    if not is_path(config.network) and (is_new_head or config.pixel_scale != "unit"):
         raise InputError(
             "--new_head and --pixel_scale are for your own network, given as --network=x.keras."
         )
     if config.head_steps != TrainConfig.head_steps and not config.new_head:
         raise InputError("--head_steps does nothing without --new_head.")
+    if config.freeze and not config.new_head:
+        raise InputError("--freeze trains a new head alone. Pass --new_head too.")
     if config.keep == "best" and not config.validation_labels:
         raise InputError("--keep=best needs validation rows. Pass --validation_labels above 0.")
     plan.threat.check_radius("--eval_epsilon", shape)

@@ -2,6 +2,8 @@
 
 import importlib.metadata
 import platform
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -10,6 +12,10 @@ import tensorflow as tf
 
 from attacks.attacker import Attacker
 from attacks.classifier import Classifier
+from flags.data import is_on_hub, is_path
+from storage.run_folder import RunFolder
+from training.assembly import make_network, make_sampler
+from training.diagnosis import diagnose, harm_since_warmup
 from training.hooks import PlannedRun
 from training.plan import Plan
 from training.state import RunState
@@ -18,45 +24,84 @@ _COLLAPSED_SHARE = 0.999
 
 
 def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
-    config, split = plan.config, plan.split
-    predictions, labels = predict(plan, state, split.test), plan.dataset.y[split.test]
-    collapsed = has_collapsed(predict(plan, state, split.labeled[:2000]))
-    warnings = list(plan.doubts)
-    if collapsed:
-        warnings.append(
-            "Training collapsed: the model gives one class for every labelled row. That looks "
-            "robust and is useless. Try a weaker adversary, more warm-up or a lower learning rate."
-        )
-    return state.method.after_training(PlannedRun(plan), state.published) | {
-        "method": config.method.rpartition(":")[2],
+    split, names, y = plan.split, plan.dataset.class_names, plan.dataset.y
+    network, labels, own_rows = state.published, y[split.test], split.labeled[:2000]
+    predictions = predict(plan, network, np.concatenate([split.test, own_rows]))
+    predictions, own_predictions = np.split(predictions, [len(labels)])
+    recall = {names[k]: np.mean(predictions[labels == k] == k).item() for k in np.unique(labels)}
+    result = {
+        "method": plan.config.method.rpartition(":")[2],
+        "additions": additions(plan),
         "steps": state.step,
-        "clean_error": float(np.mean(predictions != labels)),
-        "balanced_error": float(
-            np.mean([np.mean(predictions[labels == k] != k) for k in np.unique(labels)])
-        ),
-        "test_examples": len(split.test),
-        "labels": len(split.labeled),
-        "unlabeled": len(split.unlabeled),
-        "validation_labels": len(split.validation),
-        "input_space": plan.space.name,
-        "class_names": list(plan.dataset.class_names),
-        "collapsed": collapsed,
-        "warnings": warnings,
-        "seconds": round(state.seconds, 1),
-        "data_hash": plan.dataset.digest,
-        "split_hash": split.digest,
-        "versions": {
-            "robustlab": _own_version(),
-            "python": platform.python_version(),
-            "tensorflow": tf.__version__,
-            "keras": keras.__version__,
-            "numpy": np.__version__,
-        },
+        "clean_error": np.mean(predictions != labels).item(),
+        "balanced_error": 1 - np.mean(list(recall.values())).item(),
+        "majority_error": 1 - np.bincount(labels).max().item() / len(labels),
+        "recall": recall,
+        "labeled_error": np.mean(own_predictions != y[own_rows]).item(),
+        "collapsed": has_collapsed(own_predictions),
     }
+    counts = dict(zip(names, np.bincount(labels, minlength=len(names)), strict=True))
+    warnings = [*plan.doubts, *diagnose(result, counts), *_harm(plan, state)]
+    return (
+        state.method.after_training(PlannedRun(plan), network)
+        | result
+        | _teachers_labels(plan)
+        | {
+            "test_examples": len(split.test),
+            "labels": len(split.labeled),
+            "unlabeled": len(split.unlabeled) * (not plan.config.labels_only),
+            "validation_labels": len(split.validation),
+            "input_space": plan.space.name,
+            "class_names": list(plan.dataset.class_names),
+            "warnings": warnings,
+            "seconds": round(state.seconds, 1),
+            "data_hash": plan.dataset.digest,
+            "split_hash": split.digest,
+            "versions": {
+                "robustlab": _own_version(),
+                "python": platform.python_version(),
+                "tensorflow": tf.__version__,
+                "keras": keras.__version__,
+                "numpy": np.__version__,
+            },
+        }
+    )
 
 
-def predict(plan: Plan, state: RunState, rows: np.ndarray) -> np.ndarray:
-    classifier = Classifier.of(state.published, plan.inputs(rows[:2]))
+def additions(plan: Plan) -> list[str]:
+    """What this run did that the method's paper does not."""
+    flags = plan.config.flag_values()
+    used = {
+        "steering": flags.get("steer") and not plan.teacher,
+        f"the teacher {Path(plan.teacher or '').name}": plan.teacher,
+        "a pretrained backbone": is_on_hub(flags["network"]),
+        "augmentation": any(flags.get(name) for name in ("augment", "shift", "flip", "warp")),
+        "an adapted gamma": flags.get("target_radius"),
+        "label skipping": flags.get("label_tolerance"),
+        "Muon": flags["optimizer"] == "muon",
+        "averaged weights": flags["weight_average"],
+    }
+    return [name for name, is_used in used.items() if is_used]
+
+
+def _teachers_labels(plan: Plan) -> dict[str, int]:
+    if not is_path(plan.teacher or ""):
+        return {}
+    result = RunFolder(Path(str(plan.teacher))).result()
+    return {"teacher_labels": result["labels"] + result["validation_labels"]}
+
+
+def _harm(plan: Plan, state: RunState) -> Iterator[str]:
+    """It only warns, so without validation rows the test rows may serve."""
+    if state.warm_weights and make_sampler(plan, state.method).sizes["unlabeled_batch_size"]:
+        rows = plan.split.validation if len(plan.split.validation) else plan.split.test[:2000]
+        (warm := make_network(plan)).set_weights(state.warm_weights)
+        now, before = (predict(plan, network, rows) for network in (state.published, warm))
+        yield from harm_since_warmup(now != plan.dataset.y[rows], before != plan.dataset.y[rows])
+
+
+def predict(plan: Plan, network: keras.Model, rows: np.ndarray) -> np.ndarray:
+    classifier = Classifier.of(network, plan.inputs(rows[:2]))
     runner = Attacker(classifier, plan.threat)
     return np.concatenate([runner.logits(x).argmax(axis=1) for x, _ in plan.blocks(rows)])
 

@@ -17,7 +17,7 @@ from data.dataset import digest_of
 from evaluation.evaluate import evaluate
 from evaluation.figures import as_png
 from evaluation.history_plot import plot_history
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from models.input_checks import check_network
 from storage.checkpoints import Checkpoint, load_checkpoint
 from storage.exporting import export_model
@@ -26,8 +26,9 @@ from storage.model_card import ModelCard
 from storage.ownership import as_begun
 from storage.run_folder import RunFolder
 from training.assembly import make_network, make_sampler, make_stream
-from training.callbacks import History, Progress, Publish, Validate
+from training.callbacks import History, KeepWarm, Progress, Publish, Validate
 from training.cluster import Cluster, cluster_for
+from training.control import check_control, record_control, twin_of
 from training.hooks import make_method, run_first_phase
 from training.loop import run_steps
 from training.plan import Plan, make_plan
@@ -35,6 +36,7 @@ from training.result_record import result_of
 from training.safety import Checkpoints, StopIfNotFinite
 from training.state import RunState
 from training.summary import describe_plan, describe_result
+from training.teacher import teachers_labels
 
 _REPORT_EXAMPLES = 1000
 _FINISHED = b"finished"
@@ -59,6 +61,8 @@ def train_with(request: RunRequest) -> RunFolder:
     if edition < request.edition:
         log.info("This run began with an earlier release's defaults, and keeps them.")
     state = new_state(plan)  # Before the folder is touched, so that a mistake leaves nothing.
+    if plan.config.control:
+        check_control(plan, state.method)
     with cluster.explaining_losses():
         signature = digest_of(plan.identity()).encode()
         if cluster.from_chief(signature) != signature:
@@ -68,6 +72,11 @@ def train_with(request: RunRequest) -> RunFolder:
         else:
             _follow(plan, state, cluster)
         cluster.from_chief(_FINISHED)  # A worker that left early would look lost to the chief.
+    if plan.config.control:
+        log.info("\nThe control: the same run on the labels alone.")
+        twin = train_with(twin_of(plan).into(folder.control))
+        if cluster.is_chief:
+            log.info("\n%s", record_control(plan, folder, twin))
     return folder
 
 
@@ -90,11 +99,14 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
         log.info("Resuming from step %d.", state.step)
     else:
         run_first_phase(plan, state.method)
+    plan = dataclasses.replace(plan, taught=teachers_labels(plan, folder.teachers_labels))
     if cluster.has_peers:
         cluster.from_chief(state.checkpoint().to_bytes())
+        cluster.from_chief(b"" if plan.taught is None else plan.taught.tobytes())
     callbacks = [
         Publish(state, config.weight_average),
         Validate(state, plan),
+        KeepWarm(state, getattr(config.settings, "warmup_steps", 0)),
         History(state, folder.path),
         Progress(range(state.step, last_step)),
         Checkpoints(state, folder.checkpoints, config.checkpoint_seconds, last_step),
@@ -125,6 +137,8 @@ def _follow(plan: Plan, state: RunState, cluster: Cluster) -> None:
     start = cluster.from_chief(b"")
     if start != _FINISHED:
         state.restore(Checkpoint.from_bytes(start, "The chief's checkpoint"))
+        if taught := cluster.from_chief(b""):
+            plan = dataclasses.replace(plan, taught=np.frombuffer(taught, np.int32))
         log.info("Following the chief from step %d.", state.step)
         _run(plan, state, plan.config.steps, [])
 
@@ -185,5 +199,7 @@ def _edition_for(request: RunRequest) -> int:
 def _folder_for(request: RunRequest, plan: Plan) -> RunFolder:
     """The same command comes back to the same folder, and any other gets its own."""
     name = request.method_name
-    suffix = f"-{digest_of(plan.identity())[:6]}" * (request.asked != {"method": name})
+    suffix = f"-{digest_of(plan.identity())[:6]}" * (
+        request.but(control=None).asked != {"method": name}
+    )
     return RunFolder(Path(request.out or f"runs/{name}{suffix}").absolute())

@@ -17,6 +17,7 @@ class RunState:
     published: a float32 twin of the method's network on one device, which is validated and
         exported. It holds the moving average of the weights, or a copy of them.
     best_weights: the twin's weights at the best row of the history, with --keep=best.
+    warm_weights: the network's weights when the unlabelled term began.
     """
 
     method: Method
@@ -24,6 +25,7 @@ class RunState:
     step: int = 0
     history: list[dict[str, float]] = dataclasses.field(default_factory=list)
     best_weights: list[np.ndarray] = dataclasses.field(default_factory=list)
+    warm_weights: list[np.ndarray] = dataclasses.field(default_factory=list)
     started: float = dataclasses.field(default_factory=time.monotonic)
 
     @property
@@ -42,7 +44,9 @@ class RunState:
             group: [v.numpy() for v in variables] for group, variables in self._variables().items()
         }
         progress = {"history": self.history, "seconds": self.seconds}
-        return Checkpoint(self.step, progress, arrays | {"best": self.best_weights})
+        return Checkpoint(
+            self.step, progress, arrays | {"best": self.best_weights, "warm": self.warm_weights}
+        )
 
     def restore(self, checkpoint: Checkpoint) -> None:
         for group, variables in self._variables().items():
@@ -50,6 +54,7 @@ class RunState:
                 variable.assign(value)
         self.step, self.history = checkpoint.step, checkpoint.progress["history"]
         self.best_weights = checkpoint.arrays["best"]
+        self.warm_weights = checkpoint.arrays.get("warm", [])
         self.started -= checkpoint.progress["seconds"]
 
     def _variables(self) -> dict[str, list[Any]]:

@@ -8,6 +8,7 @@ import numpy as np
 from core.progress import short_path
 from data.dataset import TEST, VALIDATION
 from evaluation.intervals import interval, with_interval
+from flags.data import is_on_hub
 from models.method import Method
 from training.plan import Plan
 
@@ -17,7 +18,7 @@ _RARE = 10  # The ratio of the commonest class to the rarest.
 
 def describe_plan(plan: Plan, method: Method) -> str:
     uses_unlabeled, replicas = (
-        method.uses_unlabeled,
+        method.uses_unlabeled and not plan.config.labels_only,
         method.distribute_strategy.num_replicas_in_sync,
     )
     config, dataset, split = plan.config, plan.dataset, plan.split
@@ -55,7 +56,12 @@ def describe_plan(plan: Plan, method: Method) -> str:
         lines.append(
             "Note:     a class is rare. --class_weights=balanced keeps it from being ignored."
         )
-    if config.new_head:
+    if config.series:
+        lines.append("Note:     the inputs are read as (time, channels). --noseries reads images.")
+    if is_on_hub(config.network):
+        rest = "stays frozen; --nofreeze fine-tunes it" if config.freeze else "is fine-tuned"
+        lines.append(f"Note:     a new head is fitted first. The backbone {rest}.")
+    elif config.new_head:
         lines.append(
             f"Note:     the network gets a new head, trained alone for {config.head_steps} "
             "steps first."
@@ -70,11 +76,25 @@ def describe_result(result: dict[str, Any], folder: Path) -> str:
     lines = [
         f"Clean test error: {with_interval(result['clean_error'], result['test_examples'])} on "
         f"{result['test_examples']:,} examples, after {result['seconds']:.0f} s",
+        *_class_lines(result),
         *_gap_lines(result),
         *(f"Warning:  {warning}" for warning in result["warnings"]),
         f"The run is in {shown}. To attack it, evaluate with --model={shown}",
     ]
     return "\n".join(lines)
+
+
+def _class_lines(result: dict[str, Any]) -> list[str]:
+    if "recall" not in result:
+        return []
+    recalls = list(result["recall"].items())
+    if is_cut := len(recalls) > _NAMES_SHOWN:
+        recalls = sorted(recalls, key=lambda pair: pair[1])[:_NAMES_SHOWN]
+    return [
+        f"Always answering the commonest class has {result['majority_error']:.2%} error.",
+        f"Recall{', worst first' * is_cut}: {', '.join(f'{n} {r:.0%}' for n, r in recalls)}",
+        f"Added to the paper's method: {', '.join(result['additions']) or 'nothing'}",
+    ]
 
 
 def _gap_lines(result: dict[str, Any]) -> list[str]:

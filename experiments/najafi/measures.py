@@ -13,7 +13,7 @@ from experiments.runs import shared_run
 from flags.data import DataConfig
 from flags.evaluation import AttackConfig
 from flags.options import values_for
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from storage.opening import open_model
 from training.safety import Diverged
 

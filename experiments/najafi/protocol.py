@@ -13,7 +13,7 @@ from experiments.experiment import Experiment, Findings, Job, dataset_of, depart
 from experiments.najafi.measures import najafi_errors
 from experiments.runs import pass_seconds, training_seconds
 from flags.reproduction import Request
-from flags.training import RunRequest, merged, read_recipe
+from flags.run_request import RunRequest, merged, read_recipe
 
 NAMES = {
     "drl": "DRL",
@@ -109,7 +109,7 @@ class Protocol:
 
     @property
     def vat_epsilons(self) -> list[float]:
-        others = {"smoke": (), "cpu": (1, 10, 50), "paper": _VAT_EPSILONS}[self.scale]
+        others = {"smoke": (2,), "cpu": (1, 10, 50), "paper": _VAT_EPSILONS}[self.scale]
         return sorted({self.published.vat_epsilon, *others})
 
     def chosen(self, purpose: str) -> list[Run]:

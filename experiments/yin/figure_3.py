@@ -13,7 +13,7 @@ from experiments.experiment import Experiment, Findings, Job, Row, dataset_of, d
 from experiments.runs import shared_run, training_seconds
 from experiments.verdicts import judge
 from flags.reproduction import Request
-from flags.training import RunRequest, merged, read_recipe
+from flags.run_request import RunRequest, merged, read_recipe
 from training.safety import Diverged
 
 _RECIPE = read_recipe("paper_l1_network")

@@ -19,7 +19,7 @@ from experiments.yin.linear_models import LinearModels, train_together
 from flags.data import DataConfig
 from flags.options import flags_of
 from flags.reproduction import Request
-from flags.training import RunRequest, merged, read_recipe
+from flags.run_request import RunRequest, merged, read_recipe
 from training.plan import make_plan
 
 EPSILONS = (0.0, 0.006, 0.012, 0.018, 0.024, 0.03)

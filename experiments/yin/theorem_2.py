@@ -12,7 +12,7 @@ from experiments.runs import START_SECONDS
 from experiments.verdicts import FAILS, HOLDS, Claim, judge
 from experiments.yin.linear_protocol import refuse_other_flags, zoomed
 from flags.reproduction import Request
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from theory.rademacher import linear_complexities
 from training.plan import make_plan
 

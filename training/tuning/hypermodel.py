@@ -8,7 +8,7 @@ from typing import Any
 import keras_tuner
 
 from core.errors import InputError
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from flags.tuning import parse_tune_keywords
 from models.method import Method
 from storage.checkpoints import load_checkpoint

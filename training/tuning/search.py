@@ -8,7 +8,7 @@ from core.progress import log, short_path
 from data.dataset import digest_of
 from evaluation.tables import aligned
 from flags.methods import METHOD_SETTINGS
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from flags.tuning import Search, parse_tune_keywords
 from storage.checkpoints import inherit_checkpoint
 from storage.ownership import as_begun, check_folder, claim

@@ -16,7 +16,7 @@ from flags.data import DataConfig
 from flags.methods import OwnMethodSettings, read_keywords
 from flags.options import Flag, as_text, flags_of
 from flags.ranges import Between, OneOf, Range, Times, read_range, read_ranges
-from flags.training import METHOD_FLAGS, TRAIN_FLAGS, RunRequest
+from flags.run_request import METHOD_FLAGS, TRAIN_FLAGS, RunRequest
 from flags.tuning import Search
 from models.registry import method_class
 from training.plan import Plan, make_plan

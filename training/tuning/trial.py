@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from core.errors import InputError
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from storage.checkpoints import inherit_checkpoint
 from storage.formats import read_fields, write_json
 from storage.run_folder import RunFolder

@@ -1,0 +1,53 @@
+"""SSDRL with each of its additions taken away in turn."""
+
+from typing import Any
+
+import pandas as pd
+
+from experiments.drawing import by_seed
+from experiments.experiment import Experiment, Findings, Job, seeds_of
+from experiments.few_labels.cases import cases_of, missing_note
+from experiments.few_labels.pages import doubts, error_table, plot
+from experiments.verdicts import judge
+from flags.reproduction import Request
+
+_WITHOUT: dict[str, dict[str, Any]] = {
+    "no steering": {"steer": False, "label_tolerance": 0.01},
+    "no augmentation": {"augment": 0.0},
+    "Adam": {"optimizer": "adam"},
+    "no averaging": {"weight_average": 0.0},
+    "one label": {"method": "fast_ssdrl"},
+}
+
+
+def _jobs(request: Request) -> list[Job]:
+    return [
+        case.job(request, title, {"method": "ssdrl", "seed": seed} | flags)
+        for seed in seeds_of(request)
+        for case in cases_of(request)
+        for title, flags in [("ssdrl", dict[str, Any]()), *_WITHOUT.items()]
+    ]
+
+
+def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
+    claims = [
+        judge(
+            f"With {title}, the attacked error is higher.",
+            "Its error less that of the defaults, over all sets, in points",
+            by_seed(rows, "l2_error", method=title) - by_seed(rows, "l2_error", method="ssdrl"),
+            above=0,
+        )
+        for title in _WITHOUT
+    ]
+    tables = {"Test error (%), clean / under the strong attack": error_table(rows)}
+    return Findings(plot(rows), tables, claims, [*doubts(rows), *missing_note(request)])
+
+
+def _describe(request: Request) -> str:
+    return (
+        "Each column changes one of SSDRL's defaults. With one label it is F-SSDRL. The data, "
+        f"radii and attack are those of few_labels, for {len(seeds_of(request))} seeds."
+    )
+
+
+EXPERIMENT = Experiment("What each addition to SSDRL earns", _jobs, _conclude, _describe)

@@ -1,0 +1,88 @@
+"""--control: the same run on the labels alone, and what the unlabelled rows changed."""
+
+from typing import Any
+
+import numpy as np
+
+from core.errors import InputError
+from evaluation.intervals import paired_difference
+from flags.run_request import RunRequest
+from models.method import Method
+from storage.formats import write_json
+from storage.opening import load_keras
+from storage.run_folder import RunFolder
+from training.hooks import attack_rows
+from training.plan import Plan
+from training.result_record import predict
+
+_ATTACKED_EXAMPLES = 2000
+
+
+def check_control(plan: Plan, method: Method) -> None:
+    if not method.uses_unlabeled or plan.config.labels_only:
+        raise InputError("--control is for a run that uses unlabelled rows, such as ssdrl.")
+    if not len(plan.split.unlabeled):
+        raise InputError(
+            "--control needs unlabelled rows, and all have a label. --labels=N hides all but N."
+        )
+
+
+def twin_of(plan: Plan) -> RunRequest:
+    flags = RunRequest(plan.config.flag_values(), edition=1)
+    return flags.but(labels_only=True, control=False, report=False)
+
+
+def record_control(plan: Plan, run: RunFolder, twin: RunFolder) -> str:
+    """Adds the comparison to the run's result, once, and returns it in words."""
+    result = run.result()
+    if "control" not in result:
+        result["control"] = control = _compare(plan, run, twin)
+        if any(control[kind]["interval"][0] > 0 for kind in ("clean", "attacked")):
+            result["warnings"].append(
+                f"{control['verdict']} They may differ in kind from the labelled ones. Look at "
+                "them, or use the model in the folder control."
+            )
+        write_json(run.result_file, result)
+    control = result["control"]
+    lines = (_line(kind, control[kind]) for kind in ("clean", "attacked"))
+    threat = f"The attack is the strong one, at {control['norm']} {control['epsilon']:.4g}."
+    caveat = "The intervals cover the choice of test examples, not of seeds or labels."
+    return "\n".join([*lines, f"{threat} {caveat}", control["verdict"]])
+
+
+def _compare(plan: Plan, *runs: RunFolder) -> dict[str, Any]:
+    test, clean, attacked = plan.split.test, [], []
+    for run in runs:
+        model = load_keras(run.model_file)
+        network = model if plan.space.name == "pixel" else model.layers[-1]
+        clean.append(predict(plan, network, test) != plan.dataset.y[test])
+        attacked.append(attack_rows(plan, network, test, plan.threat, _ATTACKED_EXAMPLES).broken[0])
+    pairs = {"clean": _paired(*clean), "attacked": _paired(*attacked)}
+    threat = {"norm": plan.threat.norm.name, "epsilon": plan.threat.radius}
+    return pairs | threat | {"verdict": verdict(pairs)}
+
+
+def _paired(wrong: np.ndarray, twins: np.ndarray) -> dict[str, Any]:
+    difference, *interval = paired_difference(wrong, twins)
+    errors = {"error": wrong.mean().item(), "labels_only_error": twins.mean().item()}
+    return errors | {"difference": difference, "interval": interval, "examples": len(wrong)}
+
+
+def verdict(pairs: dict[str, dict[str, Any]]) -> str:
+    def change(kind: str) -> str:
+        low, high = pairs[kind]["interval"]
+        if low <= 0 <= high:
+            return f"made no clear difference to the {kind} error"
+        points = 100 * abs(pairs[kind]["difference"])
+        return f"{'cut' if high < 0 else 'raised'} the {kind} error by {points:.1f} points"
+
+    return f"The unlabelled rows {change('clean')}, and {change('attacked')}."
+
+
+def _line(kind: str, pair: dict[str, Any]) -> str:
+    low, high = (100 * end for end in pair["interval"])
+    return (
+        f"{kind.capitalize():<9} {pair['error']:.2%} against {pair['labels_only_error']:.2%} from "
+        f"the labels alone: {100 * pair['difference']:+.1f} points ({low:+.1f} to {high:+.1f}) on "
+        f"{pair['examples']:,} examples"
+    )

@@ -1,0 +1,54 @@
+"""Names a finished run that is of little use, and says what to try."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from evaluation.intervals import paired_difference
+
+_NEAR = 0.9  # Of the majority class's error.
+_LEAST_RECALL, _LEAST_EXAMPLES = 0.4, 5
+_HIGH_LABELED_ERROR = 0.25
+_NAMES_SHOWN = 8
+
+
+def diagnose(result: dict[str, Any], test_counts: dict[str, int]) -> Iterator[str]:
+    baseline = result["majority_error"]
+    if result["collapsed"]:
+        yield (
+            "Training collapsed: the model gives one class for every labelled row. That looks "
+            "robust and is useless. Try a weaker adversary, more warm-up or a lower learning rate."
+        )
+        return
+    if baseline and result["clean_error"] >= _NEAR * baseline:
+        yield (
+            f"The error, {result['clean_error']:.1%}, is near or above the {baseline:.1%} of "
+            "always answering the commonest class. Try more labels or a smaller radius; where rare "
+            "classes matter, --class_weights=balanced."
+        )
+    missed = [
+        f"{name} ({recall:.0%})"
+        for name, recall in result["recall"].items()
+        if recall < _LEAST_RECALL and test_counts[name] >= _LEAST_EXAMPLES
+    ]
+    if missed:
+        names = ", ".join(missed[:_NAMES_SHOWN]) + " and more" * bool(missed[_NAMES_SHOWN:])
+        yield (
+            f"The model misses most examples of a class. It finds: {names}. Try "
+            "--class_weights=balanced, or label more of them."
+        )
+    if result["labeled_error"] > min(_HIGH_LABELED_ERROR, _NEAR * baseline or 1):
+        yield (
+            f"The model is wrong on {result['labeled_error']:.0%} of the labelled rows that it was "
+            "trained on. Try more --steps, a larger --network, a smaller radius or --augment=0."
+        )
+
+
+def harm_since_warmup(wrong: np.ndarray, wrong_before: np.ndarray) -> Iterator[str]:
+    if paired_difference(wrong, wrong_before)[1] > 0:
+        yield (
+            f"The error rose from {wrong_before.mean():.1%} to {wrong.mean():.1%} after the "
+            "unlabelled term began. Try a longer --warmup_steps, or --labels_only; --control "
+            "measures the harm."
+        )

@@ -1,0 +1,96 @@
+"""The optimizers and schedules that flags name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.optimizers import schedules
+
+from flags.training import TrainConfig
+
+_RISE = 0.1  # Of a one-cycle schedule.
+
+
+class Muon(keras.optimizers.Adam):
+    """Steps along the nearest orthogonal matrix to each hidden kernel's momentum (Jordan, 2024).
+
+    Biases and the last kernel get Adam. Keras' own Muon leaves convolutions to Adam too.
+    """
+
+    _PACE, _MOMENTUM, _DECAY = (
+        7.0,
+        0.95,
+        0.05,
+    )  # At this pace it shares Adam's learning rate.
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        super().build(variables)
+        self._hidden = [i for i, variable in enumerate(variables) if variable.ndim > 1][:-1]
+
+    def update_step(self, gradient: Any, variable: keras.Variable, learning_rate: Any) -> None:
+        index = self._get_variable_index(variable)
+        if index not in self._hidden:
+            super().update_step(gradient, variable, learning_rate)
+            return
+        gradient = tf.convert_to_tensor(gradient)
+        momentum = self._MOMENTUM * self._momentums[index] + gradient
+        self.assign(self._momentums[index], momentum)
+        ahead = tf.reshape(gradient + self._MOMENTUM * momentum, [-1, variable.shape[-1]])
+        widening = max(ahead.shape[1] / ahead.shape[0], 1) ** 0.5
+        direction = widening * tf.reshape(orthogonalized(ahead), variable.shape)
+        rate = self._PACE * tf.cast(learning_rate, variable.dtype)
+        self.assign_sub(variable, rate * (direction + self._DECAY * variable))
+
+
+def orthogonalized(matrix: tf.Tensor) -> tf.Tensor:
+    """Five Newton-Schulz steps, which bring all but the least singular values near 1."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    x = matrix / (tf.norm(matrix) + 1e-12)
+    for _ in range(5):
+        gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)
+        polynomial = 2.0315 * gram @ gram - 4.775 * gram
+        x = 3.4445 * x + (x @ polynomial if is_tall else polynomial @ x)
+    return x
+
+
+class _Delayed(schedules.LearningRateSchedule):
+    """Holds a schedule at its first value for `delay` steps."""
+
+    def __init__(self, schedule: Any, delay: int) -> None:
+        self.schedule, self.delay = schedule, delay
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        return self.schedule(tf.maximum(tf.cast(step, tf.int64) - self.delay, 0))
+
+
+class _OneCycle(schedules.LearningRateSchedule):
+    """Rises evenly, holds, and falls evenly to 0 over the last `decay` steps at most."""
+
+    def __init__(self, rate: float, decay: int, steps: int) -> None:
+        self.rate, self.steps, self.rise = rate, steps, max(_RISE * steps, 1)
+        self.fall = max(min(decay, steps - self.rise), 1)
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        done = tf.cast(step, tf.float32)
+        share = tf.minimum((done + 1) / self.rise, (self.steps - done) / self.fall)
+        return self.rate * tf.clip_by_value(share, 0.0, 1.0)
+
+
+def _decay(shape: Any) -> Callable[[float, int, int], Any]:
+    return lambda rate, decay, steps: _Delayed(shape(rate, decay, 0.0), steps - decay)
+
+
+_OPTIMIZERS = {"muon": Muon, "adam": keras.optimizers.Adam, "sgd": keras.optimizers.SGD}
+_SCHEDULES: dict[str, Callable[[float, int, int], Any]] = {
+    "one_cycle": _OneCycle,
+    "cosine": _decay(schedules.CosineDecay),
+    "linear": _decay(schedules.PolynomialDecay),
+    "none": lambda rate, *_: rate,
+}
+
+
+def make_optimizer(config: TrainConfig) -> keras.Optimizer:
+    decay = min(config.decay_steps or config.steps, config.steps)
+    rate = _SCHEDULES[config.schedule](config.learning_rate, decay, config.steps)
+    return _OPTIMIZERS[config.optimizer](rate)
