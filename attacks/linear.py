@@ -7,54 +7,17 @@ from keras import layers
 from attacks.ascent import probe
 from attacks.classifier import logits_in
 from attacks.layer_swaps import all_layers
+from graph.reading import is_linear
 from losses.classification import is_label
 from threat.norms import Ball
 from threat.rows import row_sum
 
-_AFFINE = (
-    layers.Activation,
-    layers.AveragePooling2D,
-    layers.BatchNormalization,
-    layers.Conv2D,
-    layers.Dense,
-    layers.Dropout,
-    layers.Flatten,
-    layers.GlobalAveragePooling2D,
-    layers.Identity,
-    layers.InputLayer,
-    layers.Normalization,
-    layers.Rescaling,
-    layers.Reshape,
-    layers.ZeroPadding2D,
-)
 
-
-def is_linear(network: keras.Model | None) -> bool:
-    """Whether, by its layers, the network's logits are an affine function of its input."""
-    if network is None:
-        return False
-    parts = all_layers(network)
-    models = [part for part in parts if isinstance(part, keras.Model)]
-    if not all(hasattr(model, "operations") or type(model) is keras.Sequential for model in models):
-        return False  # A subclass can do anything in its `call`.
-    parts += [operation for model in models for operation in getattr(model, "operations", ())]
-    last = network.layers[-1]
-    while isinstance(last, keras.Model):
-        last = last.layers[-1]
-
-    def is_affine(part: keras.Operation) -> bool:
-        activation = getattr(getattr(part, "activation", None), "__name__", "linear")
-        if part is last and (type(part) is layers.Softmax or activation in ("softmax", "sigmoid")):
-            return type(part) in (layers.Softmax, layers.Dense, layers.Activation)
-        return type(part) in _AFFINE and activation == "linear"
-
-    return all(is_affine(part) for part in parts if not isinstance(part, keras.Model))
-
-
-def is_fixed_linear_map(network: keras.Model) -> bool:
-    """Whether it is also the same linear map in training as in inference."""
-    changing = layers.BatchNormalization, layers.Dropout
-    return is_linear(network) and not any(isinstance(p, changing) for p in all_layers(network))
+def is_fixed_linear_map(network: keras.Model, shape: tuple[int, ...]) -> bool:
+    """Whether it is the same linear map in training as in inference."""
+    is_random = any(weight.name == "seed_generator_state" for weight in network.variables)
+    has_norms = any(isinstance(part, layers.BatchNormalization) for part in all_layers(network))
+    return not is_random and not has_norms and is_linear(network, shape)
 
 
 def worst_linear_point(network: keras.Model, ball: Ball, labels: tf.Tensor) -> tf.Tensor:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from attacks.hunt import Hunt
-from attacks.linear import is_linear
+from graph.reading import is_linear
 
 LONGEST_STEPS = 50
 
@@ -42,7 +42,7 @@ _ROUNDS = (
 def strong(hunt: Hunt, effort: float = 1.0) -> None:
     """The gradient stages. Their cost is about proportional to `effort`."""
     attacker, radius, scale = hunt.attacker, hunt.radius, math.sqrt(effort)
-    if is_linear(attacker.classifier.network):
+    if is_linear(attacker.classifier.network, hunt.rows.x.shape[1:]):
         exact_linear(hunt)
         return
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from attacks.attacker import Attacker, Rows
 from attacks.hunt import Hunt
-from attacks.linear import is_linear
 from attacks.strong import LONGEST_STEPS, exact_linear, strong
 from attacks.worst_case import Found
 from core.errors import InputError
 from flags.evaluation import ATTACKS, AttackConfig
+from graph.reading import is_linear
 
 DOUBLED, BLACK_BOX = "doubled steps", "black box"
 PAPER_STEPS = 15  # Of either attack of Najafi et al., in evaluation.
@@ -89,7 +89,7 @@ class _Linear(Attack):
     words = "the exact attack on a linear model"
 
     def run(self, hunt: Hunt) -> None:
-        if not is_linear(hunt.attacker.classifier.network):
+        if not is_linear(hunt.attacker.classifier.network, hunt.rows.x.shape[1:]):
             raise InputError("The model is not a linear Keras model. Use --attack=strong.")
         exact_linear(hunt)
 

@@ -9,7 +9,7 @@ from keras import layers
 
 import robustlab
 from benchmarks.timing import hardware, print_header
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from training.assembly import make_sampler, make_stream
 from training.hooks import make_method
 from training.plan import make_plan

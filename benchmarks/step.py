@@ -17,7 +17,7 @@ import tensorflow as tf
 import robustlab
 from benchmarks.timing import hardware, interleaved_medians, print_header, seconds_of
 from benchmarks.torch_ssdrl import TorchSSDRL
-from flags.training import RunRequest
+from flags.run_request import RunRequest
 from training.assembly import make_sampler, make_stream
 from training.hooks import make_method
 from training.plan import make_plan

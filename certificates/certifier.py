@@ -1,24 +1,56 @@
 """Proofs that no point within a threat changes the answer of a model, as it runs."""
 
-import functools
-from collections.abc import Callable
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from attacks.classifier import Classifier
-from certificates.crown import SLOPES, crown_margins, widest
-from certificates.region import Region
-from certificates.sdp import SDP_GAINS, hidden_layer_of, sdp_margins
-from certificates.stack import Affine, NotCertifiable, read_stack, run_stack, squashing_of
+from attacks.layer_swaps import all_layers
+from certificates.ladder import Ladder, Outcome, Task
+from certificates.ledger import Ledger, Verdict
+from certificates.sdp import SDPCertificate, has_one_hidden_layer
+from certificates.workers import climb, cores
 from core.errors import InputError
+from core.progress import progress_bar
+from data.dataset import digest_of
+from graph.bounds import Bounds
+from graph.builder import NotCertifiable
+from graph.nodes import Graph, Linear
+from graph.reading import read_arrays
+from graph.region import Region
 from models.devices import uses_tf32
 from threat.norms import LINF, Norm
 from threat.threat import Threat
 
-_VALUES_AT_ONCE = 2**18
+DEFAULT_SECONDS = 30.0
+"""Without a budget for each example, the search takes about this long in all."""
+
+_LEAST_SECONDS, _MOST_SECONDS = 0.02, 10.0
 # A final squashing can round two different logits to one output, and then the first class wins.
 _SQUASHED_GAP = 1e-5
 _SIGMOID_GAP, _SIGMOID_REACH = 0.1, 10.0  # Such outputs differ by 30 roundings or more.
+
+Fetch = Callable[[int], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """Attributes:
+    fetch: from an example's number to its input.
+    labels: by number, for those examples that the model gets right when clean.
+    broken: those that an attack has broken. They get the cheap rungs, as a check on these.
+    seconds: for each example. None shares `total_seconds` among those that need a search.
+    """
+
+    fetch: Fetch
+    labels: dict[int, int]
+    threat: Threat
+    broken: frozenset[int] = frozenset()
+    seconds: float | None = None
+    total_seconds: float = DEFAULT_SECONDS
 
 
 class Certifier:
@@ -30,71 +62,152 @@ class Certifier:
     def __init__(
         self, classifier: Classifier, sample: np.ndarray, norm: Norm, certificate: str | None = None
     ) -> None:
-        self.stack, self._classifier = read_stack(classifier.network, sample.shape[1:]), classifier
-        expected, found = np.asarray(classifier.logits(sample)), run_stack(self.stack, sample)
-        tolerance = (0.05 if uses_tf32() else 1e-3) * max(np.abs(found).max(), 1e-3)
-        # Up to a constant in each row, which a log-softmax takes away.
-        if expected.shape != found.shape or not np.ptp(expected - found, axis=1).max() <= tolerance:
-            raise NotCertifiable(
-                "The model's layers, read one by one in float64, do not give its output. It has "
-                "weights that are not finite, loses digits to rounding, or is no plain stack."
-            )
-        squashing = squashing_of(classifier.network)
-        self._saturates = squashing == "sigmoid" and classifier.scores(sample).shape[1] > 1
-        self._gap = _SIGMOID_GAP if self._saturates else _SQUASHED_GAP * (squashing != "linear")
-        applicable = ["linear"] if len(self.stack) == 1 else ["crown"]
-        if hidden_layer_of(self.stack) and norm is LINF:
-            applicable = ["sdp", "lemma_1", "crown"]
+        self._graph = graph = _checked_graph(classifier, sample)
+        self._classifier, self._ladder = classifier, Ladder(graph, uses_tf32())
+        self._sdp: SDPCertificate | None = None
+        self._saturates = graph.squashing == "sigmoid" and classifier.scores(sample).shape[1] > 1
+        self._gap = _SIGMOID_GAP if self._saturates else _SQUASHED_GAP * bool(graph.squashing)
+        applicable = ["crown", "beta_crown"] if graph.activations else ["linear"]
+        if has_one_hidden_layer(graph) and norm is LINF:
+            applicable = ["sdp", "lemma_1", *applicable]
         if certificate and certificate not in applicable:
             raise InputError(
                 f"The certificate {certificate} does not apply to this model in {norm.name}. Use "
                 f"{' or '.join(applicable)}."
             )
-        self.certificates = [certificate] if certificate else [*applicable[:-2], applicable[-1]]
-        self._shape = sample.shape[1:]
-        self._sdp_tables: dict[str, np.ndarray] = {}
-
-    def certify(self, x: np.ndarray, labels: np.ndarray, threat: Threat) -> np.ndarray:
-        """Which examples are proved right. Each rival may be ruled out by another certificate."""
-        size = max(_VALUES_AT_ONCE // widest(self.stack), 1)
-        pieces = (
-            self._certify(x[i : i + size], labels[i : i + size], threat)
-            for i in range(0, len(x), size)
+        self.certificates = (
+            [certificate] if certificate else [n for n in applicable if n != "lemma_1"]
         )
-        return np.concatenate([np.zeros(0, bool), *pieces])
+        self._digest = digest_of(*_contents(graph), self.certificates, self._gap, uses_tf32())
 
-    def _certify(self, x: np.ndarray, labels: np.ndarray, threat: Threat) -> np.ndarray:
-        region, is_right = Region.around(x, threat), self._classifier.predict(x) == labels
-        is_open = labels[:, None] != np.arange(self._classifier.classes)
-        for name in self.certificates:
-            for margins_of in self._bounds(name, threat):
-                left = np.flatnonzero(is_right & is_open.any(axis=1))
-                margins = margins_of(region[left], labels[left], wanted=is_open[left])
-                # Only `margin > gap` ever rules a class out, so that a NaN proves nothing.
-                is_open[left] &= ~(margins > self._gap)
-        proved = is_right & ~is_open.any(axis=1)
+    def certify(self, request: Request, ledger: Ledger | None = None) -> dict[int, Verdict]:
+        """Each rival may be ruled out by another certificate."""
+        ledger = Ledger() if ledger is None else ledger
+        keys = {i: self._key(request, i) for i in request.labels}
+        known = {i: ledger[key] for i, key in keys.items() if key in ledger}
+        verdicts = {i: verdict for i, verdict in known.items() if verdict.is_settled}
+        found = self._bound(request, [i for i in keys if i not in verdicts])
+        for i, outcome in found.items():
+            verdicts[i] = Verdict(outcome.rung, not outcome.is_open.any(), outcome.seconds)
+            if verdicts[i].is_proved:
+                ledger.enter(keys[i], verdicts[i])
+        left = [i for i in found if not verdicts[i].is_proved and i not in request.broken]
+        if (seconds := self._budget(request, len(left))) and left:
+            verdicts |= {i: known[i] for i in left if i in known and known[i].budget >= seconds}
+            left = [i for i in left if verdicts[i].budget < seconds]
+            tasks = ((i, self._task(request, i, seconds).only(found[i].is_open)) for i in left)
+            for i, outcome in self._climb("search", "Searching for proofs", tasks, len(left)):
+                point = self._confirmed(request, i, outcome.counterexample)
+                spent = found[i].seconds + outcome.seconds
+                verdicts[i] = Verdict(
+                    outcome.rung, not outcome.is_open.any(), spent, seconds, point
+                )
+                ledger.enter(keys[i], verdicts[i])
+        return verdicts
+
+    def _bound(self, request: Request, numbers: list[int]) -> dict[int, Outcome]:
+        """The rungs that need no search."""
+        by_sdp = {"sdp", "lemma_1"} & {*self.certificates}
+        if len(by_sdp) == len(self.certificates):
+            found = {i: self._only_saturation(request, i) for i in numbers}
+        else:
+            seconds = math.inf if self.certificates == ["crown"] else request.seconds or 0
+            tasks = ((i, self._task(request, i, seconds)) for i in numbers)
+            found = dict(self._climb("bound", "Bounding", tasks, len(numbers)))
+        if self.certificates == ["linear"]:
+            return {i: outcome._replace(rung="linear") for i, outcome in found.items()}
+        return found | self._by_sdp(request, found, *by_sdp) if by_sdp else found
+
+    def _only_saturation(self, request: Request, number: int) -> Outcome:
+        task, rivals = self._task(request, number, 0), self._graph.classes - 1
+        rest: Any = self._ladder.bound(task.only(np.s_[rivals:])).is_open if self._saturates else []
+        return Outcome(np.array([True] * rivals + [*rest]), "sdp")
+
+    def _by_sdp(self, request: Request, found: dict[int, Outcome], name: str) -> dict[int, Outcome]:
+        classes, better = np.arange(self._graph.classes), {}
+        rivals = {i: np.delete(classes, request.labels[i]) for i in found if found[i].is_open.any()}
+        pairs = [
+            (request.labels[i], k)
+            for i, ks in rivals.items()
+            for k in ks[found[i].is_open[: len(ks)]]
+        ]
+        if not pairs:
+            return {}
+        is_fixed = np.broadcast_to(request.threat.box.fixed, (1, *self._graph.nodes[0].shape))
+        self._sdp = self._sdp or SDPCertificate(self._graph, ~is_fixed.ravel(), name == "lemma_1")
+        self._sdp.solve(*np.transpose(pairs))
+        for i, others in rivals.items():
+            bounds = Bounds(
+                self._graph, Region.around(request.fetch(i), request.threat), uses_tf32()
+            )
+            is_open = found[i].is_open.copy()
+            is_open[: len(others)] &= ~(
+                self._sdp.margins(bounds, request.labels[i])[others] > self._gap
+            )
+            better[i] = found[i]._replace(is_open=is_open, rung=name)
+        return better
+
+    def _budget(self, request: Request, examples: int) -> float:
+        if "beta_crown" not in self.certificates or request.seconds == 0:
+            return 0.0
+        share = request.total_seconds * cores() / max(examples, 1)
+        return request.seconds or float(f"{np.clip(share, _LEAST_SECONDS, _MOST_SECONDS):.1g}")
+
+    def _task(self, request: Request, number: int, seconds: float) -> Task:
+        """The margin over each rival; under a sigmoid, also that no logit saturates it."""
+        units, label = np.eye(self._graph.classes), request.labels[number]
+        goals = np.delete(units[label] - units, label, axis=0)
+        offsets = np.full(len(goals), -self._gap)
         if self._saturates:
-            proved[proved] = self._stays_unsaturated(region[proved], labels[proved])
-        return proved
+            goals = np.vstack([goals, units * (2 * units[label] - 1)])
+            offsets = np.append(offsets, np.full(len(units), _SIGMOID_REACH))
+        return Task(Region.around(request.fetch(number), request.threat), goals, offsets, seconds)
 
-    def _bounds(self, name: str, threat: Threat) -> list[Callable[..., np.ndarray]]:
-        """Functions that each give lower bounds on the margins."""
-        if name not in SDP_GAINS:
-            slopes = SLOPES[: len(self.stack)]
-            return [functools.partial(crown_margins, self.stack, slope=slope) for slope in slopes]
-        if name not in self._sdp_tables:
-            movable = ~np.broadcast_to(threat.box.fixed, (1, *self._shape)).ravel()
-            first, second = (part.dense for part in self.stack if isinstance(part, Affine))
-            self._sdp_tables[name] = SDP_GAINS[name](first * movable, second)
-        return [functools.partial(sdp_margins, self.stack, gains=self._sdp_tables[name])]
+    def _climb(
+        self, rung: str, title: str, tasks: Any, count: int
+    ) -> Iterator[tuple[int, Outcome]]:
+        with progress_bar(title, count, "example") as bar:
+            for found in climb(self._ladder, rung, tasks):
+                bar.update()
+                yield found
 
-    def _stays_unsaturated(self, region: Region, labels: np.ndarray) -> np.ndarray:
-        """Whether no rival's logit gets high, nor the label's low: margins to a logit of 0."""
-        *body, last = self.stack
-        assert isinstance(last, Affine)
-        classes = len(last.bias)
-        stack = [*body, last.then(Affine(np.eye(classes + 1, classes), np.zeros(classes + 1)))]
-        is_label, zero = labels[:, None] == np.arange(classes + 1), np.full(len(labels), classes)
-        below = crown_margins(stack, region, zero, SLOPES[0], ~is_label)
-        above = crown_margins(stack, region, labels, SLOPES[0], zero[:, None] == range(classes + 1))
-        return np.all(np.where(is_label, above[:, -1:], below) > -_SIGMOID_REACH, axis=1)
+    def _confirmed(self, request: Request, number: int, point: Any) -> np.ndarray | None:
+        if point is None:
+            return None
+        x = request.fetch(number)[None]
+        z = point.astype(np.float32).reshape(x.shape)
+        z = np.clip(z, *request.threat.box.limits(x, np.where))
+        is_wrong = self._classifier.predict(z)[0] != request.labels[number]
+        return z[0] if is_wrong and request.threat.allows(x, z)[0] else None
+
+    def _key(self, request: Request, number: int) -> str:
+        region = Region.around(request.fetch(number), request.threat)
+        return digest_of(self._digest, *vars(region).values(), int(request.labels[number]))
+
+
+def _checked_graph(classifier: Classifier, sample: np.ndarray) -> Graph:
+    for layer in all_layers(classifier.network) if classifier.network else ():
+        if layer.dtype_policy.name not in ("float32", "float64") and not hasattr(layer, "layers"):
+            raise NotCertifiable(
+                f"The layer {layer.name} computes in {layer.dtype_policy.name}, whose rounding no "
+                "certificate covers. Certify and ship a float32 model."
+            )
+    graph = read_arrays(classifier.network, sample.shape[1:])
+    expected, found = np.asarray(classifier.logits(sample)), graph.run(sample.astype(np.float64))
+    tolerance = (0.05 if uses_tf32() else 1e-3) * max(np.abs(found).max(), 1e-3)
+    # Up to a constant in each row, which a log-softmax takes away.
+    if expected.shape != found.shape or not np.ptp(expected - found, axis=1).max() <= tolerance:
+        raise NotCertifiable(
+            "The model's layers, read one by one in float64, do not give its output. It has "
+            "weights that are not finite, loses digits to rounding, or has code of its own."
+        )
+    return graph
+
+
+def _contents(graph: Graph) -> Iterator[Any]:
+    for node in graph.nodes:
+        if isinstance(node, Linear):
+            yield from (node.source, node.bias, node.terms, *dataclasses.astuple(node.map))
+        else:
+            function = getattr(node, "function", None)
+            yield (node.source, function.name, function.arguments) if function else node

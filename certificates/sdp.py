@@ -1,62 +1,61 @@
 """Certified upper bounds on the SDP of losses/sdp.py."""
 
-from collections.abc import Callable
-
 import numpy as np
 import tensorflow as tf
 from scipy.linalg import eigvalsh
 
-from certificates.region import Region
-from certificates.rounding import rounding_of
-from certificates.stack import Affine, Relu, Stack
+from graph.bounds import Bounds
+from graph.maps import Arrays
+from graph.nodes import Graph
+from graph.stack import is_stack, stack_of
 from losses.sdp import hidden_products, input_products, unit_rows
 
 _RANK, _ROUNDS, _PROBLEMS_AT_ONCE = 24, 150, 15
 _FLOOR = 1e-9  # Of the largest multiplier. Dead units have rows of length zero.
+_MOST_ENTRIES = 2**23
 _ROUNDING = 1 + 1e-10
 
 
-def hidden_layer_of(stack: Stack) -> tuple[Affine, Affine] | None:
-    """The two affine maps, if the stack has one hidden ReLU layer."""
-    match stack:
-        case [Affine() as first, Relu(leak=0), Affine() as second]:
-            return first, second
-    return None
+def has_one_hidden_layer(graph: Graph) -> bool:
+    """And whether its matrices are small enough to be written out."""
+    if len(graph.activations) != 1 or not is_stack(graph):
+        return False
+    return graph.nodes[0].size * graph.nodes[graph.activations[0]].size <= _MOST_ENTRIES
 
 
-def pair_bounds(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """A (classes, classes) table: class k gains at most `epsilon / 4` times this on class y."""
-    one, other = np.triu_indices(len(second), 1)
-    table = np.zeros((len(second), len(second)))
-    table[one, other] = table[other, one] = sdp_upper_bounds(first, second[one] - second[other])
-    return table
+class SDPCertificate:
+    """Lower bounds on margins in l-inf. Each class pair's SDP is solved when it is first needed."""
+
+    def __init__(self, graph: Graph, is_movable: np.ndarray, is_lemma_1: bool) -> None:
+        first, self._second = (part.dense for part in stack_of(graph))
+        self._graph, self._first = graph, first * is_movable
+        # The most that a rival gains on a label, for each unit of radius.
+        everywhere = lemma_1_bound(self._first, self._second) / 2 if is_lemma_1 else np.nan
+        self._gains = np.full((graph.classes,) * 2, everywhere)
+
+    def solve(self, labels: np.ndarray, rivals: np.ndarray) -> None:
+        pairs = np.unique(np.sort([labels, rivals], axis=0), axis=1)
+        one, other = pairs[:, np.isnan(self._gains[*pairs])]
+        found = sdp_upper_bounds(self._first, self._second[one] - self._second[other]) / 4
+        self._gains[one, other] = self._gains[other, one] = found
+
+    def margins(self, bounds: Bounds, label: int) -> np.ndarray:
+        """Against each class, less what rounding can add. NaN for a pair that was not solved."""
+        graph, (relu,) = self._graph, self._graph.activations
+        drift = np.zeros((1, graph.nodes[0].size))
+        for node, error in zip(graph.nodes[1:relu], bounds.errors[1:relu], strict=True):
+            drift = node.sizes.forward(drift, Arrays) + (0 if error is None else error)
+        drift = drift[0] * (bounds.of_input(relu)[1] + drift[0] > 0)
+        goals = np.eye(graph.classes)[label] - np.eye(graph.classes)
+        slack = bounds.carry(len(graph.nodes) - 1, goals, lambda *_: (None, 0)).slack
+        slack += np.abs(goals @ self._second) @ drift
+        clean = goals @ graph.run(bounds.region.x)[0]
+        return clean - slack - bounds.region.radius * self._gains[label]
 
 
 def lemma_1_bound(first: np.ndarray, second: np.ndarray) -> float:
     """The largest SDP of a single logit. No margin falls by more than `epsilon / 2` times this."""
     return float(sdp_upper_bounds(first, second).max())
-
-
-SDP_GAINS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
-    "sdp": lambda first, second: pair_bounds(first, second) / 4,
-    "lemma_1": lambda first, second: np.full((len(second), 1), lemma_1_bound(first, second) / 2),
-}
-"""By certificate: the most that a rival gains on each label, for each unit of l-inf radius."""
-
-
-def sdp_margins(
-    stack: Stack, region: Region, labels: np.ndarray, wanted: np.ndarray, gains: np.ndarray
-) -> np.ndarray:
-    """Lower bounds on `f_label - f_k`, less what rounding can add in either layer."""
-    first, second = (part for part in stack if isinstance(part, Affine))
-    hidden_error = rounding_of(first, region.low, region.high)
-    high = np.maximum(first.between(region.low, region.high)[1] + hidden_error, 0)
-    error, logits = rounding_of(second, high, high), second(np.maximum(first(region.x), 0))
-    margins = (logits - error)[np.arange(len(labels)), labels, None] - (logits + error)
-    for label in np.unique(labels):
-        rows, slopes = labels == label, np.abs(second.matrix - second.matrix[label])
-        margins[rows] -= (hidden_error * (high > 0))[rows] @ slopes.T
-    return np.where(wanted, margins - region.threat.radius * gains[labels], -np.inf)
 
 
 def sdp_upper_bounds(first: np.ndarray, combinations: np.ndarray) -> np.ndarray:

@@ -12,16 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from attacks.attacker import Attacker, Rows
-from certificates.certifier import Certifier
-from certificates.stack import Stack, read_stack
+from certificates.certifier import Certifier, Request
 from core.ranges import NOT_NEGATIVE, NUMBER, POSITIVE, one_of
 from data.labels import as_labels
 from evaluation.array_attacks import checked_sweep, raw_subject
+from evaluation.certification import fetcher
 from evaluation.evaluate import Model
 from evaluation.report_bounds import default_gammas, theorem_3, wasserstein_for
 from evaluation.stages import attacker_for
 from evaluation.sweep import sweep_for
 from flags.evaluation import AttackConfig, attack_config
+from graph.reading import read_arrays
+from graph.stack import Stack, stack_of
 from theory import yin
 from theory.bound import Bound
 from theory.wasserstein import WassersteinBound, cross_entropy_table, ramp_table, worst_ramp_table
@@ -35,20 +37,27 @@ def certify(
     norm: str = "linf",
     *,
     certificate: str | None = None,
+    seconds: float | None = None,
     **threat: Any,
 ) -> np.ndarray:
     """For each row, whether it is proved to be classified right everywhere within `epsilon`.
 
-    `certificate` is "linear", "sdp", "lemma_1" or "crown"; by default the best that apply.
+    `certificate` is "linear", "sdp", "lemma_1", "crown" or "beta_crown"; by default all that
+    apply. `seconds` is the search's time for each row; by default they share half a minute.
     A layer that none of them covers raises an InputError that names it.
     """
-    config = attack_config(epsilon=epsilon, norm=norm, certify=True, certificate=certificate)
+    config = attack_config(
+        epsilon=epsilon, norm=norm, certify=True, certificate=certificate, certify_seconds=seconds
+    )
     subject = raw_subject(model, x, y, **threat)
     within = checked_sweep(subject, config).threat
     certifier = Certifier(subject.classifier, subject.sample, within.norm, certificate)
-    return np.concatenate(
-        [certifier.certify(rows.x, rows.labels, within) for _, rows in subject.blocks()]
+    answers = np.concatenate([subject.classifier.predict(rows.x) for _, rows in subject.blocks()])
+    labels = {i: label for i, label in enumerate(subject.labels) if answers[i] == label}
+    verdicts = certifier.certify(
+        Request(fetcher(subject), labels, within, seconds=config.certify_seconds)
     )
+    return np.array([i in verdicts and verdicts[i].is_proved for i in range(len(answers))])
 
 
 def wasserstein_bound(
@@ -180,7 +189,7 @@ def _stack_and_rows(
 ) -> tuple[Stack, np.ndarray, np.ndarray]:
     subject = raw_subject(model, x, y, bounds=None)
     return (
-        read_stack(subject.classifier.network, subject.input_shape),
+        stack_of(read_arrays(subject.classifier.network, subject.input_shape)),
         np.asarray(x),
         subject.labels,
     )

@@ -1,30 +1,99 @@
 """Certified error against the radius."""
 
+import collections
+import time
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
-from certificates.certifier import Certifier
-from certificates.stack import NotCertifiable
-from core.progress import progress_bar
+from certificates.certifier import DEFAULT_SECONDS, Certifier, Request
+from certificates.ledger import Ledger, Verdict
+from evaluation.attack_result import AttackResult
+from evaluation.checks import check_proofs
 from evaluation.subject import Subject
 from evaluation.sweep import Sweep
 
-
-def certifier_for(subject: Subject, sweep: Sweep, certificate: str | None) -> Certifier | str:
-    """Or why there is none. Asking for one that does not apply is a mistake, and raises."""
-    try:
-        return Certifier(subject.classifier, subject.sample, sweep.threat.norm, certificate)
-    except NotCertifiable as refusal:
-        return str(refusal)
+_BROKEN_ONES_TRIED = 32
+_MOMENTS = 24
 
 
-def certify_radii(subject: Subject, certifier: Certifier, sweep: Sweep) -> np.ndarray:
-    """Proofs by (radius, example). It knows nothing of the attack, so each can check the other."""
-    proved = np.zeros((len(sweep.radii), len(subject.labels)), bool)
-    with progress_bar(f"Certifying {subject.name}", proved.size, "example") as bar:
-        for positions, rows in subject.blocks():
-            left = np.arange(len(rows))
-            for level, threat in enumerate(map(sweep.threat.at, sweep.radii)):
-                left = left[certifier.certify(rows.x[left], rows.labels[left], threat)]
-                proved[level, positions[left]] = True
-                bar.update(len(rows))
-    return proved
+def fetcher(subject: Subject) -> Any:
+    """Gives one example's input. They are asked for in order, so a block at a time is read."""
+    size, held = max(2**18 // int(np.prod(subject.input_shape)), 1), dict[int, np.ndarray]()
+
+    def fetch(number: int) -> np.ndarray:
+        block, place = divmod(number, size)
+        if block not in held:
+            held.clear()
+            held[block] = subject.inputs(np.arange(len(subject.labels))[block * size :][:size])
+        return held[block][place]
+
+    return fetch
+
+
+def certify_radii(
+    result: AttackResult, certifier: Certifier, sweep: Sweep, seconds: float | None, ledger: Ledger
+) -> list[dict[int, Verdict]]:
+    """By radius and example. Counterexamples join `result`.
+
+    An example without a proof at one radius is not tried at a larger one.
+    """
+    subject, found, spare = result.subject, [], DEFAULT_SECONDS
+    left, fetch = np.flatnonzero(~result.wrong), fetcher(subject)
+    for level, radius in enumerate(sweep.radii):
+        is_broken, started = result.broken[level, left], time.monotonic()
+        broken = left[is_broken][:_BROKEN_ONES_TRIED].tolist()
+        labels = {i: subject.labels[i] for i in sorted([*left[~is_broken].tolist(), *broken])}
+        share = max(spare, 0) / (len(sweep.radii) - level)
+        request = Request(fetch, labels, sweep.threat.at(radius), frozenset(broken), seconds, share)
+        found.append(verdicts := certifier.certify(request, ledger))
+        spare -= min(time.monotonic() - started, share)
+        for i, verdict in verdicts.items():
+            if verdict.counterexample is not None:
+                result.add(radius, np.array([i]), verdict.counterexample[None])
+        left = np.array([i for i in labels if verdicts[i].is_proved], int)
+    return found
+
+
+def proof_records(
+    result: AttackResult, by_attack: np.ndarray, found: list[dict[int, Verdict]]
+) -> Iterator[dict[str, Any]]:
+    """For each radius, what report.json adds. `by_attack` was broken before the verifier ran."""
+    for broken, attacked, verdicts in zip(result.broken, by_attack, found, strict=True):
+        proofs = [one for i, one in verdicts.items() if one.is_proved and not broken[i]]
+        finds = [v for i, v in verdicts.items() if v.counterexample is not None and not attacked[i]]
+        count, budget = len(broken), max((one.budget for one in verdicts.values()), default=0.0)
+        yield {
+            "certified_error": (count - len(proofs)) / count,
+            "proved": len(proofs) / count,
+            "undecided": (count - len(proofs) - broken.sum().item()) / count,
+            "broken_by_verifier": (broken & ~attacked).sum().item(),
+            "proofs": dict(collections.Counter(one.rung for one in proofs)),
+            "certify_seconds": budget,
+            "band": _band(proofs, finds, broken, budget),
+        }
+
+
+def proof_check(result: AttackResult, found: list[dict[int, Verdict]]) -> Any:
+    proved = np.zeros_like(result.broken)
+    for level, verdicts in enumerate(found):
+        proved[level, [i for i, verdict in verdicts.items() if verdict.is_proved]] = True
+    return check_proofs(proved, result.broken)
+
+
+def _band(
+    proofs: list[Verdict], finds: list[Verdict], broken: np.ndarray, budget: float
+) -> dict[str, list[float]]:
+    """The two errors, counting what was settled within so many seconds for each example."""
+    last = max([budget, 0.01, *(one.seconds for one in (*proofs, *finds))])
+    moments = np.geomspace(1e-3, last, _MOMENTS)
+    proved, found = (
+        np.searchsorted(sorted(one.seconds for one in some), moments, "right")
+        for some in (proofs, finds)
+    )
+    return {
+        "seconds": moments.round(4).tolist(),
+        "robust_error": ((broken.sum() - len(finds) + found) / len(broken)).tolist(),
+        "certified_error": (1 - proved / len(broken)).tolist(),
+    }

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import keras
 from numpy.typing import ArrayLike
 
+from certificates.ledger import Ledger
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
 from evaluation.examples import UNSTATED, from_arrays, from_source
@@ -54,8 +55,10 @@ def evaluate(
         config, data = attack_config(**options), checked_keywords(data, flags_of(DataConfig))
         examples = from_source(models, data, config, bounds, fixed_features)
     evaluation = Evaluation(models, examples, config)
+    for refusal in evaluation.refusals:
+        log.warning("There will be no certified error. %s", refusal)
     report = evaluation.attack()
-    if config.certify and (failure := evaluation.certify()):
+    if config.certify and (failure := evaluation.certify(Ledger())):
         log.warning(failure)
     return report
 
@@ -69,11 +72,14 @@ def evaluate_command(request: EvalRequest) -> Report:
     bounds: Any = command.bounds or UNSTATED
     examples = from_source(models, data, config, bounds)
     evaluation = Evaluation(models, examples, config)
+    for refusal in evaluation.refusals:
+        raise InputError(f"{refusal} Drop --certify to attack it all the same.")
+    ledger = Ledger(folder / "proofs.npz" if config.certify else None)
     report, failure = evaluation.attack(), None
     try:
         if config.certify:
             report.save(folder)
-            failure = evaluation.certify()
+            failure = evaluation.certify(ledger)
     finally:
         log.info("%s", report)
     report.save(folder)

@@ -15,11 +15,12 @@ from evaluation.figures import as_png
 from evaluation.plots import (
     MOST_CLASSES_DRAWN,
     exhibit_images,
+    plot_band,
     plot_classes,
     plot_errors,
     plot_wasserstein,
 )
-from evaluation.tables import result_table, strength_of
+from evaluation.tables import result_table, strength_of, verifier_words
 
 
 def render_report(
@@ -31,6 +32,9 @@ def render_report(
             "strength": strength_of(model["results"][model["main_result"]]),
             "class_plot": plot_classes(model),
             "wasserstein_plot": "wasserstein" in model and plot_wasserstein(model["wasserstein"]),
+            "verifier": model.get("certificates") and verifier_words(model),
+            "band_plot": model.get("certificates")
+            and plot_band(model["results"][model["main_result"]]),
             "gallery": _gallery(result),
         }
         for model, result in zip(models, attacked, strict=True)

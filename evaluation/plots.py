@@ -84,6 +84,28 @@ def plot_wasserstein(lines: dict[str, list[Any]]) -> Figure:
     return figure
 
 
+def plot_band(row: dict[str, Any]) -> Figure:
+    """Every example at one radius is broken, undecided or proved."""
+    figure, (panel,) = panels(1, width=7, height=3.4)
+    seconds = row["band"]["seconds"]
+    low, high = (100 * np.array(row["band"][f"{kind}_error"]) for kind in ("robust", "certified"))
+    for label, bottom, top, color in (
+        ("proved", high, 100, "tab:green"),
+        ("undecided", low, high, "0.6"),
+        ("broken", 0, low, "tab:red"),
+    ):
+        panel.fill_between(seconds, bottom, top, color=color, alpha=0.45, linewidth=0, label=label)
+    plain_log_axis(panel, seconds[0], seconds[-1])
+    panel.set(
+        xlim=(seconds[0], seconds[-1]),
+        ylim=(0, 100),
+        xlabel="seconds for each example",
+        ylabel=f"examples at epsilon {row['epsilon']:.4g} (%)",
+    )
+    panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
+
+
 def plot_classes(model: dict[str, Any]) -> Figure:
     classes = sorted(model["classes"], key=lambda row: row["attacked_recall"])[:MOST_CLASSES_DRAWN]
     classes = [row for row in model["classes"] if row in classes]

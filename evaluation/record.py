@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from attacks.suite import Attack
-from certificates.certifier import Certifier
 from evaluation.attack_result import AttackResult
-from evaluation.checks import Check, check_proofs
+from evaluation.checks import Check
 from evaluation.intervals import interval
 from evaluation.subject import Subject
 from models.devices import uses_tf32
@@ -60,17 +59,11 @@ def model_record(result: AttackResult, checks: list[Check], attack: Attack) -> d
     }
 
 
-def add_proofs(
-    record: dict[str, Any], broken: np.ndarray, certifier: Certifier | str, proved: np.ndarray
-) -> None:
-    """In place of a certifier there may be the reason why there is none."""
-    if isinstance(certifier, str):
-        record |= {"certificates": [], "certificate_refusal": certifier}
-    else:
-        record |= {"certificates": certifier.certificates, "certificate_refusal": None}
-        record["checks"].append(dataclasses.asdict(check_proofs(proved, broken)))
-    for row, is_proved in zip(record["results"], proved & ~broken, strict=True):
-        row["certified_error"] = np.mean(~is_proved).item() if record["certificates"] else None
+def add_refusal(record: dict[str, Any], reason: str) -> None:
+    """Why there is no certified error, or none yet."""
+    record |= {"certificates": [], "certificate_refusal": reason}
+    for row in record["results"]:
+        row["certified_error"] = None
 
 
 def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack) -> str:

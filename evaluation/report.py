@@ -11,7 +11,7 @@ from core.atomic import check_writable, replacing, write_text
 from core.errors import InputError
 from evaluation.attack_result import AttackResult
 from evaluation.page import render_report
-from evaluation.tables import aligned, result_table
+from evaluation.tables import aligned, result_table, verifier_words
 from storage.formats import FORMAT_VERSION, read_json, write_json
 from threat.norms import norm_named
 
@@ -72,7 +72,7 @@ def _verdicts(model: dict[str, Any], title: str) -> Iterator[str]:
     if model.get("certificate_refusal"):
         yield f"No certificate{title}: {model['certificate_refusal']}"
     elif "certificates" in model:
-        yield f"Certificates{title}: {', '.join(model['certificates'])}."
+        yield f"Verifier{title}: {verifier_words(model)}"
     checks = model["checks"]
     doubts = [check for check in checks if check["status"] != "pass"]
     yield f"Checks{title}: {len(checks) - len(doubts)} of {len(checks)} pass."

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from attacks.attacker import Attacker
-from certificates.sdp import hidden_layer_of
-from certificates.stack import Affine, NotCertifiable, read_stack
 from data.labels import UNLABELED
 from evaluation.subject import Subject
 from evaluation.sweep import Sweep
+from graph.builder import NotCertifiable
+from graph.reading import is_linear, read_arrays
+from graph.stack import stack_of
 from theory import yin
 from theory.bound import Bound
 from theory.supervision import least_safe_lambda, rho_lambda, semi_supervised_bound
@@ -119,10 +120,8 @@ def wasserstein_for(
     subject: Subject, attacker: Attacker, gammas: np.ndarray, most: int
 ) -> WassersteinBound:
     kernel = None
-    with contextlib.suppress(NotCertifiable):
-        match read_stack(subject.classifier.network, subject.input_shape):
-            case [Affine() as only]:
-                kernel = only.dense
+    if is_linear(network := subject.classifier.network, subject.input_shape):
+        kernel = stack_of(read_arrays(network, subject.input_shape))[0].dense
     return wasserstein_lines(attacker, subject.spread(most), gammas, kernel)
 
 
@@ -131,7 +130,7 @@ def _yin_bounds(sample: Subject, epsilon: float | None) -> list[Bound]:
     rows, bounds = sample.spread(_MARGIN_ROWS), []
     x, y = rows.x, rows.labels
     with contextlib.suppress(NotCertifiable):
-        stack = read_stack(sample.classifier.network, sample.input_shape)
+        stack = stack_of(read_arrays(sample.classifier.network, sample.input_shape))
         if len(stack) == 1:
             for p in (1, 2):
                 bounds.append(yin.linear_margin_bound(stack, x, y, None, p))
@@ -144,7 +143,7 @@ def _yin_bounds(sample: Subject, epsilon: float | None) -> list[Bound]:
         bounds.append(yin.spectral_complexity_bound(stack, x))
         if epsilon is not None:
             bounds.append(yin.adversarial_complexity_floor(stack, x, y, epsilon))
-        if epsilon is not None and hidden_layer_of(stack):
+        if epsilon is not None and len(stack) == 2:
             bounds.append(yin.sdp_margin_bound(stack, x, y, epsilon))
     return bounds
 

@@ -11,18 +11,20 @@ import numpy as np
 from attacks.attacker import Attacker
 from attacks.suite import PAPER_GAMMAS, attack_for
 from certificates.certifier import Certifier
+from certificates.ledger import Ledger
 from core.errors import InputError
 from core.progress import progress_bar
 from evaluation.attack_result import AttackResult
-from evaluation.certification import certifier_for, certify_radii
+from evaluation.certification import certify_radii, proof_check, proof_records
 from evaluation.checks import Checks
 from evaluation.curves import paper_curve, radius_curve
-from evaluation.record import add_proofs, model_record, statement
+from evaluation.record import add_refusal, model_record, statement
 from evaluation.report import Report
 from evaluation.report_bounds import model_theory, set_theory
 from evaluation.subject import Examples, Subject, make_subject, with_pixel_scale
 from evaluation.sweep import Sweep, sweep_for
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
+from graph.builder import NotCertifiable
 from storage.opening import Opened
 from threat.norms import L2
 from threat.radii import SAMPLE_SIZE
@@ -40,10 +42,12 @@ class Evaluation:
         self._flags = [_last_flags(opened) for opened in models]
         kappa = config.kappa or self._flags[0].get("kappa", 1.0)
         self._config = dataclasses.replace(config, kappa=kappa)
-        self._certifiers = [
-            certifier_for(subject, self._sweep, config.certificate)
-            for subject in self._subjects * config.certify
-        ]
+        self._certifiers = list(map(self._certifier_for, self._subjects * config.certify))
+
+    @property
+    def refusals(self) -> list[str]:
+        """Why a model cannot be certified."""
+        return [certifier for certifier in self._certifiers if isinstance(certifier, str)]
 
     def attack(self) -> Report:
         config, sweep, first = self._config, self._sweep, self._subjects[0]
@@ -63,15 +67,17 @@ class Evaluation:
         }
         return Report(self._header, list(self._records), list(self._results))
 
-    def certify(self) -> str | None:
+    def certify(self, ledger: Ledger) -> str | None:
         """Adds to the attack's report. If it fails, that stays whole, and this says why."""
         try:
-            self._add_proofs()
+            self._add_proofs(ledger)
             self._add_bounds()
         except Exception as error:  # Whatever it is, it must not cost the attack.
             failure = f"Certifying failed, and is incomplete: {type(error).__name__}: {error}"
             self._header["warnings"].append(failure)
             return failure
+        finally:
+            ledger.save()
         return None
 
     def _attack_one(self, subject: Subject) -> tuple[AttackResult, dict[str, Any]]:
@@ -79,22 +85,43 @@ class Evaluation:
         result, attacker = attack_subject(subject, sweep, self._config)
         record = model_record(result, Checks(result, attacker, attack, sweep).run(), attack)
         if self._config.certify:
-            add_proofs(record, result.broken, "Certifying did not finish.", result.broken)
+            add_refusal(record, "Certifying did not finish.")
         return result, record | {"seconds": round(time.monotonic() - started, 1)}
 
     def _sweep_of(self, subject: Subject) -> Sweep:
         threat = dataclasses.replace(self._sweep.threat, box=subject.box)
         return Sweep(threat, self._sweep.radii)
 
-    def _add_proofs(self) -> None:
+    def _certifier_for(self, subject: Subject) -> Certifier | str:
+        """Or why there is none. Asking for one that does not apply is a mistake, and raises."""
+        norm, certificate = self._sweep.threat.norm, self._config.certificate
+        try:
+            return Certifier(subject.classifier, subject.sample, norm, certificate)
+        except NotCertifiable as refusal:
+            return str(refusal)
+
+    def _add_proofs(self, ledger: Ledger) -> None:
         for result, record, certifier in zip(
             self._results, self._records, self._certifiers, strict=True
         ):
-            started, proved = time.monotonic(), np.zeros_like(result.broken)
-            if isinstance(certifier, Certifier):
-                proved = certify_radii(result.subject, certifier, self._sweep_of(result.subject))
-            add_proofs(record, result.broken, certifier, proved)
-            record["seconds"] = round(record["seconds"] + time.monotonic() - started, 1)
+            if isinstance(certifier, str):
+                add_refusal(record, certifier)
+                continue
+            started, by_attack = time.monotonic(), result.broken.copy()
+            sweep, seconds = self._sweep_of(result.subject), self._config.certify_seconds
+            found = certify_radii(result, certifier, sweep, seconds, ledger)
+            record["checks"].append(dataclasses.asdict(proof_check(result, found)))
+            fresh, rows = model_record(result, [], attack_for(self._config)), record["results"]
+            for row, errors, proofs in zip(
+                rows, fresh["results"], proof_records(result, by_attack, found), strict=True
+            ):
+                row |= errors | proofs
+            record |= {
+                "classes": fresh["classes"],
+                "certificates": certifier.certificates,
+                "certificate_refusal": None,
+                "seconds": round(record["seconds"] + time.monotonic() - started, 1),
+            }
 
     def _add_bounds(self) -> None:
         attackers = [attacker_for(subject, self._config) for subject in self._subjects]

@@ -20,8 +20,9 @@ def result_table(models: list[dict[str, Any]]) -> list[list[str]]:
         ]
         columns.append([f"{title}error (95% interval)", *cells])
         if model.get("certificates"):
-            cells = [f"{row['certified_error']:.2%}" for row in results]
-            columns.append([f"{title}certified error", "", *cells])
+            for key in ("undecided", "proved", "certified_error"):
+                cells = [f"{row[key]:.2%}" for row in results]
+                columns.append([title + key.replace("_", " "), "", *cells])
         if is_unbalanced(sizes):
             balanced = [model["balanced_clean_error"], *(row["balanced_error"] for row in results)]
             columns.append([f"{title}balanced error", *(f"{error:.2%}" for error in balanced)])
@@ -33,6 +34,21 @@ def result_table(models: list[dict[str, Any]]) -> list[list[str]]:
                 cells = ["" if row[key] is None else f"{row[key]:.3f}" for row in results]
                 columns.append([title + words, "", *cells])
     return [list(row) for row in zip(*columns, strict=True)]
+
+
+def verifier_words(model: dict[str, Any]) -> str:
+    """How the proofs at the main radius were found, and how to get more."""
+    row = model["results"][model["main_result"]]
+    rungs = ", ".join(f"{name} {count:,}" for name, count in row["proofs"].items()) or "none"
+    words = f"Proofs at {strength_of(row)}: {rungs}."
+    if row["broken_by_verifier"]:
+        words += f" It broke {row['broken_by_verifier']:,} that the attack had missed."
+    if row["undecided"] and row["certify_seconds"]:
+        words += (
+            f" Each undecided example had {row['certify_seconds']:g} s; a larger --certify_seconds "
+            "goes on from here."
+        )
+    return words
 
 
 def is_unbalanced(class_sizes: list[int]) -> bool:

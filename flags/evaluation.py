@@ -12,7 +12,7 @@ from flags.parsing import checked_keywords, parse, show_help_if_asked
 
 ATTACKS = ("strong", "fgsm", "pgd", "apgd", "square", "linear", "pgm", "wasserstein")
 PAPER_ATTACKS = ("pgm", "wasserstein")
-CERTIFICATES = ("linear", "sdp", "lemma_1", "crown")
+CERTIFICATES = ("linear", "sdp", "lemma_1", "crown", "beta_crown")
 
 _SUMMARY = """
 Attacks a model, checks the result, and writes report.html and report.json.
@@ -48,6 +48,13 @@ class AttackConfig:
         ),
     ] = ()
     certify: Annotated[bool, Option("Adds the certified error, and both papers' bounds.")] = False
+    certify_seconds: Annotated[
+        float | None,
+        Option(
+            "The verifier's time for each example. Default: half a minute, shared among them.",
+            NOT_NEGATIVE,
+        ),
+    ] = None
     certificate: Annotated[
         str | None,
         Option(
@@ -161,8 +168,9 @@ def _attack_config(given: Mapping[str, Any], typed: Mapping[str, Any]) -> Attack
             raise InputError(
                 f"--{name} does nothing for --attack={attack}. It is for {', '.join(attacks)}."
             )
-    if "certificate" in typed and not given.get("certify"):
-        raise InputError("--certificate does nothing without --certify.")
+    for name in ("certificate", "certify_seconds"):
+        if name in typed and not given.get("certify"):
+            raise InputError(f"--{name} does nothing without --certify.")
     if typed.get("first") and "examples" not in given:
         raise InputError("--first does nothing without --examples.")
     if attack in PAPER_ATTACKS and given.get("norm", "l2") != "l2":

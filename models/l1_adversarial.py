@@ -6,9 +6,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from attacks.linear import is_fixed_linear_map, is_linear, worst_linear_point
+from attacks.linear import is_fixed_linear_map, worst_linear_point
 from core.ranges import NOT_NEGATIVE
 from flags.methods import FULL_TRADES, L1AdversarialSettings
+from graph.reading import is_linear
 from losses.classification import cross_entropy, log_odds_against
 from losses.penalties import kernels_of, l1_norm
 from models.ball_adversary import BallAdversary
@@ -57,7 +58,7 @@ class L1Adversarial(Method):
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:
-            if is_fixed_linear_map(self.network):
+            if is_fixed_linear_map(self.network, step.x.shape[1:]):
                 z = worst_linear_point(self.network, self.adversary.ball(step), step.labels)
             else:
                 z = self.adversary.ascend(step, lambda f: log_odds_against(f, step.labels))

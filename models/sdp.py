@@ -1,18 +1,23 @@
 """Training against the SDP bound (Raghunathan, Steinhardt and Liang, ICLR 2018)."""
 
+import contextlib
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import layers
 
 from core.errors import InputError
 from core.ranges import COUNT, NOT_NEGATIVE, POSITIVE, POSITIVE_COUNT, one_of
 from flags.methods import SDPSettings
+from graph.builder import NotCertifiable
+from graph.maps import Mix, Scale
+from graph.reading import read_graph
+from graph.stack import is_stack
 from losses.classification import cross_entropy, is_label, label_entry
 from losses.penalties import l1_norm
 from losses.sdp import sdp_estimate
+from models.export import input_shape_of
 from models.method import Method
 from models.noise import derive_key, uniform_noise
 from threat.box import Bounds
@@ -61,7 +66,7 @@ class SDP(Method):
         self.sdp_weight = float(POSITIVE.check("sdp_weight", sdp_weight))
         self.ramp_steps = int(COUNT.check("ramp_steps", ramp_steps))
         self.sdp_loss = one_of("cross_entropy", "hinge").check("sdp_loss", sdp_loss)
-        hidden, classes = (layer.units for layer in _dense_layers(network))
+        hidden, classes = _kernels(network)[1].shape
         shape = 1 + hidden, classes * (classes - 1) // 2, POSITIVE_COUNT.check("sdp_rank", sdp_rank)
         if np.prod(shape) > _MOST_FACTOR_ENTRIES:
             raise InputError(
@@ -81,7 +86,7 @@ class SDP(Method):
             gains = self.epsilon / 4 * tf.gather(bounds, step.labels)
             worst = step.clean_logits + self.sdp_weight * step.ramp(self.ramp_steps) * gains
             step.add_loss("labeled_loss", self._loss(worst, step.labels), "labeled")
-            step.add_loss("l1_penalty", self.l1 * l1_norm([_dense_layers(self.network)[0].kernel]))
+            step.add_loss("l1_penalty", self.l1 * l1_norm(_kernels(self.network)[:1]))
         step.assign_after(self._factors, factors)
         return self.finish_step(step)
 
@@ -90,7 +95,7 @@ class SDP(Method):
 
     def _pair_bounds(self, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The symmetric table of SDP_yk, and the factors for the next step."""
-        first, second = (tf.cast(layer.kernel, tf.float32) for layer in _dense_layers(self.network))
+        first, second = _kernels(self.network)
         first *= ~np.broadcast_to(self.box.fixed, self.network.input_shape[1:]).reshape(-1, 1)
         classes = np.eye(second.shape[1], dtype=np.float32)
         one, other = (classes[side] for side in np.triu_indices(len(classes), 1))
@@ -109,20 +114,27 @@ class SDP(Method):
         return tf.reduce_max(padded, axis=-1) - label_entry(logits, labels)
 
 
-def _dense_layers(network: keras.Model) -> list[layers.Dense]:
-    shaping = layers.InputLayer, layers.Flatten, layers.Reshape
-    stack = [layer for layer in network.layers if not isinstance(layer, shaping)]
-    kinds = [getattr(layer, "activation", type(layer)).__name__ for layer in stack]
-    dense = [layer for layer in stack if isinstance(layer, layers.Dense)]
-    if (
-        len(dense) != 2
-        or kinds
-        not in (["relu", "linear"], ["linear", "relu", "linear"], ["linear", "ReLU", "linear"])
-        or dense != [stack[0], stack[-1]]
-    ):
-        raise InputError(
-            "SDP training needs a network of Dense, ReLU and Dense, such as "
-            "--network=one_hidden_layer. This has "
-            f"{', '.join(type(layer).__name__ for layer in stack)}."
-        )
-    return dense
+def _kernels(network: keras.Model) -> list[tf.Tensor]:
+    """The two kernels, with any scaling before either folded into it."""
+    kernels, scale = [], None
+    with contextlib.suppress(NotCertifiable):
+        graph = read_graph(network, tuple(size or 1 for size in input_shape_of(network)))
+        for node in graph.nodes[1:] if is_stack(graph) else ():
+            match getattr(node, "map", "relu"):
+                case Scale(weights):
+                    scale = weights if scale is None else scale * weights
+                case Mix(weights, before=1, after=1):
+                    kernels.append(weights if scale is None else scale[:, None] * weights)
+                    scale = None
+                case "relu" if len(kernels) == 1 == len(graph.activations) and scale is None:
+                    pass
+                case _:
+                    break
+        else:
+            if len(kernels) == 2 and graph.activations and scale is None:
+                return kernels
+    raise InputError(
+        "SDP training needs a network of Dense, ReLU and Dense, such as "
+        "--network=one_hidden_layer. "
+        f"This has {', '.join(type(layer).__name__ for layer in network.layers)}."
+    )

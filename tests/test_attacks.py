@@ -11,8 +11,8 @@ from attacks.apgd import checkpoint_windows
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
 from attacks.hunt import Hunt
-from attacks.linear import is_linear
 from attacks.worst_case import Found
+from graph.reading import is_linear
 from tests.helpers import (
     dense_network,
     error_of,

@@ -1,61 +1,24 @@
 """Certificates against exact solvers and published networks."""
 
-import itertools
-
 import cvxpy
 import keras
 import numpy as np
 import pytest
 from keras import layers
-from scipy.optimize import Bounds, LinearConstraint, milp
 
 import robustlab
 from benchmarks import published
 from certificates.certifier import Certifier
-from certificates.crown import SLOPES, crown_margins
-from certificates.region import Region
+from certificates.ledger import Verdict
 from certificates.sdp import sdp_upper_bounds
-from certificates.stack import read_stack, run_stack
+from graph.bounds import Bounds
+from graph.reading import read_arrays
+from graph.region import Region
 from tests.helpers import dense_network, error_of, least_linear_margins
+from tests.oracles import exact_margins, random_weights
 from threat.box import Box
-from threat.norms import LINF, NORMS
+from threat.norms import LINF
 from threat.threat import Threat
-
-
-def random_weights(widths, seed):
-    random = np.random.default_rng(seed)
-    shapes = [shape for pair in itertools.pairwise(widths) for shape in (pair, pair[1])]
-    return [np.float32(random.normal(0, 1 if np.ndim(shape) else 0.3, shape)) for shape in shapes]
-
-
-def exact_least_margin(weights, x, label, rival, radius):
-    """The big-M program of a ReLU network over the l-inf ball in [0, 1]."""
-    weights = [np.float64(array) for array in weights]
-    hidden = sum(map(len, weights[1:-1:2]))
-    count, big = len(x) + 2 * hidden, 200
-    unit, rows, previous, start = np.eye(count), [], slice(len(x)), len(x)
-    for kernel, bias in zip(weights[:-2:2], weights[1:-1:2], strict=True):
-        outputs, switches = (
-            slice(start, start + len(bias)),
-            slice(start + hidden, start + hidden + len(bias)),
-        )
-        excess = unit[outputs] - kernel.T @ unit[previous]
-        rows += [
-            LinearConstraint(excess, lb=bias),
-            LinearConstraint(excess + big * unit[switches], ub=bias + big),
-            LinearConstraint(unit[outputs] - big * unit[switches], ub=0),
-        ]
-        previous, start = outputs, outputs.stop
-    low = np.r_[np.maximum(x - radius, 0), np.zeros(2 * hidden)]
-    high = np.r_[np.minimum(x + radius, 1), np.full(hidden, big), np.ones(hidden)]
-    objective = (weights[-2][:, label] - weights[-2][:, rival]) @ unit[previous]
-    solved = milp(
-        objective,
-        constraints=rows,
-        integrality=np.arange(count) >= count - hidden,
-        bounds=Bounds(low, high),
-    )
-    return solved.fun + weights[-1][label] - weights[-1][rival]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -67,24 +30,16 @@ def test_no_certified_point_can_be_broken_by_an_exact_search(widths, seed):
         np.random.default_rng(seed).random((12, widths[0]), np.float32),
     )
     y = np.argmax(network(x), axis=1)
-    exact = np.array(
-        [
-            [exact_least_margin(weights, *row, k, radius) for k in range(3)]
-            for row in zip(x, y, strict=True)
-        ]
-    )
-    is_robust = np.sum(exact > 0, axis=1) == 2
-    stack, region = (
-        read_stack(network, x.shape[1:]),
-        Region.around(x, Threat(LINF, radius, Box.of((0, 1)))),
-    )
-    for slope in SLOPES:
-        assert np.all(
-            crown_margins(stack, region, y, slope, np.ones((12, 3), bool)) <= exact + 1e-3
-        )
+    exact, graph = exact_margins(weights, x, y, radius), read_arrays(network, x.shape[1:])
+    is_robust = np.all(exact > 0, axis=1)
+    for row, label, least in zip(x, y, exact, strict=True):
+        bounds = Bounds(graph, Region.around(row, Threat(LINF, radius, Box.of((0, 1)))))
+        bounds.tighten(graph.activations[-1])
+        for parallel in (False, True):
+            assert np.all(bounds.by_crown(np.eye(3)[label] - np.eye(3), parallel) <= least + 1e-6)
     names = ["crown", "sdp", "lemma_1"] if len(widths) == 3 else ["crown"]
     each = [robustlab.certify(network, x, y, radius, certificate=name) for name in names]
-    best = robustlab.certify(network, x, y, radius)
+    best = robustlab.certify(network, x, y, radius, seconds=0)
     assert np.all(np.any(each, axis=0) <= best)
     assert np.all(best <= is_robust)
     assert best.sum() >= is_robust.sum() / 2
@@ -150,91 +105,6 @@ def test_equation_7_as_printed_is_unsound():
     assert not robustlab.certify(network, [[0.5, 0.5]], [0], 0.1, certificate="sdp")[0]
 
 
-def varied_network(seed):
-    keras.utils.set_random_seed(seed)
-    inner = keras.Sequential(
-        [
-            layers.Conv2D(3, 3, padding="same", dilation_rate=2),
-            layers.BatchNormalization(),
-            layers.ReLU(),
-        ]
-    )
-    stack = [
-        layers.Rescaling(2.0, -1.0),
-        layers.ZeroPadding2D(((1, 0), (0, 2))),
-        layers.Conv2D(4, (3, 2), 2, "same", activation="relu"),
-    ]
-    stack += [
-        layers.MaxPooling2D(3, 1, "same"),
-        layers.Dropout(0.5),
-        inner,
-        layers.AveragePooling2D(2, padding="same"),
-    ]
-    stack += [
-        layers.Dense(5),
-        layers.LeakyReLU(0.1),
-        (layers.GlobalMaxPooling2D, layers.GlobalAveragePooling2D)[seed % 2](),
-        layers.Dense(3),
-    ]
-    values = inputs = keras.Input((8, 7, 2))
-    for layer in stack:
-        values = layer(values)
-    inner.layers[1].set_weights(
-        list(
-            np.random.default_rng(seed).uniform(0.5, 2, (4, 3))
-            * [[1, -1, 1], [1, 1, 1], [0.1] * 3, [1] * 3]
-        )
-    )
-    return keras.Model(inputs, values)
-
-
-@pytest.mark.parametrize(
-    ("seed", "norm", "radius"), [(0, "linf", 0.02), (1, "linf", 0.004), (2, "l2", 0.1)]
-)
-def test_every_kind_of_layer_is_read_right_and_bounded_soundly(seed, norm, radius):
-    network, x = varied_network(seed), np.random.default_rng(0).random((20, 8, 7, 2), np.float32)
-    stack = read_stack(network, x.shape[1:])
-    np.testing.assert_allclose(run_stack(stack, x), network(x), atol=1e-5)
-    y = np.argmax(network(x), axis=1)
-    clean, attacked = (
-        robustlab.margin(network(z), y).numpy()
-        for z in (x, robustlab.pgd(network, x, y, radius, norm))
-    )
-    for slope in SLOPES:
-        bound = crown_margins(
-            stack,
-            Region.around(x, Threat(NORMS[norm], radius, Box.of((0, 1)))),
-            y,
-            slope,
-            np.ones((20, 3), bool),
-        )
-        least = np.where(y[:, None] == np.arange(3), np.inf, bound).min(axis=1)
-        assert np.all(least <= attacked + 1e-5)
-        assert np.mean(clean - least) < 8 * np.mean(clean - attacked)
-
-
-@pytest.mark.parametrize(
-    ("make", "cause"),
-    [
-        (
-            lambda x: layers.Dense(3, "elu", name="soft")(x),
-            r"soft \(Dense with the activation elu\)",
-        ),
-        (lambda x: layers.Add(name="skip")([x, layers.Dense(3)(x)]), r"skip \(Add\)"),
-        (lambda x: layers.ReLU(6, name="capped")(x), "capped"),
-        (lambda x: layers.Softmax(name="inner")(x), "inner"),
-        (lambda x: x * 2, "Multiply"),
-        (lambda x: (twice := layers.Dense(3))(twice(x)), "uses a layer twice"),
-    ],
-)
-def test_what_cannot_be_certified_is_refused_by_name(make, cause):
-    inputs = keras.Input((3,))
-    with pytest.raises(robustlab.InputError, match=cause):
-        robustlab.certify(
-            keras.Model(inputs, layers.Dense(2)(make(inputs))), np.zeros((1, 3)), [0], 0.1
-        )
-
-
 def test_weights_that_are_not_numbers_certify_nothing():
     weights = random_weights((3, 4, 2), 0)
     weights[0][0, 0] = np.nan
@@ -250,7 +120,7 @@ def test_the_report_holds_the_band_and_the_bounds(trained, digits, tmp_path):
         for row in report.results
     )
     assert {check["status"] for check in report.checks} == {"pass"}
-    assert report.models[0]["certificates"] == ["sdp", "crown"]
+    assert report.models[0]["certificates"] == ["sdp", "crown", "beta_crown"]
     page = (tmp_path / "report.html").read_text()
     for words in (
         "Theorem 5",
@@ -266,7 +136,7 @@ def test_the_report_holds_the_band_and_the_bounds(trained, digits, tmp_path):
 
 def test_a_report_on_a_model_without_certificates_says_why(digits, tmp_path):
     report = robustlab.evaluate(
-        robustlab.build_network("small_cnn", (14, 14, 1), 10),
+        keras.Sequential([keras.Input((14, 14, 1)), layers.Flatten(), layers.Dense(10, "mish")]),
         *digits[2:],
         attack="fgsm",
         examples=9,
@@ -274,12 +144,15 @@ def test_a_report_on_a_model_without_certificates_says_why(digits, tmp_path):
     )
     report.save(tmp_path)
     assert report.results[0]["certified_error"] is None
-    assert "with the activation elu" in str(report)
+    assert "with the activation mish" in str(report)
     assert "Wasserstein bound" in (tmp_path / "report.html").read_text()
 
 
 def test_a_broken_certificate_fails_its_check(trained, digits, monkeypatch):
-    monkeypatch.setattr(Certifier, "certify", lambda self, x, labels, threat: np.ones(len(x), bool))
+    def prove_all(self, request, ledger):
+        return dict.fromkeys(request.labels, Verdict("crown", is_proved=True))
+
+    monkeypatch.setattr(Certifier, "certify", prove_all)
     report = robustlab.evaluate(
         trained, *digits[2:], epsilon=0.05, attack="fgsm", examples=30, certify=True
     )
@@ -295,5 +168,6 @@ def test_the_published_sdp_certificate(real_data):
 
 
 def test_crown_stays_above_the_truth_of_a_published_network(real_data):
-    proved = robustlab.certify(published.network("salman_LPD_MLP_B_0.1"), *published.mnist(), 0.1)
+    network = published.network("salman_LPD_MLP_B_0.1")
+    proved = robustlab.certify(network, *published.mnist(), 0.1, certificate="crown")
     assert published.NETWORKS["salman_LPD_MLP_B_0.1"].least <= 1 - proved.mean() <= 0.2

@@ -75,7 +75,7 @@ def test_half_precision_is_refused_and_tf32_is_paid_for(monkeypatch):
         )
     model, x = dense_network([[[1, 1], [1, 1]], [0, 1e-3]]), [[0.5, 0.5]]
     assert robustlab.certify(model, x, [1], 0.1)[0]
-    monkeypatch.setattr("certificates.rounding.uses_tf32", lambda: True)
+    monkeypatch.setattr("certificates.certifier.uses_tf32", lambda: True)
     assert not robustlab.certify(model, x, [1], 0.1)[0]
 
 

@@ -13,10 +13,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import svds
 
-from certificates.sdp import hidden_layer_of, lemma_1_bound
-from certificates.stack import Affine, NotCertifiable, Relu, Stack, run_stack
+from certificates.sdp import lemma_1_bound
 from core.errors import InputError
 from core.ranges import NOT_NEGATIVE, POSITIVE, Rule
+from graph.builder import NotCertifiable
+from graph.stack import Stack, run_stack
 from losses.classification import margin as margin_operator
 from losses.classification import ramp_loss
 from theory.bound import Bound
@@ -176,7 +177,7 @@ def sdp_margin_bound(
     delta: float = 0.05,
 ) -> Bound:
     """Theorem 8: the robust error of a network with one hidden layer, through Lemma 1."""
-    if not hidden_layer_of(stack):
+    if len(stack) != 2:
         raise NotCertifiable("Theorem 8 is about networks with one hidden ReLU layer.")
     NOT_NEGATIVE.check("epsilon", epsilon)
     POSITIVE.check("margin", margin)
@@ -250,18 +251,13 @@ def _linear_matrices(stack: Stack) -> list[np.ndarray]:
 
 def _matrices(stack: Stack) -> list[Any]:
     """The bias-free network that computes the same from inputs with a constant appended."""
-    maps = [part for part in stack[::2] if isinstance(part, Affine)]
-    if len(maps) != len(stack[::2]) or any(part != Relu() for part in stack[1::2]):
-        raise NotCertifiable(
-            "Theorems 5 and 6 are about affine layers with a plain ReLU between each two."
-        )
     hidden = [
         sparse.block_array(
             [[sparse.csr_array(m.matrix), m.bias[:, None]], [None, np.ones((1, 1))]], format="csr"
         )
-        for m in maps[:-1]
+        for m in stack[:-1]
     ]
-    return [*hidden, np.hstack([maps[-1].dense, maps[-1].bias[:, None]])]
+    return [*hidden, np.hstack([stack[-1].dense, stack[-1].bias[:, None]])]
 
 
 def _spectral_norm(matrix: Any) -> float:

@@ -5,14 +5,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from core.ranges import Rule, one_of
 from threat.box import Box
 from threat.rows import row_sum, unit_length
-
-_NEWTON_ROUNDS = 30
 
 
 class Ball(NamedTuple):
@@ -55,11 +52,6 @@ class Norm(abc.ABC):
     def farthest(self, ball: Ball, gradient: tf.Tensor) -> tf.Tensor:
         """The point of the ball that maximises `gradient . z`, or one close to it."""
         return self.project(ball, ball.x + ball.radius * ball.direction(ball.x, gradient))
-
-    def greatest_gain(self, slopes: np.ndarray, room: np.ndarray, radius: float) -> np.ndarray:
-        """An upper bound on `slopes . d` over `0 <= d <= room` and `||d|| <= radius`, by row."""
-        in_ball = radius * np.linalg.norm(slopes * (room > 0), self.dual, axis=1)
-        return np.minimum(np.sum(slopes * room, axis=1), in_ball)
 
     @property
     def dual(self) -> float:
@@ -126,25 +118,6 @@ class _L2(Norm):
 
     def farthest(self, ball: Ball, gradient: tf.Tensor) -> tf.Tensor:
         return self._along(ball, unit_length(gradient), first=0.0, longest=1e15, rounds=24)
-
-    def greatest_gain(self, slopes: np.ndarray, room: np.ndarray, radius: float) -> np.ndarray:
-        """Exact: the best `d` is `min(t slopes, room)`, and Newton's method finds t.
-
-        The value is the Lagrangian dual at t, which is an upper bound whatever t is.
-        """
-        pace, room_squared, t_squared = slopes**2, room**2, np.zeros((len(room), 1))
-        for _ in range(_NEWTON_ROUNDS):
-            reach = t_squared * pace
-            spare = radius**2 - np.minimum(reach, room_squared).sum(axis=1, keepdims=True)
-            slope = np.sum(pace * (reach < room_squared), axis=1, keepdims=True)
-            if not np.any((spare > 1e-12 * radius**2) & (slope > 0)):
-                break
-            t_squared += np.divide(spare, slope, out=np.zeros_like(spare), where=slope > 0)
-        t = np.sqrt(np.maximum(t_squared, 1e-200))
-        offset = np.minimum(t * slopes, room)
-        penalty = (np.sum(offset**2, axis=1) - radius**2) / (2 * t[:, 0])
-        loose = super().greatest_gain(slopes, room, radius)
-        return np.minimum(loose, np.sum(slopes * offset, axis=1) - penalty)
 
     def _along(
         self, ball: Ball, heading: tf.Tensor, first: float, longest: float, rounds: int

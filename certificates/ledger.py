@@ -1,0 +1,72 @@
+"""What the verifier has settled, kept so that a larger budget starts from there."""
+
+import dataclasses
+import time
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from core.atomic import replacing
+from core.errors import InputError
+
+_SECONDS_BETWEEN_SAVES = 30
+_FIELDS = "rung", "is_proved", "seconds", "budget"
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """On one example at one radius. With neither a proof nor a counterexample it is undecided.
+
+    Attributes:
+        rung: the last that was tried.
+        budget: the seconds that the search was allowed.
+        counterexample: an allowed input that the model itself has been seen to get wrong.
+    """
+
+    rung: str
+    is_proved: bool = False
+    seconds: float = 0.0
+    budget: float = 0.0
+    counterexample: np.ndarray | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        return self.is_proved or self.counterexample is not None
+
+
+class Ledger(dict[str, Verdict]):
+    """By a hash of the model, the threat and the example, so that no verdict serves another."""
+
+    def __init__(self, file: Path | None = None) -> None:
+        self._file, self._saved_at = file, time.monotonic()
+        if file and file.exists():
+            self._load(file)
+
+    def enter(self, key: str, verdict: Verdict) -> None:
+        self[key] = verdict
+        if time.monotonic() > self._saved_at + _SECONDS_BETWEEN_SAVES:
+            self.save()
+
+    def save(self) -> None:
+        if self._file and self:
+            columns = {name: [getattr(one, name) for one in self.values()] for name in _FIELDS}
+            points = {k: v.counterexample for k, v in self.items() if v.counterexample is not None}
+            with replacing(self._file) as stream:
+                np.savez_compressed(stream, keys=list(self), **columns, **points)  # type: ignore[arg-type]
+        self._saved_at = time.monotonic()
+
+    def _load(self, file: Path) -> None:
+        try:
+            with np.load(file) as archive:
+                stored = dict(archive)
+            for key, *values in zip(
+                *(stored[name].tolist() for name in ("keys", *_FIELDS)), strict=True
+            ):
+                self[key] = Verdict(
+                    **dict(zip(_FIELDS, values, strict=True)), counterexample=stored.get(key)
+                )
+        except (zipfile.BadZipFile, KeyError, ValueError, EOFError):
+            raise InputError(
+                f"{file} is damaged. Delete it, and the proofs start afresh."
+            ) from None

@@ -1,0 +1,82 @@
+"""One layer's part in the dual bound of a batch of subproblems.
+
+Each unit has a free `slope` (alpha-CROWN, Xu et al. 2021) and a `price` on its input staying in
+its range (beta-CROWN, Wang et al. 2021). Any values within their limits give a sound bound.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from graph.activations import Function, Relu, chord_slope
+
+
+class ReluLines:
+    """Below: any line through 0 between the two pieces. Above: the chord."""
+
+    def __init__(self, function: Relu, low: np.ndarray, high: np.ndarray) -> None:
+        is_on, is_off = low >= 0, high <= 0
+        is_on &= ~is_off
+        leak, top, bottom = function.leak, np.maximum(high, 0), np.minimum(low, 0)
+        share = top / np.maximum(top - bottom, np.finfo(low.dtype).tiny)
+        self._upper, self._offset = leak + (1 - leak) * share, (leak - 1) * share * bottom
+        on, off = is_on.astype(low.dtype), is_off.astype(low.dtype)
+        self.slope_limits = leak + (1 - leak) * on, 1 - (1 - leak) * off
+        self.price_limits = -1e30 * on, 1e30 * off
+        self.first_slope = function.slope(low + high)
+
+    def backward(
+        self, weights: np.ndarray, slope: np.ndarray, price: np.ndarray
+    ) -> tuple[Any, Any]:
+        """From weights on the outputs to weights on the inputs, and a constant."""
+        self._falling = np.minimum(weights, 0)
+        self._rising, self._slope = weights - self._falling, slope
+        carried = self._rising * slope
+        carried += self._falling * self._upper
+        carried += price
+        return carried, np.vecdot(self._falling, self._offset)
+
+    def forward(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The relaxed outputs, and the bound's gradients in the slopes and the prices."""
+        below = self._slope * z
+        gap = self._upper * z + self._offset - below
+        gap *= self._falling < 0
+        return below + gap, self._rising * z, z
+
+    def losses(self) -> tuple[np.ndarray, np.ndarray]:
+        """What each unit's relaxation costs the bound now, and what it could at another slope."""
+        return -self._falling * self._offset, (self._rising - self._falling) * self._offset
+
+
+class CurveLines:
+    """A line of any slope, moved until it touches the curve from the side that is needed."""
+
+    def __init__(self, function: Function, low: np.ndarray, high: np.ndarray) -> None:
+        self._function, self._low, self._high = function, low, high
+        self.slope_limits, self.price_limits = (-0.2, 1.2), (-1e30, 1e30)
+        self.first_slope = chord_slope(function, low, high)
+
+    def backward(
+        self, weights: np.ndarray, slope: np.ndarray, price: np.ndarray
+    ) -> tuple[Any, Any]:
+        sign = np.copysign(1, weights)
+        least, self._touch = self._function.least(sign, slope, self._low, self._high)
+        self._weights, self._slope, self._price, self._offset = weights, slope, price, sign * least
+        charge = np.maximum(price * self._low, price * self._high).sum(axis=1)
+        return weights * slope + price, np.vecdot(weights, self._offset) - charge
+
+    def forward(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        low, high, price = self._low, self._high, self._price
+        edge = np.where(price > 0, high, np.where(price < 0, low, np.clip(z, low, high)))
+        return self._slope * z + self._offset, self._weights * (z - self._touch), z - edge
+
+    def losses(self) -> tuple[np.ndarray, np.ndarray]:
+        points = (self._low + share * (self._high - self._low) for share in (0, 0.25, 0.5, 0.75, 1))
+        gaps = [np.abs(self._function(z) - self._slope * z - self._offset) for z in points]
+        return np.abs(self._weights) * np.max(gaps, axis=0), np.abs(self._weights) * gaps[2]
+
+
+def lines_for(function: Function, low: np.ndarray, high: np.ndarray) -> ReluLines | CurveLines:
+    if isinstance(function, Relu):
+        return ReluLines(function, low, high)
+    return CurveLines(function, low, high)

@@ -1,0 +1,1 @@
+"""The one reading of a Keras network, and interval and linear bounds through it."""

@@ -1,0 +1,49 @@
+"""How far a model's float32 arithmetic can stray from exact arithmetic.
+
+Each addition is off by at most u = 2^-24 of its result (Higham, Accuracy and Stability of
+Numerical Algorithms, section 4.2). In any order, no partial sum exceeds the sum of the positive
+terms or that of the negative ones: half of the terms' sizes plus half of the result's.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from graph.activations import Relu
+from graph.maps import Arrays, Scale
+from graph.nodes import Activation, Interval, Sum
+
+_UNIT, _TF32_UNIT = 2.0**-24, 2.0**-10
+_SPARE = 16 * _UNIT  # For products, a square root, and an input just outside the ball.
+_CURVE = 64 * _UNIT  # Of 1 + |z|. TensorFlow's exp, tanh and erf are good to a few roundings.
+_FLUSHED = 1e-30  # Processors may take numbers below 1e-38 for zero.
+
+
+def rounding_of(node: Any, intervals: list[Interval], exact: Interval, tf32: bool) -> Any:
+    """The most by which each output is off, or None. `exact` is its interval without rounding."""
+    if isinstance(node, Activation):
+        sizes: Any = _size(intervals[node.source])
+        if isinstance(node.function, Relu):
+            return 2 * _UNIT * sizes if node.function.leak else None
+        return _CURVE * (1 + sizes)
+    if isinstance(node, Sum):
+        sizes = sum(_size(intervals[source]) for source in node.sources)
+        terms = len(node.sources) * (not node.maximum_of)
+        return _of_a_sum(sizes, _size(exact), terms, _SPARE) if terms else None
+    if not node.fan_in and node.bias is None:
+        return None
+    inputs = _size(intervals[node.source])
+    sizes = node.sizes.forward(inputs, Arrays) + (0 if node.bias is None else np.abs(node.bias))
+    terms = node.terms or min(node.fan_in, int(np.count_nonzero(inputs)))  # Adding a zero is exact.
+    factors = 3 * _TF32_UNIT * (tf32 and not isinstance(node.map, Scale))
+    return _of_a_sum(sizes, _size(exact), terms + 1, _SPARE + factors)
+
+
+def _of_a_sum(sizes: Any, result: np.ndarray, terms: int, of_each: float) -> np.ndarray:
+    share = terms * _UNIT / max(1 - terms * _UNIT, _FLUSHED) * (1 + 2 * of_each)
+    error = share * (sizes + np.minimum(result, sizes)) / 2 + of_each * sizes + _FLUSHED
+    return np.where(sizes < np.finfo(np.float32).max, error, np.inf)
+
+
+def _size(interval: Interval) -> np.ndarray:
+    return np.maximum(-interval[0], interval[1])

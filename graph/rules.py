@@ -1,0 +1,105 @@
+"""How each kind of layer becomes nodes. A rule here serves proofs and certified training alike."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+from graph import window_rules as windows
+from graph.activations import Relu, elu
+from graph.builder import Builder, Unsupported, Value
+
+Rule = Callable[[Builder, Any, Any], Value]
+
+
+def _unchanged(build: Builder, layer: Any, x: Value) -> Value:
+    return x
+
+
+def _dense(build: Builder, layer: layers.Dense, x: Value) -> Value:
+    return build.mix(x, -1, layer.kernel, windows.bias_of(layer))
+
+
+def _rescaling(build: Builder, layer: layers.Rescaling, x: Value) -> Value:
+    return build.scale(x, layer.scale, layer.offset)
+
+
+def _normalization(build: Builder, layer: layers.Normalization, x: Value) -> Value:
+    mean = build.tensor(layer.mean)
+    spread = tf.maximum(tf.sqrt(build.tensor(layer.variance)), keras.config.epsilon())
+    if layer.invert:
+        return build.scale(x, spread, mean)
+    return build.scale(x, 1 / spread, -mean / spread)
+
+
+def _batch_normalization(build: Builder, layer: layers.BatchNormalization, x: Value) -> Value:
+    shape = -1, *[1] * (len(x.shape) - layer.axis % (len(x.shape) + 1))
+    mean, variance, gamma, beta = (
+        tf.reshape(build.tensor(values), shape)
+        for values in (
+            layer.moving_mean,
+            layer.moving_variance,
+            layer.gamma if layer.scale else 1,
+            layer.beta if layer.center else 0,
+        )
+    )
+    scale = gamma * tf.math.rsqrt(variance + layer.epsilon)
+    # In two nodes: a large mean costs digits even where beta cancels it.
+    return build.scale(build.scale(x, scale, -mean * scale), 1, beta)
+
+
+def _relu(build: Builder, layer: Any, x: Value) -> Value:
+    is_plain = getattr(layer, "max_value", None) is None and not getattr(layer, "threshold", 0)
+    if not is_plain or not 0 <= layer.negative_slope <= 1:
+        raise Unsupported("with a cap, a threshold or a steep leak")
+    return build.activate(x, Relu(float(layer.negative_slope)))
+
+
+def _elu(build: Builder, layer: layers.ELU, x: Value) -> Value:
+    if not 0 <= layer.alpha <= 1:
+        raise Unsupported("with an alpha outside 0 to 1")
+    return build.activate(x, elu(float(layer.alpha)))
+
+
+def _concatenate(build: Builder, layer: layers.Concatenate, parts: list[Value]) -> Value:
+    axis = layer.axis % (len(parts[0].shape) + 1) - 1
+    *starts, total = np.cumsum([0, *(part.shape[axis] for part in parts)])
+    pairs = zip(parts, starts, strict=True)
+    return build.add(*(build.pick(part, axis, np.arange(total) - start) for part, start in pairs))
+
+
+def _subtract(build: Builder, layer: Any, parts: list[Value]) -> Value:
+    return build.add(parts[0], build.scale(parts[1], -1))
+
+
+_BY_NAME: dict[str, Rule] = {
+    "Activation Flatten Reshape Identity Softmax ActivityRegularization": _unchanged,
+    "Dropout SpatialDropout1D SpatialDropout2D GaussianNoise GaussianDropout": _unchanged,
+    "RandomFlip RandomRotation RandomTranslation RandomZoom": _unchanged,
+    "Dense": _dense,
+    "Rescaling": _rescaling,
+    "Normalization": _normalization,
+    "BatchNormalization": _batch_normalization,
+    "ReLU LeakyReLU": _relu,
+    "ELU": _elu,
+    "Add": lambda build, _, parts: build.add(*parts),
+    "Subtract": _subtract,
+    "Average": lambda build, _, parts: build.scale(build.add(*parts), 1 / len(parts)),
+    "Concatenate": _concatenate,
+    "Conv1D Conv2D": windows.convolution,
+    "DepthwiseConv1D DepthwiseConv2D": windows.depthwise_convolution,
+    "SeparableConv1D SeparableConv2D": windows.separable_convolution,
+    "Conv1DTranspose Conv2DTranspose": windows.transposed_convolution,
+    "AveragePooling1D AveragePooling2D": windows.average_pool,
+    "GlobalAveragePooling1D GlobalAveragePooling2D": windows.average_pool,
+    "MaxPooling1D MaxPooling2D GlobalMaxPooling1D GlobalMaxPooling2D": windows.max_pool,
+    "ZeroPadding1D ZeroPadding2D": windows.zero_padding,
+    "Cropping1D Cropping2D": windows.cropping,
+    "UpSampling1D UpSampling2D Resizing": windows.resizing,
+}
+RULES: dict[type, Rule] = {
+    getattr(layers, name): rule for names, rule in _BY_NAME.items() for name in names.split()
+}
