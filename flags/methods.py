@@ -15,6 +15,7 @@ from core.ranges import (
     ABOVE_ONE,
     COUNT,
     FRACTION,
+    FRACTION_TO_ONE,
     NOT_NEGATIVE,
     NUMBER,
     POSITIVE,
@@ -31,6 +32,8 @@ _TARGET_SHARE = 0.5
 # With a single ascent step: a longer mean, and no input beyond the evaluation radius.
 _ONE_STEP_SHARE, _ONE_STEP_LEASH = 0.625, 1.6
 _L1_CHOICES = OneOf(("0", "1e-5", "1e-4", "1e-3"))
+
+OWN_TEACHER, NO_TEACHER = "ssdrl", "none"
 
 Epsilon = Annotated[float, Option("The radius of the training adversary.", NOT_NEGATIVE)]
 AscentSteps = Annotated[int, Option("The steps of the training adversary.", COUNT)]
@@ -57,6 +60,8 @@ class Situation(NamedTuple):
     is_mnist: bool  # Only the first edition of the defaults knows a data set by its name.
     edition: int
     steps: int
+    rank: int  # Of one input: 1 for a table, 2 for a series, 3 for an image.
+    has_unlabeled_rows: bool
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,9 +105,9 @@ class SemiSupervisedSettings(MethodSettings):
     teacher: Annotated[
         str | None,
         Option(
-            "Labels the unlabelled rows first: a finished run, or a backbone as in "
-            "hf://timm/resnet18.a1_in1k.",
-            read=read_model_name,
+            "Labels the unlabelled rows first: a finished run, a backbone as in "
+            "hf://timm/resnet18.a1_in1k, ssdrl to train one, or none.",
+            read=lambda text: text if text in (OWN_TEACHER, NO_TEACHER) else read_model_name(text),
         ),
     ] = None
 
@@ -302,6 +307,36 @@ class SDPSettings(MethodSettings):
         return {"sdp_weight": Between(0.3, 1.2), "l1": _L1_CHOICES}
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class IBPSettings(SemiSupervisedSettings):
+    epsilon: Epsilon = 0.1
+    l1: L1 = 1e-5
+    ascent_steps: AscentSteps = 1
+    ramp_steps: RampSteps = 500
+    bound_share: Annotated[
+        float, Option("0 is adversarial training, and 1 pure interval bounds.", FRACTION_TO_ONE)
+    ] = 0.3
+    overshoot: Annotated[float, Option("Trains at this multiple of --epsilon.", POSITIVE)] = 1.25
+
+    @classmethod
+    def defaults_for(cls, situation: Situation) -> dict[str, Any]:
+        steps = situation.asked.get("steps", 2 * situation.steps)
+        training = {
+            "network": "relu_cnn" if situation.rank > 1 else "mlp",
+            "steps": steps,
+            "ramp_steps": steps // 3,
+            "warmup_steps": steps // 10,
+            "teacher": "ssdrl",
+            "batch_size": 16 if situation.has_unlabeled_rows else 112,
+            "unlabeled_batch_size": 96,
+            "augment": 0.0,
+        }
+        return _threat_defaults(situation, "linf") | training
+
+    def search_space(self) -> Space:
+        return {"bound_share": Times(1 / 6, 3), "overshoot": Between(1, 2), "l1": _L1_CHOICES}
+
+
 # From Python the ascents are as long as the papers'; the command's are cut for a quick run.
 FULL_SSDRL = SSDRLSettings(gamma=0.5, ascent_steps=5, softmin_lambda=-1.0)
 FULL_TRADES = TRADESSettings(ascent_steps=10, ramp_steps=0)
@@ -353,6 +388,7 @@ METHOD_SETTINGS: dict[str, type[MethodSettings]] = {
     "erm": MethodSettings,
     "l1_adversarial": L1AdversarialSettings,
     "sdp": SDPSettings,
+    "ibp": IBPSettings,
     "trades": TRADESSettings,
     "rst": RSTSettings,
 }

@@ -57,12 +57,14 @@ class RunRequest:
         asked: the checked values of the flags that were given.
         edition: of the defaults that fill in the rest; see flags/editions.py.
         validates: whether it needs validation labels even beside --labels=N, as a search does.
+        proves: whether a search scores it by the certified error.
     """
 
     asked: Mapping[str, Any]
     out: str | None = None
     edition: int = NEWEST_EDITION
     validates: bool = False
+    proves: bool = False
 
     @classmethod
     def of(cls, **keywords: Any) -> "RunRequest":

@@ -27,6 +27,7 @@ from flags.options import Option, flags_of
 
 NETWORKS = (
     "cnn",
+    "relu_cnn",
     "small_cnn",
     "medium_cnn",
     "mnist_cnn",

@@ -35,12 +35,13 @@ class TuneConfig:
         Option("A setting's values: NAME=LOW:HIGH, NAME=LOW:HIGH:log or NAME=A,B,C. Repeatable."),
     ] = ()
     objective: Annotated[
-        str,
+        str | None,
         Option(
-            "The validation error to minimise: robust (under the strong attack) or clean.",
-            one_of("robust", "clean"),
+            "The validation error to minimise: robust (under the strong attack), clean or "
+            "certified. Default: certified for ibp, else robust.",
+            one_of("robust", "clean", "certified"),
         ),
-    ] = "robust"
+    ] = None
     balanced: Annotated[
         bool | None,
         Option("Every class weighs the same in it. Default: if one has thrice another's labels."),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ class Value:
 class Builder:
     """Weights stay tensors of the model's variables, so that gradients reach those."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: str, moments: Iterable[Any] = ()) -> None:
+        self.moments = iter(moments)
         self.nodes: list[Node] = [Input(math.prod(shape), shape)]
         self.input, self.dtype = Value(0, shape), dtype
 

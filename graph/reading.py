@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import keras
@@ -27,12 +28,19 @@ class _Squashed:
 
 
 def read_graph(
-    network: keras.Model | None, shape: tuple[int, ...], dtype: str = "float32"
+    network: keras.Model | None,
+    shape: tuple[int, ...],
+    dtype: str = "float32",
+    moments: Iterable[Any] = (),
 ) -> Graph:
-    """Its weights are tensors, and it gives a logit for each class: two for a single output."""
+    """Its weights are tensors, and it gives a logit for each class: two for a single output.
+
+    `moments` holds a batch's mean and variance for each call of a trainable batch norm, in order.
+    Without them the moving ones are used.
+    """
     if network is None:
         raise NotCertifiable("A SavedModel does not show its layers. Pass the .keras file.")
-    build = Builder(tuple(shape), dtype)
+    build = Builder(tuple(shape), dtype, moments)
     end = _read(build, network, build.input)
     if not isinstance(end, Value | _Squashed):
         raise NotCertifiable("The model must give one tensor with a score for each class.")

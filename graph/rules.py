@@ -37,11 +37,11 @@ def _normalization(build: Builder, layer: layers.Normalization, x: Value) -> Val
 
 def _batch_normalization(build: Builder, layer: layers.BatchNormalization, x: Value) -> Value:
     shape = -1, *[1] * (len(x.shape) - layer.axis % (len(x.shape) + 1))
+    moving = layer.moving_mean, layer.moving_variance
     mean, variance, gamma, beta = (
         tf.reshape(build.tensor(values), shape)
         for values in (
-            layer.moving_mean,
-            layer.moving_variance,
+            *(next(build.moments, moving) if layer.trainable else moving),
             layer.gamma if layer.scale else 1,
             layer.beta if layer.center else 0,
         )

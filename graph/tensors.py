@@ -6,6 +6,8 @@ import keras
 import tensorflow as tf
 
 from graph.activations import Function, Relu
+from graph.maps import Mix
+from graph.nodes import Graph
 
 
 class Tensors:
@@ -22,3 +24,17 @@ class Tensors:
     @staticmethod
     def convolve(x: tf.Tensor, kernel: Any, strides: tuple[int, ...], padding: Any) -> tf.Tensor:
         return tf.nn.conv2d(x, kernel, strides, [(0, 0), *padding, (0, 0)])
+
+
+def interval_margins(graph: Graph, low: tf.Tensor, high: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """Lower bounds on `f_label - f_k` by row and k, for training. It ignores rounding."""
+    last, intervals = graph.nodes[-1], graph.intervals(low, high, Tensors)
+    if not (isinstance(last.map, Mix) and last.map.before == last.map.after == 1):
+        lowest = tf.gather(intervals[-1][0], labels, batch_dims=1)[:, None] - intervals[-1][1]
+        return lowest * (1 - tf.one_hot(labels, graph.classes))
+    # Folding the differences into the last layer lets what the classes share cancel.
+    (low, high), kernel = intervals[last.source], last.map.weights
+    middle = last.forward({last.source: (low + high) / 2}, Tensors)
+    sizes = tf.abs(tf.gather(tf.transpose(kernel), labels)[:, :, None] - kernel)
+    spread = tf.reduce_sum((high - low)[:, :, None] / 2 * sizes, axis=1)
+    return tf.gather(middle, labels, batch_dims=1)[:, None] - middle - spread

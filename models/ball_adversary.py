@@ -45,19 +45,22 @@ class BallAdversary:
         if self.step_size is not None:
             POSITIVE.check("step_size", self.step_size)
 
-    def ascend(self, step: Step, loss: Loss, start: str = "random") -> tf.Tensor:
+    def ascend(
+        self, step: Step, loss: Loss, start: str = "random", noise: tf.Tensor | None = None
+    ) -> tf.Tensor:
         """The last iterate of an ascent on `loss`, a function from logits to a value for each row.
 
         `start` is "random", or "clean" for a point next to the input: just far enough that a
         divergence from the clean prediction has a gradient. Then all passes keep the
-        clean pass's dropout masks.
+        clean pass's dropout masks. `noise` takes the place of a draw by `step.noise`.
         """
         ball = self.ball(step)
         forward: Forward = step.forward
+        draw = step.noise if noise is None else lambda _: noise
         if one_of("random", "clean").check("start", start) == "clean":
-            offset, forward = _NUDGE * step.noise(), lambda z, _: step.forward(z)
+            offset, forward = _NUDGE * draw("normal"), lambda z, _: step.forward(z)
         else:
-            offset = ball.norm.random_start(ball, step.noise)
+            offset = ball.norm.random_start(ball, draw)
         size = self.step_size or min(_PATH / max(self.steps, 1), _SINGLE_STEP)
         move = projected_steps(ball, size * ball.radius)
         return ascend(forward, loss, move, ball.project(step.x + offset), self.steps)[0]

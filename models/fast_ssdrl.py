@@ -81,7 +81,7 @@ class FastSSDRL(DRL):
         if self.warp or self.steering:
             logits = tf.stop_gradient(step.clean_logits)
             if self.steering:
-                logits = self.steering.narrow(step, self.network, self.warmup_steps)
+                (logits,) = self.steering.narrow(step, self.network, self.warmup_steps)
             return logits, guess(logits), adversary.ascend(step.forward, step.x, guess(logits))
         clean = probe(step.forward, lambda logits: cross_entropy(logits, guess(logits)), step.x)
         labels = guess(clean.logits)

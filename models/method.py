@@ -54,6 +54,9 @@ class Method(keras.Model):
     uses_unlabeled = True
     """Whether batches should hold unlabelled rows. A supervised subclass sets it to False."""
 
+    is_certified = False
+    """Whether it trains for proofs. Validation then measures the certified error too."""
+
     search_space: ClassVar[Mapping[str, str]] = {}
     """For a user's subclass: the arguments that tune.py varies, such as {"beta": "0.1:10:log"}."""
 

@@ -29,6 +29,15 @@ def _cnn(classes: int, shape: tuple[int, ...]) -> Layers:
     return [*stack, layers.Flatten(), layers.Dense(128, "silu"), layers.Dense(classes)]
 
 
+def _relu_cnn(classes: int, shape: tuple[int, ...]) -> Layers:
+    """For proofs: shallow, since intervals widen with depth, and with ReLUs, which split best."""
+    convolution = layers.Conv1D if len(shape) == 2 else layers.Conv2D
+    halvings = max(math.ceil(math.log2(max(shape[:-1], default=1) / (2 * _LAST_SIDE))), 1)
+    widths = (*[16] * halvings, 32, 64)[-halvings:]
+    stack = [convolution(width, 4, 2, "same", activation="relu") for width in widths]
+    return [*stack, layers.Flatten(), layers.Dense(192, "relu"), layers.Dense(classes)]
+
+
 def _small_cnn(classes: int) -> Layers:
     return [
         layers.Conv2D(16, 4, 2, "same", activation="elu"),
@@ -139,7 +148,8 @@ def build_network(
     With `center`, its first layer moves inputs from [0, 1] to [-1, 1]. The networks of
     Yin et al. take their inputs as they are.
     """
-    networks = {"cnn": functools.partial(_cnn, shape=input_shape)} | _NETWORKS
+    fitted = {"cnn": _cnn, "relu_cnn": _relu_cnn}
+    networks = {n: functools.partial(f, shape=input_shape) for n, f in fitted.items()} | _NETWORKS
     if name not in networks:
         raise InputError(f"There is no network {name!r}. Choose from {', '.join(networks)}.")
     first = [layers.Rescaling(2.0, -1.0)] if center and name not in _UNCENTERED else []

@@ -8,6 +8,7 @@ from core.errors import InputError
 from models.drl import DRL
 from models.erm import ERM
 from models.fast_ssdrl import FastSSDRL
+from models.ibp import IBP
 from models.l1_adversarial import L1Adversarial
 from models.method import Method
 from models.pseudo_label import PseudoLabel
@@ -26,6 +27,7 @@ METHODS: dict[str, type[Method]] = {
     "erm": ERM,
     "l1_adversarial": L1Adversarial,
     "sdp": SDP,
+    "ibp": IBP,
     "trades": TRADES,
     "rst": RST,
 }

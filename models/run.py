@@ -15,6 +15,10 @@ class Run(Protocol):
     def settings(self) -> Any:
         """The method's flags, as attributes."""
 
+    @property
+    def has_unlabeled_rows(self) -> bool:
+        """Whether batches will hold rows that neither the data nor a teacher has labelled."""
+
     def usual_radius(self, norm: str) -> float:
         """A radius that suits this data, in "l2" or "linf"."""
 

@@ -28,8 +28,10 @@ class Steering(keras.layers.Layer):
         self._sums = [self._zeros((self._classes,)) for _ in range(4)]
         self.built = True
 
-    def narrow(self, step: Step, network: keras.Model, warmup_steps: int) -> tf.Tensor:
-        """Drops the rows that the teacher is unsure of. Returns the log prior on each one left."""
+    def narrow(
+        self, step: Step, network: keras.Model, warmup_steps: int, *others: tf.Tensor
+    ) -> list[tf.Tensor]:
+        """Drops the rows that it is unsure of. Returns the log prior and `others` for the rest."""
         momentum = tf.minimum(_MOMENTUM, tf.cast(step.number / (step.number + 9), tf.float32))
 
         def running(index: int, values: tf.Tensor, rows: str) -> tf.Tensor:
@@ -54,7 +56,7 @@ class Steering(keras.layers.Layer):
         damping = tf.linalg.matvec(choice, tf.minimum(_shares(labels) / _shares(chosen), 1.0))
         step.weigh(tf.where(step.is_labeled, 1.0, trust**2 * damping))
         prior = tf.nn.log_softmax(_SHARPNESS * tf.math.log(beliefs + _TINY))
-        return step.keep(step.is_labeled | counts, prior)[0]
+        return step.keep(step.is_labeled | counts, prior, *others)
 
     def _teacher_logits(self, step: Step, network: keras.Model, momentum: tf.Tensor) -> tf.Tensor:
         weights = _moving(network)

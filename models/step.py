@@ -128,6 +128,11 @@ class Step:
         self._row_weights *= tf.stop_gradient(weights)
 
     @property
+    def moments(self) -> list[tuple[tf.Tensor, tf.Tensor]]:
+        """The clean batch's mean and variance at each batch norm, where passes share those."""
+        return list(self._passes.statistics.values())
+
+    @property
     def counts(self) -> tf.Tensor:
         """Which rows add to the objective: all, until `keep` is called."""
         return self._masks["all"] > 0

@@ -33,6 +33,7 @@ from models.ball_adversary import BallAdversary
 from models.drl import DRL
 from models.erm import ERM
 from models.fast_ssdrl import FastSSDRL
+from models.ibp import IBP
 from models.l1_adversarial import L1Adversarial
 from models.method import Method
 from models.networks import build_network
@@ -60,6 +61,7 @@ from training.tuning.search import tune
 __all__ = [
     "DRL",
     "ERM",
+    "IBP",
     "RST",
     "SDP",
     "SSDRL",

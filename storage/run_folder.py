@@ -25,6 +25,7 @@ class RunFolder:
         self.report = path / "report"
         self.checkpoints = path / "checkpoints"
         self.control = path / "control"
+        self.teacher = path / "teacher"
         self.teachers_labels = path / "teacher_labels.npy"
         self._trained_on_file = path / "trained_on.npy"
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy.special import softmax
 
 import robustlab
-from certificates.sdp import pair_bounds
+from certificates.sdp import sdp_upper_bounds
 from tests.helpers import (
     dense_network,
     flat,
@@ -106,10 +106,9 @@ def test_the_sdp_loss_converges_to_that_of_the_certificate(loss):
         method.train_on_batch(x, abs(y), return_dict=True),
         network.get_weights(),
     )
-    worst = (
-        network(x).numpy()
-        + 0.1 / 4 * pair_bounds(np.float64(first.T), np.float64(second.T))[abs(y)]
-    )
+    differences = np.float64(second.T[:, None] - second.T).reshape(16, -1)
+    table = sdp_upper_bounds(np.float64(first.T), differences).reshape(4, 4)
+    worst = network(x).numpy() + 0.1 / 4 * table[abs(y)]
     hinge = np.max(worst + 1 - np.eye(4)[abs(y)], axis=1) - worst[range(12), abs(y)]
     expected = hinge if loss == "hinge" else robustlab.cross_entropy(worst, abs(y))
     assert logs["labeled_loss"] == pytest.approx(np.mean(expected), rel=2e-3)

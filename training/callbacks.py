@@ -12,9 +12,10 @@ from attacks.classifier import Classifier
 from core.progress import progress_bar
 from storage.csv_files import write_csv
 from training.plan import Plan
+from training.proving import unproved_rows
 from training.state import RunState
 
-_ATTACK_STEPS = 10
+_ATTACK_STEPS, _PROVED_ROWS = 10, 500
 
 
 class Publish(keras.callbacks.Callback):
@@ -61,8 +62,12 @@ class Validate(keras.callbacks.Callback):
         blocks = self._plan.blocks(self._plan.split.validation)
         wrong, broken = np.concatenate([self._errors(Rows.untargeted(*b)) for b in blocks], axis=1)
         logs.update(validation_error=wrong.mean().item(), validation_pgd_error=broken.mean().item())
-        earlier = [row["validation_pgd_error"] for row in self._state.history]
-        if self._plan.config.keep == "best" and broken.mean() <= min(earlier, default=1):
+        aim = "validation_pgd_error"
+        if self._state.method.is_certified:
+            aim, rows = "validation_certified_error", self._plan.split.validation[:_PROVED_ROWS]
+            logs[aim] = unproved_rows(self._plan, self._state.published, rows, 0).mean().item()
+        earlier = [row[aim] for row in self._state.history]
+        if self._plan.config.keep == "best" and logs[aim] <= min(earlier, default=1):
             self._state.best_weights = self._state.published.get_weights()
 
     def _errors(self, rows: Rows) -> np.ndarray:

@@ -43,6 +43,11 @@ class PlannedRun:
     def settings(self) -> MethodSettings:
         return self.plan.config.settings
 
+    @property
+    def has_unlabeled_rows(self) -> bool:
+        plan = self.plan
+        return len(plan.split.unlabeled) > 0 and not (plan.teacher or plan.config.labels_only)
+
     def usual_radius(self, norm: str) -> float:
         return self.plan.radii[norm_named(norm).name]
 

@@ -19,7 +19,7 @@ from data.spaces import InputSpace, check_pixels, fit_space
 from data.splits import Split, doubts_about, split_for
 from flags.data import SAMPLE, is_on_hub, is_path
 from flags.editions import without_idle_flags
-from flags.methods import METHOD_SETTINGS, Situation
+from flags.methods import METHOD_SETTINGS, NO_TEACHER, Situation
 from flags.run_request import TRAIN_FLAGS, RunRequest
 from flags.training import TrainConfig
 from models.backbones import PHOTO_SHAPE
@@ -65,7 +65,8 @@ class Plan:
     @property
     def teacher(self) -> str | None:
         has_pupils = len(self.split.unlabeled) and not self.config.labels_only
-        return getattr(self.config.settings, "teacher", None) if has_pupils else None
+        name = getattr(self.config.settings, "teacher", None)
+        return name if has_pupils and name != NO_TEACHER else None
 
     @property
     def fixed_features(self) -> np.ndarray | None:
@@ -135,7 +136,15 @@ def make_plan(request: RunRequest) -> Plan:
     defaults |= kind_defaults(request, dataset, split)
     is_mnist = request.edition == 1 and config.dataset in (SAMPLE, "mnist")
     steps = request.config(defaults).steps
-    situation = Situation(request.asked, radii, is_mnist, request.edition, steps)
+    situation = Situation(
+        request.asked,
+        radii,
+        is_mnist,
+        request.edition,
+        steps,
+        len(dataset.input_shape),
+        len(split.unlabeled) > 0,
+    )
     defaults |= config.settings.defaults_for(situation) | network_defaults(request, own, dataset)
     defaults = closing_defaults(request.config(defaults), radii, own, dataset) | defaults
     config = request.but(validation_labels=len(split.validation)).config(defaults)

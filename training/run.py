@@ -99,7 +99,7 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
         log.info("Resuming from step %d.", state.step)
     else:
         run_first_phase(plan, state.method)
-    plan = dataclasses.replace(plan, taught=teachers_labels(plan, folder.teachers_labels))
+    plan = dataclasses.replace(plan, taught=teachers_labels(plan, folder, train_with))
     if cluster.has_peers:
         cluster.from_chief(state.checkpoint().to_bytes())
         cluster.from_chief(b"" if plan.taught is None else plan.taught.tobytes())

@@ -1,31 +1,49 @@
 """--teacher: a backbone or a finished run labels the unlabelled rows before training starts."""
 
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 
 from attacks.classifier import Classifier
 from core.atomic import replacing
 from core.progress import log
-from flags.data import is_on_hub
+from flags.data import DataConfig, is_on_hub
+from flags.methods import OWN_TEACHER
+from flags.options import flags_of
+from flags.run_request import RunRequest
 from models.backbones import backbone_network
 from storage.opening import open_model
-from training.plan import Plan
+from storage.run_folder import RunFolder
+from training.plan import Plan, make_plan
 from training.probe import fit_head
 
+Train = Callable[[RunRequest], RunFolder]
+
 _BATCH = 256
+_OF_THE_SPLIT = "labels", "validation_labels", "stratify", "split_seed", "seed", "class_weights"
 
 
-def teachers_labels(plan: Plan, file: Path) -> np.ndarray | None:
-    """One for each unlabelled row. They are kept in `file`, so that a resumed run has the same."""
-    if not plan.teacher:
+def teachers_labels(plan: Plan, folder: RunFolder, train: Train) -> np.ndarray | None:
+    """One for each unlabelled row. They are kept, so that a resumed run has the same."""
+    if not (teacher := plan.teacher):
         return None
-    if not file.exists():
-        labels = _from_backbone(plan) if is_on_hub(plan.teacher) else _from_model(plan)
-        with replacing(file) as stream:
+    if not folder.teachers_labels.exists():
+        if teacher == OWN_TEACHER:
+            log.info("\nThe teacher: SSDRL with its own defaults, on the same labels.")
+            teacher = str(train(_own_teacher(plan).into(folder.teacher)).path)
+        labels = _from_backbone(plan) if is_on_hub(teacher) else _from_model(plan, teacher)
+        with replacing(folder.teachers_labels) as stream:
             np.save(stream, labels.astype(np.int32))
-        log.info("The teacher has labelled %s rows.", f"{len(labels):,}")
-    return np.load(file)
+        log.info("The teacher has labelled %s rows.\n", f"{len(labels):,}")
+    return np.load(folder.teachers_labels)
+
+
+def _own_teacher(plan: Plan) -> RunRequest:
+    """It trains no longer than its pupil."""
+    flags = plan.config.flag_values()
+    shared = {name: flags[name] for name in (*flags_of(DataConfig), *_OF_THE_SPLIT)}
+    request = RunRequest({"method": OWN_TEACHER, "report": False}, edition=2).but(**shared)
+    return request.but(steps=min(make_plan(request).config.steps, plan.config.steps))
 
 
 def _from_backbone(plan: Plan) -> np.ndarray:
@@ -34,8 +52,8 @@ def _from_backbone(plan: Plan) -> np.ndarray:
     return fit_head(plan, network, plan.split.unlabeled)
 
 
-def _from_model(plan: Plan) -> np.ndarray:
+def _from_model(plan: Plan, path: str) -> np.ndarray:
     rows, dataset = plan.split.unlabeled, plan.dataset
-    teacher = Classifier.of(open_model(str(plan.teacher)).model, dataset.inputs(rows[:2]))
+    teacher = Classifier.of(open_model(path).model, dataset.inputs(rows[:2]))
     pieces = (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
     return np.concatenate([teacher.predict(dataset.inputs(piece)) for piece in pieces])

@@ -127,7 +127,8 @@ def _scatter(panel: Axes, x: list[Any], y: list[float], trials: Sequence[Trial])
 
 def _measures(space: SearchSpace) -> list[str]:
     balanced = "balanced_" * ("balanced" in space.objective)
-    return [f"validation_{balanced}{kind}_error" for kind in ("robust", "clean")]
+    first = "certified" if "certified" in space.objective else "robust"
+    return [f"validation_{balanced}{kind}_error" for kind in (first, "clean")]
 
 
 def _words(measure: str) -> str:

@@ -65,8 +65,10 @@ class SearchSpace:
             counts = np.unique(plan.dataset.y[plan.split.labeled], return_counts=True)[1]
             is_balanced = is_unbalanced(counts.tolist())
         request = search.run.but(eval_norm=config.eval_norm, eval_epsilon=config.eval_epsilon)
-        objective = f"validation_{'balanced_' * is_balanced}{search.config.objective}_error"
-        return cls(plan, request, ranges, objective)
+        usual = "certified" if method_class(config.method).is_certified else "robust"
+        kind = search.config.objective or usual
+        request = dataclasses.replace(request, proves=kind == "certified")
+        return cls(plan, request, ranges, f"validation_{'balanced_' * is_balanced}{kind}_error")
 
     def draw(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
         """Declares the ranges to `hp`, and returns its values for them."""

@@ -11,11 +11,13 @@ from storage.formats import read_fields, write_json
 from storage.run_folder import RunFolder
 from training.hooks import attack_rows
 from training.plan import make_plan
+from training.proving import unproved_rows
 from training.result_record import has_collapsed
 from training.run import advance, new_state
 from training.safety import Diverged
 
 _RECORD = "trial.json"
+_SECONDS_FOR_A_PROOF = 0.2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,8 +63,10 @@ def run_trial(trial: Trial, request: RunRequest, folder: Path, parent: Path | No
     trial = dataclasses.replace(trial, seconds=round(state.seconds, 1))
     if has_collapsed(result.predictions):
         return dataclasses.replace(trial, failure="It collapsed to one class.")
-    errors = {}
-    for kind, wrong in (("robust", result.broken[0]), ("clean", result.wrong)):
+    errors, kinds = {}, {"robust": result.broken[0], "clean": result.wrong}
+    if request.proves:
+        kinds["certified"] = unproved_rows(plan, network, split.validation, _SECONDS_FOR_A_PROOF)
+    for kind, wrong in kinds.items():
         errors[f"validation_{kind}_error"] = wrong.mean().item()
         errors[f"validation_balanced_{kind}_error"] = result.by_class(wrong).mean().item()
     return dataclasses.replace(trial, errors=errors)

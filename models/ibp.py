@@ -1,0 +1,92 @@
+"""Certified training (Gowal et al., 2018), mixed with an attack as in De Palma et al. (2024)."""
+
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from core.ranges import FRACTION_TO_ONE, NOT_NEGATIVE, POSITIVE
+from flags.methods import IBPSettings
+from graph.reading import read_graph
+from graph.tensors import interval_margins
+from losses.classification import cross_entropy, label_entry
+from losses.penalties import kernels_of, l1_norm
+from models.ball_adversary import BallAdversary
+from models.export import input_shape_of
+from models.method import Method
+from models.run import Run
+from models.steering import Steering
+from threat.box import Bounds
+
+
+@keras.saving.register_keras_serializable("robustlab")
+class IBP(Method):
+    """Minimises, over the l-inf ball, with `m_k = f_y - f_k`,
+
+        mean l(-(1 - a) m(attacked x) - a lower_bound(m), y)  +  l1 * ||W||_1.
+
+    The bound comes from interval arithmetic on the verifier's graph. Unlabelled rows take the
+    label that a moving average of the network is sure of, as in a steered `SSDRL`.
+
+    Args:
+        epsilon: the radius to be proved.
+        bound_share: `a`. At 0 this is adversarial training, and at 1 pure intervals. A small
+            share gives a better network, whose proofs take longer.
+        overshoot: it trains at this multiple of `epsilon`.
+        ramp_steps: the radius grows from 0 over this many steps.
+        steer: False saves that average's pass where every row has a label.
+        **options: those of `Method`.
+    """
+
+    is_certified = True
+
+    def __init__(
+        self,
+        network: keras.Model,
+        epsilon: float = IBPSettings.epsilon,
+        l1: float = IBPSettings.l1,
+        bounds: Bounds = (0.0, 1.0),
+        *,
+        bound_share: float = IBPSettings.bound_share,
+        overshoot: float = IBPSettings.overshoot,
+        ascent_steps: int = IBPSettings.ascent_steps,
+        ramp_steps: int = IBPSettings.ramp_steps,
+        steer: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(network, bounds=bounds, **options)
+        radius = NOT_NEGATIVE.check("epsilon", epsilon) * POSITIVE.check("overshoot", overshoot)
+        self.adversary = BallAdversary(radius, "linf", ascent_steps, ramp_steps=ramp_steps)
+        self.l1 = float(NOT_NEGATIVE.check("l1", l1))
+        self.bound_share = float(FRACTION_TO_ONE.check("bound_share", bound_share))
+        read_graph(
+            network, tuple(size or 1 for size in input_shape_of(network))
+        )  # Refuses a layer that has no bound.
+        self.steering = Steering(network) if steer else None
+
+    @classmethod
+    def for_run(cls, run: Run, network: keras.Model, **arguments: Any) -> Self:
+        return cls(network, steer=run.has_unlabeled_rows, **arguments)
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        with self.begin_step(data) as step:
+            noise, labels = step.noise("uniform"), step.labels
+            if self.steering:
+                prior, noise = self.steering.narrow(step, self.network, self.warmup_steps, noise)
+                labels = tf.where(step.is_labeled, step.labels, tf.argmax(prior, -1, tf.int32))
+            ball = self.adversary.ball(step)
+            low, high = (ball.project(step.x + side * ball.radius) for side in (-1, 1))
+            graph = read_graph(self.network, step.x.shape[1:], moments=step.moments)
+            margins = bound = interval_margins(graph, low, high, labels)
+            if self.bound_share < 1:
+                z = self.adversary.ascend(
+                    step, lambda logits: cross_entropy(logits, labels), noise=noise
+                )
+                logits = step.forward(z, self.adversary.steps)
+                attacked = label_entry(logits, labels)[:, None] - logits
+                margins = attacked + self.bound_share * (bound - attacked)
+            loss = cross_entropy(-margins, labels)
+            step.add_loss("labeled_loss", loss, "labeled")
+            step.add_loss("unlabeled_loss", loss, "unlabeled")
+            step.add_loss("l1_penalty", self.l1 * l1_norm(kernels_of(self.network)))
+        return self.finish_step(step)
