@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -39,7 +40,7 @@ class Augmentation:
         return _warp(x, 2 * dice[:, :6] - 1, self.warp) if self.warp else x
 
 
-def distorted(x: tf.Tensor, strength: float, unit: float, noise: Noise) -> tf.Tensor:
+def distorted(x: tf.Tensor, strength: float, unit: Any, noise: Noise) -> tf.Tensor:
     """The strong change that suits the inputs' rank. `unit` is about their standard deviation."""
     distort = _DISTORTIONS.get(len(x.shape) - 1, _table)
     return tf.ensure_shape(distort(x, strength, unit, noise), x.shape)

@@ -53,8 +53,9 @@ def _prepared(name: str, data_dir: Path) -> Any:
         config = tfds.download.DownloadConfig(try_download_gcs=False)
         try:
             builder.download_and_prepare(download_config=config)
-        except (AssertionError, tfds.download.DownloadError) as error:
-            raise InputError(f"Cannot download --dataset={name}: {error}") from None
+        except Exception as error:  # A wrong checksum, for one, has no public class.
+            cause = str(error).strip().partition("\n")[0]
+            raise InputError(f"Cannot download --dataset={name}: {cause}") from None
     return builder
 
 
@@ -65,7 +66,9 @@ def _keys(builder: Any) -> list[str]:
 
 def _check_download(builder: Any, manual: Path) -> None:
     """Without a network, tensorflow-datasets would retry for minutes."""
-    files = {url: manual / (info.filename or url) for url, info in builder.url_infos.items()}
+    files = {
+        url: manual / (info.filename or url) for url, info in (builder.url_infos or {}).items()
+    }
     if not files or any(file.exists() for file in files.values()):
         return
     try:

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from core.errors import InputError
 from data.labels import UNLABELED
@@ -14,7 +15,7 @@ from data.numbers import GAPS
 
 def index_names(names: Sequence[str] | np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each row's class index, and the classes' names. An empty name is an unlabelled row."""
-    distinct, inverse = np.unique(np.asarray(names, object), return_inverse=True)
+    inverse, distinct = pd.factorize(np.asarray(names, object))
     classes = in_order(name for name in distinct if name)
     index = {name: i for i, name in enumerate(classes)} | {"": UNLABELED}
     return np.array([index[name] for name in distinct], np.int32)[inverse], classes
@@ -27,15 +28,21 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=int) if are_numbers else names)
 
 
-def unlabeled_markers(names: set[str], notes: list[str], also: Iterable[str] = ()) -> set[str]:
+def unlabeled_markers(
+    names: set[str], notes: list[str], also: Iterable[str] = (), kept: Iterable[str] = ()
+) -> set[str]:
     """Those of `names` that stand for no label. -1 does, except beside +1 alone."""
+    names, is_sign = names - set(kept), "+" in names
     markers = {name for name in names if name.lower() in GAPS - {"-"} or name in also}
+    markers -= {"-"} if is_sign else set()
     if names - markers == {"-1", "1"}:
         notes.append("The labels are -1 and +1: read as two classes, none unlabelled by -1.")
     else:
         markers |= names & {"-1"}
     if written := sorted(markers - {""}):
-        notes.append(f"The label {' or '.join(written)} is read as unlabelled.")
+        notes.append(
+            f"The label {' or '.join(written)} is read as unlabelled, unless in --keep_labels."
+        )
     return markers
 
 

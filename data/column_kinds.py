@@ -1,93 +1,140 @@
 """Works out what each column of a table holds, and refuses by name what it cannot be sure of."""
 
-import dataclasses
+import collections
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from core.errors import InputError
 from data.class_names import refuse_lookalikes
-from data.columns import Column, name_key
-from data.csv_rows import CsvFile
+from data.columns import Column, name_key, plain_text
 from data.numbers import GAPS, possible_marks, starts_like_a_number
+from data.sheets import Sheet, Text, is_gap
 from flags.data import DataConfig
 
 MOST_CATEGORIES = 1_000
 
-Place = tuple[CsvFile, int, str]
-"""A file, a line and the cell there."""
+_FEW_CATEGORIES = 20
 
 
-@dataclasses.dataclass
+class Place(NamedTuple):
+    sheet: Sheet
+    row: int
+    cell: str
+
+
 class Survey:
-    """What one pass has seen in a column. `first` holds the first cell of each kind."""
+    """What a column holds, over all sheets. `first` has the first cell of each kind."""
 
-    name: str
-    rows: int = 0
-    gaps: int = 0
-    distinct: set[str] = dataclasses.field(default_factory=set)
-    first: dict[str, Place] = dataclasses.field(default_factory=dict)
-    counts_rows: bool = True
+    def __init__(self, name: str, sheets: Sequence[Sheet]) -> None:
+        self.name, self._sheets, self.first = name, sheets, dict[str, Place]()
+        self.rows = sum(len(sheet.rows) for sheet in sheets)
+        self.gaps = sum(int(is_gap(sheet[name]).sum()) for sheet in sheets)
+        for sheet in sheets:
+            for kind, place in _first_of_each_kind(sheet, name).items():
+                self.first.setdefault(kind, place)
 
-    def see(self, cell: str, file: CsvFile, line: int) -> None:
-        self.rows += 1
-        if cell.lower() in GAPS:
-            self.gaps, self.counts_rows = self.gaps + 1, False
-            return
-        if len(self.distinct) <= MOST_CATEGORIES:
-            self.distinct.add(name_key(cell))
-        kind = possible_marks(cell) or ("odd" if starts_like_a_number(cell) else "text")
-        if kind == ".,":
-            kind = "unclear" if "." in cell or "," in cell else "whole"
-        self.first.setdefault(kind, (file, line, cell))
-        if self.counts_rows:
-            self.counts_rows = (
-                kind == "whole"
-                and cell.isdecimal()
-                and int(cell) == int(self.first["whole"][2]) + self.rows - 1
-            )
+    @property
+    def counts_rows(self) -> bool:
+        if self.gaps or self.first.keys() != {"whole"} or self.rows <= _FEW_CATEGORIES:
+            return False
+        parts = (sheet[self.name] for sheet in self._sheets)
+        numbers = (p.each(_count, float) if isinstance(p, Text) else p for p in parts)
+        return bool(np.all(np.diff(np.concatenate(list(numbers))) == 1))
+
+    def categories(self, is_exact: bool) -> set[str]:
+        cells = {cell for sheet in self._sheets for cell in sheet.text(self.name).distinct}
+        if is_exact:
+            return set(map(plain_text, cells)) - {""}
+        return {name_key(cell) for cell in cells if cell.lower() not in GAPS}
 
 
-def decimal_mark(surveys: Sequence[Survey], file: CsvFile, given: str | None) -> str:
+def decimal_mark(surveys: Sequence[Survey], sheet: Sheet, given: str | None) -> str:
     """The mark that the file's own numbers prove. 1,234 alone proves nothing."""
     if given:
         return {"point": ".", "comma": ","}[given]
     proofs = {mark: s.first[mark] for s in reversed(surveys) for mark in ".," if mark in s.first}
     if len(proofs) == 2:
-        (_, line, cell), (_, other_line, other) = proofs.values()
-        raise file.refusal(
-            line,
-            f"{cell} and, on line {other_line}, {other} use different decimal marks. Make "
-            "them the same",
+        one, other = proofs.values()
+        line = other.sheet.line_of(int(other.sheet.rows[other.row]))
+        raise one.sheet.refusal(
+            one.row,
+            f"{one.cell} and, on line {line}, {other.cell} use different decimal marks. "
+            "Make them the same",
         )
     if proofs:
         return next(iter(proofs))
-    for _, line, cell in (
-        survey.first["unclear"] for survey in surveys if "unclear" in survey.first
-    ):
-        if "," in cell or file.delimiter == ";":
-            raise file.refusal(
-                line,
-                f"the mark in {cell} may be decimal or may group thousands. Pass --decimal=point "
-                "or --decimal=comma",
+    for place in (survey.first["unclear"] for survey in surveys if "unclear" in survey.first):
+        if "," in place.cell or sheet.delimiter == ";":
+            raise place.sheet.refusal(
+                place.row,
+                f"the mark in {place.cell} may be decimal or may group thousands. Pass "
+                "--decimal=point or --decimal=comma",
             )
     return "."
 
 
-def column_of(survey: Survey, config: DataConfig) -> Column:
+def column_of(survey: Survey, config: DataConfig, notes: list[str]) -> Column:
     name, first = survey.name, survey.first
     is_declared = name_key(name) in map(name_key, config.categorical_columns)
-    fixes = "Mend the cell, or name the column in --categorical_columns or --drop_columns"
     if not is_declared and "text" not in first and "odd" not in first:
         return Column(name, flags_gaps=survey.gaps > 0)
-    if not is_declared and first.keys() != {"text"}:
-        file, line, cell = first.get("odd") or first["text"]
-        raise file.refusal(
-            line, f"column {name!r} holds numbers, and {cell!r} is not a plain one. {fixes}"
+    categories = survey.categories(config.exact_cells)
+    # Such as 3G and 4G, or 18-25 and over 25. Amounts with units would be many.
+    are_codes = first.keys() <= {"odd", "text"} and len(categories) <= min(
+        _FEW_CATEGORIES, survey.rows / 4
+    )
+    if not (is_declared or are_codes or first.keys() == {"text"}):
+        place = first.get("odd") or first["text"]
+        raise place.sheet.refusal(
+            place.row,
+            f"column {name!r} holds numbers, and {place.cell!r} is not a plain one. Mend the cell, "
+            "or name the column in --categorical_columns or --drop_columns",
         )
-    count = len(survey.distinct)
-    if count > MOST_CATEGORIES or (not is_declared and count > max(20, survey.rows / 2)):
+    most = (
+        MOST_CATEGORIES
+        if is_declared
+        else np.clip(survey.rows / 2, _FEW_CATEGORIES, MOST_CATEGORIES)
+    )
+    if len(categories) > most:
         raise InputError(
             f"Column {name!r} has a different text in most rows, or over {MOST_CATEGORIES:,} in "
             f"all, like an ID or a remark. Leave it out with --drop_columns={name!r}."
         )
-    refuse_lookalikes(survey.distinct, f"Column {name!r}")
-    return Column(name, sorted(survey.distinct))
+    refuse_lookalikes(categories, f"Column {name!r}")
+    cases = collections.Counter(category.lower() for category in categories)
+    if alike := sorted(category for category in categories if cases[category.lower()] > 1):
+        notes.append(
+            f"In column {name!r}, {', '.join(alike[:6])} differ only in case and are kept apart. "
+            "If those are slips, mend them."
+        )
+    return Column(name, sorted(categories))
+
+
+def _first_of_each_kind(sheet: Sheet, name: str) -> dict[str, Place]:
+    cells = sheet[name]
+    if not isinstance(cells, Text):
+        has_fraction = (cells != np.round(cells)) & ~np.isnan(cells)
+        kind = sheet.decimal if has_fraction.any() else "whole"
+        row = int(has_fraction.argmax())
+        return {kind: Place(sheet, row, str(cells[row]).replace(".", sheet.decimal))}
+    codes: dict[str, int] = {}
+    for code, cell in enumerate(cells.distinct):
+        if cell.lower() not in GAPS:
+            codes.setdefault(_kind(cell), code)
+    return {
+        kind: Place(sheet, int(np.argmax(cells.codes == code)), cells.distinct[code])
+        for kind, code in codes.items()
+    }
+
+
+def _kind(cell: str) -> str:
+    kind = possible_marks(cell) or ("odd" if starts_like_a_number(cell) else "text")
+    if kind != ".,":
+        return kind
+    return "unclear" if "." in cell or "," in cell else "whole"
+
+
+def _count(cell: str) -> float:
+    return float(cell) if cell.isdecimal() else np.nan

@@ -1,12 +1,17 @@
 """How the columns of a table become a vector of numbers. It travels with the exported model."""
 
+import collections
 import dataclasses
+import keyword
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from data.class_names import tidy_name
+
+WHOLE_NUMBER = r"^\+?(-?\d+)([.,]0*)?$"
+"""A column of whole numbers with blanks comes back from pandas and spreadsheets as 1.0."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +21,10 @@ class Column:
     fill: stands in for a missing number.
     flags_gaps: whether a second feature says that the number was missing.
     is_fixed: whether the adversary must leave the number alone. Other features it always must.
+    origin: is taken off a number first, where float32 would lose its digits. `fill` is after that.
+    lowest, highest: the adversary takes no number beyond these. They are in the column's units.
+    change: how far it may move at radius 1, if a threat file says so.
+    direction: 1 if it may only rise, and -1 if it may only fall.
     """
 
     name: str
@@ -23,10 +32,49 @@ class Column:
     fill: float = 0.0
     flags_gaps: bool = False
     is_fixed: bool = False
+    origin: float = 0.0
+    lowest: float | None = None
+    highest: float | None = None
+    change: float | None = None
+    direction: int = 0
 
     @property
     def width(self) -> int:
         return 1 + self.flags_gaps if self.categories is None else len(self.categories)
+
+    def spellings(self) -> dict[str, int]:
+        """Each category's place, by its own spelling and, if that is clear, in lower case."""
+        names = [plain_text(name) for name in self.categories or ()]
+        lowered = [name.lower() for name in names]
+        counts = collections.Counter(lowered)
+        loose = {name: i for i, name in enumerate(lowered) if counts[name] == 1}
+        return loose | {name: i for i, name in enumerate(names)}
+
+
+def by_feature(
+    columns: Sequence[Column], values: Sequence[float | None], other: float
+) -> np.ndarray:
+    """One value for each column, at its number's feature; `other` for None and everywhere else."""
+    chosen = [other if value is None else value for value in values]
+    return np.where(is_number(columns), np.repeat(chosen, [c.width for c in columns]), other)
+
+
+def feature_limits(columns: Sequence[Column]) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest value of each feature, in float32."""
+    low, high = (
+        by_feature(
+            columns,
+            [None if (end := getattr(c, side)) is None else end - c.origin for c in columns],
+            far,
+        )
+        for side, far in (("lowest", -np.inf), ("highest", np.inf))
+    )
+    return low.astype(np.float32), high.astype(np.float32)
+
+
+def plain_text(cell: str) -> str:
+    """Without stray spaces, and with 2 for 2.0."""
+    return re.sub(WHOLE_NUMBER, r"\1", tidy_name(cell))
 
 
 def is_number(columns: Sequence[Column]) -> np.ndarray:
@@ -53,7 +101,7 @@ def input_names(columns: Sequence[Column]) -> list[str]:
     for column in columns:
         name = re.sub(r"[^a-z0-9]+", "_", column.name.lower()).strip("_")
         name = name if name[:1].isalpha() else f"column_{name}".rstrip("_")
-        while name in names:
+        while name in names or keyword.iskeyword(name) or name == "self":
             name += "_"
         names.append(name)
     return names

@@ -1,9 +1,9 @@
-"""Reads a folder with a sub-folder of images for each class."""
+"""Reads a folder with a sub-folder of images for each class, or with a labels.csv."""
 
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,8 @@ from core.errors import InputError
 from data.class_names import index_names, merge_spellings, tidy_name
 from data.dataset import PART_NAMES, TRAIN, Dataset, Source, Stacked, digest_of
 from data.image_cache import cached_images
+from data.label_list import labels_by_file
+from flags.data import DataConfig
 
 # Files of the second kind are images too, so they are refused by name and not passed over.
 _IMAGE_ENDINGS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp"} | {
@@ -24,14 +26,18 @@ _MOST_IMAGES = 5_000_000
 
 
 def read_image_folder(
-    sources: Sequence[Source], size: tuple[int, ...] | None, channels: int | None, cache: Path
+    sources: Sequence[Source],
+    config: DataConfig,
+    size: tuple[int, ...] | None,
+    channels: int | None,
+    cache: Path,
 ) -> Dataset:
     notes: list[str] = []
-    found = [row for source in sources for row in _walk(source, notes, is_top=True)]
+    found = [row for source in sources for row in _listed(source, config, notes)]
     if not any(label for _, label, _ in found):
         raise InputError(
             f"{sources[0].path} has no sub-folders of images. It needs one for each class, "
-            "directly or under train/ and test/."
+            "directly or under train/ and test/; or else a labels.csv."
         )
     if len(found) > _MOST_IMAGES:
         raise InputError(f"There are {len(found):,} images, and the limit is {_MOST_IMAGES:,}.")
@@ -52,10 +58,27 @@ def read_image_folder(
     )
 
 
+def _listed(
+    source: Source, config: DataConfig, notes: list[str]
+) -> Iterable[tuple[Path, str, int]]:
+    """A list of labels counts where no sub-folders say the classes."""
+    passed_over: list[str] = []
+    walked = list(_walk(source, passed_over, is_top=True))
+    listing = next((p for p in source.path.iterdir() if p.name.lower() == "labels.csv"), None)
+    if not listing or not source.is_labeled or len({label for _, label, _ in walked} - {""}) > 1:
+        notes += passed_over
+        return walked
+    files = list(images_in(source.path))
+    labels = labels_by_file(listing, files, config, notes)
+    return [
+        (file, labels.get(file, ""), source.part if labels.get(file) else TRAIN) for file in files
+    ]
+
+
 def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path, str, int]]:
     """Each image with its class's name, or none, and its part."""
     if not source.is_labeled:
-        yield from ((file, "", TRAIN) for file in _images_in(source.path))
+        yield from ((file, "", TRAIN) for file in images_in(source.path))
         return
     entries = sorted(path for path in source.path.iterdir() if not _is_hidden(path.name))
     folders = {path: _part_name(path.name) for path in entries if path.is_dir()}
@@ -74,7 +97,7 @@ def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path
             yield from _walk(Source(path, TRAIN, is_labeled=False), notes, is_top=False)
         elif has_parts and name in PART_NAMES:
             yield from _walk(Source(path, max(PART_NAMES[name], source.part)), notes, is_top=False)
-        elif not (files := list(_images_in(path))):
+        elif not (files := list(images_in(path))):
             notes.append(f"The folder {path.name}/ holds no images, and is not a class.")
         elif has_parts:
             raise InputError(
@@ -94,10 +117,10 @@ def _part_name(name: str) -> str:
 def _holds_folders(folder: Path) -> bool:
     """Whether most of its images lie in sub-folders. A stray one does not make it a class."""
     direct = sum(map(_is_image, os.listdir(folder)))
-    return len(list(itertools.islice(_images_in(folder), 2 * direct + 1))) > 2 * direct
+    return len(list(itertools.islice(images_in(folder), 2 * direct + 1))) > 2 * direct
 
 
-def _images_in(folder: Path) -> Iterator[Path]:
+def images_in(folder: Path) -> Iterator[Path]:
     for root, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not _is_hidden(name))
         yield from (Path(root, name) for name in sorted(names) if _is_image(name))

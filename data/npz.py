@@ -2,7 +2,9 @@
 
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,21 +13,26 @@ from data.class_names import index_names, unlabeled_markers
 from data.dataset import PART_NAMES, TRAIN, Dataset, Stacked, check_size, digest_of
 from data.labels import UNLABELED, flattened
 
+_INPUT_KEYS = "x", "x_unlabeled", "x_unlabelled", "x_test", "x_train"
 
-def read_npz(path: Path) -> Dataset:
-    arrays = _load(path)
+
+def read_npz(path: Path, keep_labels: Sequence[str] = (), wanted: Any = None) -> Dataset:
+    """`wanted` is the shape of a model's input. Arrays that fit it are taken as they are."""
+    arrays = {_usual_key(name): array for name, array in _load(path).items()}
     names = [name for name in PART_NAMES if f"x_{name}" in arrays]
     if not {"train", "test"} & set(names):
         raise InputError(
             f"{path} holds {', '.join(arrays) or 'nothing'}. It needs x_train and y_train, and may "
             "have x_test, y_test, x_val, y_val and x_unlabeled."
         )
-    inputs, notes = _inputs(path, {f"x_{name}": arrays[f"x_{name}"] for name in names})
+    inputs, notes = _inputs(path, {f"x_{name}": arrays[f"x_{name}"] for name in names}, wanted)
     labels = [_label_names(path, name, arrays) for name in names]
     parts = np.repeat([PART_NAMES[name] for name in names], [len(x) for x in inputs]).astype(
         np.int8
     )
-    y, class_names = index_names(_without_markers(path, np.concatenate(labels), parts, notes))
+    y, class_names = index_names(
+        _without_markers(path, np.concatenate(labels), parts, notes, keep_labels)
+    )
     used = {f"{side}_{name}" for side in "xy" for name in names}
     if unused := sorted(set(arrays) - used):
         notes.append(f"Not used: {', '.join(unused)}.")
@@ -33,8 +40,28 @@ def read_npz(path: Path) -> Dataset:
     return Dataset(Stacked(inputs), y, parts, class_names, digest, tuple(notes))
 
 
+def read_inputs(path: Path, wanted: Any) -> tuple[np.ndarray, list[str]]:
+    """Inputs that need no labels, from an .npy file or one array of an .npz; and notes."""
+    arrays = {_usual_key(name): array for name, array in _load(path).items()}
+    names = list(arrays) if len(arrays) == 1 else [name for name in _INPUT_KEYS if name in arrays]
+    if not names:
+        raise InputError(f"{path} holds {', '.join(arrays) or 'nothing'}. Name the inputs x.")
+    (x,), notes = _inputs(path, {names[0]: arrays[names[0]]}, wanted)
+    return x, notes + [f"The inputs are those in {names[0]}."] * (len(names) > 1)
+
+
+def _usual_key(name: str) -> str:
+    """x_train for MedMNIST's train_images, and y_train for its train_labels."""
+    part, _, kind = name.partition("_")
+    side = {"images": "x", "x": "x", "labels": "y", "y": "y"}.get(kind)
+    return f"{side}_{part}" if side and part in PART_NAMES else name
+
+
 def _load(path: Path) -> dict[str, np.ndarray]:
     try:
+        if path.suffix.lower() == ".npy":
+            check_size(path, path.stat().st_size)
+            return {"x": np.load(path, allow_pickle=False)}
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(member.file_size for member in archive.infolist()))
         with np.load(path, allow_pickle=False) as stored:
@@ -50,8 +77,10 @@ def _load(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} is damaged or is not an .npz file: {error}.") from None
 
 
-def _inputs(path: Path, arrays: dict[str, np.ndarray]) -> tuple[list[np.ndarray], list[str]]:
-    shaped = {name: _shaped(f"{name} in {path}", x) for name, x in arrays.items()}
+def _inputs(
+    path: Path, arrays: dict[str, np.ndarray], wanted: Any
+) -> tuple[list[np.ndarray], list[str]]:
+    shaped = {name: _shaped(f"{name} in {path}", x, wanted) for name, x in arrays.items()}
     if len({x.shape[1:] for x in shaped.values()}) > 1:
         shapes = ", ".join(f"{name} {x.shape[1:]}" for name, x in shaped.items())
         raise InputError(f"The examples in {path} differ in shape: {shapes}.")
@@ -69,12 +98,12 @@ def _inputs(path: Path, arrays: dict[str, np.ndarray]) -> tuple[list[np.ndarray]
     return [x.astype(np.float32, copy=False) for x in scaled], notes
 
 
-def _shaped(source: str, x: np.ndarray) -> np.ndarray:
+def _shaped(source: str, x: np.ndarray, wanted: Any) -> np.ndarray:
     if x.dtype.kind not in "biuf" or not 1 <= x.ndim <= 4 or 0 in x.shape[1:]:
         raise InputError(f"{source} is {x.dtype} of shape {x.shape}; it must be rows or images.")
     if x.dtype.kind == "f" and x.size and not np.isfinite([x.min(), x.max()]).all():
         raise InputError(f"{source} holds NaN or infinite values. Fill or drop them first.")
-    if x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] > 4:
+    if x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] > 4 and x.shape[1:] != wanted:
         raise InputError(
             f"{source} has the shape {x.shape}, which looks like channels first. "
             "Save x.transpose(0, 2, 3, 1)."
@@ -117,10 +146,10 @@ def _label_names(path: Path, part: str, arrays: dict[str, np.ndarray]) -> np.nda
 
 
 def _without_markers(
-    path: Path, names: np.ndarray, parts: np.ndarray, notes: list[str]
+    path: Path, names: np.ndarray, parts: np.ndarray, notes: list[str], kept: Sequence[str]
 ) -> np.ndarray:
     # astype(str) turns Python's None into a word.
-    markers = unlabeled_markers(set(np.unique(names).tolist()), notes, also=["None"])
+    markers = unlabeled_markers(set(np.unique(names).tolist()), notes, ["None"], kept)
     if "-1" in markers and np.any((names == "-1") & (parts != TRAIN)):
         raise InputError(
             f"{path} has the label -1 among its test or validation rows, so -1 may be a class, "

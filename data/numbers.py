@@ -18,7 +18,9 @@ _TO_PLAIN = {
     mark: str.maketrans({mark: ".", "\u2212": "-"} | dict.fromkeys(f"{other} '\u00a0\u202f"))
     for mark, other in (".,", ",.")
 }
-_STARTS_LIKE_A_NUMBER = re.compile(r"\W{0,3}\d|[-+]?inf(inity)?$", re.IGNORECASE)
+_STARTS_LIKE_A_NUMBER = re.compile(
+    r"\W{0,3}\d(?!\d*(st|nd|rd|th)\b)|[-+]?inf(inity)?$", re.IGNORECASE
+)
 
 
 def read_number(cell: str, decimal: str) -> float | None:

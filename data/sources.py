@@ -12,6 +12,7 @@ from data.columns import Column
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, Source
 from data.image_folder import read_image_folder
 from data.npz import read_npz
+from data.sheets import TABLE_ENDINGS
 from data.table import read_table
 from flags.data import SAMPLE, DataConfig, is_path
 from flags.options import flags_of
@@ -28,6 +29,15 @@ class Expected(NamedTuple):
     columns: Sequence[Column] | None = None
     is_series: bool = False
 
+    def image_format(self, config: DataConfig) -> tuple[tuple[int, int] | None, int | None]:
+        """The size and the channels to read image files at, as far as they are known."""
+        shape = self.shape if self.shape and len(self.shape) == 3 else (None,) * 3
+        height, width = (config.image_size,) * 2 if config.image_size else shape[:2]
+        return (height, width) if height and width else None, shape[2] if shape[2] in (
+            1,
+            3,
+        ) else None
+
 
 class _Format(NamedTuple):
     words: str
@@ -41,12 +51,18 @@ def load_dataset(config: DataConfig, expected: Expected | None = None) -> Datase
         config = dataclasses.replace(config, dataset=str(_SAMPLE_FILE))
     path = Path(config.dataset)
     found = _format_of(path)
-    for name in sorted(flags_of(DataConfig).keys() - {"dataset", "data_dir", *found.flags}):
+    for name in sorted(
+        flags_of(DataConfig).keys() - {"dataset", "data_dir", "exact_cells", *found.flags}
+    ):
         if getattr(config, name):
             raise InputError(f"--{name} does nothing for {path.name}, which is {found.words}.")
     if odd := [source.path for source in _sources(config) if _format_of(source.path) != found]:
         raise InputError(f"{odd[0]} must be {found.words}, as --dataset is.")
     return found.read(config, expected or Expected())
+
+
+def is_table(path: Path) -> bool:
+    return path.name.lower().endswith(TABLE_ENDINGS)
 
 
 def _format_of(path: Path) -> _Format:
@@ -55,8 +71,8 @@ def _format_of(path: Path) -> _Format:
     if found := next((one for one in _FORMATS if one.fits(path)), None):
         return found
     raise InputError(
-        f"{path} is not an .npz file, a CSV file or a folder. Save a spreadsheet as CSV "
-        "UTF-8, and unpack an archive."
+        f"{path} is not an .npz file, a folder or a table ({', '.join(TABLE_ENDINGS)}). "
+        "Save another spreadsheet as CSV UTF-8, and unpack an archive."
     )
 
 
@@ -70,23 +86,18 @@ def _sources(config: DataConfig) -> list[Source]:
     return [Source(Path(path), part, is_labeled) for path, part, is_labeled in named if path]
 
 
-def _data_dir(config: DataConfig) -> Path:
+def data_dir_of(config: DataConfig) -> Path:
     usual = os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
     return Path(config.data_dir or usual).expanduser()
 
 
 def _read_images(config: DataConfig, expected: Expected) -> Dataset:
-    shape = expected.shape if expected.shape and len(expected.shape) == 3 else (None,) * 3
-    height, width = (config.image_size,) * 2 if config.image_size else shape[:2]
-    size, channels = (height, width) if height and width else None, shape[2]
-    cache = _data_dir(config) / "robustlab"
-    return read_image_folder(
-        _sources(config), size, channels if channels in (1, 3) else None, cache
-    )
+    cache = data_dir_of(config) / "robustlab"
+    return read_image_folder(_sources(config), config, *expected.image_format(config), cache)
 
 
 def _read_arrays(config: DataConfig, expected: Expected) -> Dataset:
-    dataset = read_npz(Path(config.dataset))
+    dataset = read_npz(Path(config.dataset), config.keep_labels, expected.shape)
     return dataset.as_series() if config.series or expected.is_series else dataset
 
 
@@ -95,19 +106,24 @@ _FORMATS = (
         "a tensorflow-datasets name",
         lambda path: not is_path(str(path)),
         {"image_size"},
-        lambda config, _: read_catalog(config.dataset, _data_dir(config), config.image_size),
+        lambda config, _: read_catalog(config.dataset, data_dir_of(config), config.image_size),
     ),
-    _Format("an image folder", Path.is_dir, {"image_size", *_MORE_PATHS}, _read_images),
+    _Format(
+        "an image folder",
+        Path.is_dir,
+        {"image_size", "label_column", "encoding", *_MORE_PATHS},
+        _read_images,
+    ),
     _Format(
         "an .npz file",
         lambda path: path.suffix.lower() == ".npz",
-        {"series"},
+        {"series", "keep_labels"},
         _read_arrays,
     ),
     _Format(
-        "a CSV file",
-        lambda path: path.suffix.lower() in (".csv", ".tsv", ".txt"),
-        {*_COLUMN_FLAGS, "decimal", *_MORE_PATHS},
+        "a table",
+        is_table,
+        {*_COLUMN_FLAGS, "decimal", "encoding", "threat", "keep_labels", *_MORE_PATHS},
         lambda config, expected: read_table(_sources(config), config, expected.columns),
     ),
 )

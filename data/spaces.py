@@ -1,18 +1,19 @@
 """Input spaces: the units in which the adversary moves, and in which radii and gamma are given."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from core.errors import InputError
-from data.columns import is_number
+from data.columns import Column, by_feature, is_number
 from data.dataset import Dataset
 
 LAYER_NAME = "input_space"
 
+_TINY = 1e-7
 _MOST_ZCA_FEATURES = 12_288
 # Below the variance of rounding to 8 bits, whitening would only blow up that rounding.
 _LEAST_VARIANCE = 1 / (12 * 255**2)
@@ -20,13 +21,17 @@ _LEAST_VARIANCE = 1 / (12 * 255**2)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class InputSpace:
-    """The map `(x - mean) / deviation`, followed by a whitening matrix in the ZCA space."""
+    """The map `(x - mean) / deviation`, followed by a whitening matrix in the ZCA space.
+
+    Under a threat file `deviation` holds its changes, and `spread` the true deviations in those.
+    """
 
     name: str
     bounds: tuple[float, float] | None
     mean: np.ndarray | float = 0.0
     deviation: np.ndarray | float = 1.0
     whitening: np.ndarray | None = None
+    spread: np.ndarray | float = 1.0
 
     def apply(self, x: tf.Tensor) -> tf.Tensor:
         x = (x - np.float32(self.mean)) / np.float32(self.deviation)
@@ -55,6 +60,12 @@ class InputSpace:
             mean, variance = (
                 np.broadcast_to(v, shape[-1:]).tolist() for v in (self.mean, self.deviation**2)
             )
+            if np.min(self.deviation) < 10 * _TINY:  # Keras would divide by no less than that.
+                unit = np.sqrt(variance)
+                scale, offset = (
+                    (unit, np.array(mean)) if invert else (1 / unit, -np.array(mean) / unit)
+                )
+                return keras.layers.Rescaling(scale.tolist(), offset.tolist(), name=LAYER_NAME)
             return keras.layers.Normalization(
                 mean=mean, variance=variance, invert=invert, name=LAYER_NAME
             )
@@ -94,7 +105,15 @@ def _standard(dataset: Dataset, rows: np.ndarray) -> InputSpace:
     deviation = np.sqrt(squares / count)
     if dataset.columns:  # Zeros and ones stay as they are: a rare one would become a huge input.
         mean, deviation = mean * is_number(dataset.columns), deviation * is_number(dataset.columns)
-    return InputSpace("standard", None, mean, np.where(deviation > 1e-7, deviation, 1.0))
+    deviation = np.where(deviation > _TINY * np.minimum(np.abs(mean), 1), deviation, 1.0)
+    unit = units_of(dataset.columns, deviation)
+    return InputSpace("standard", None, mean, unit, spread=deviation / unit)
+
+
+def units_of(columns: Sequence[Column] | None, otherwise: np.ndarray) -> np.ndarray:
+    """What a radius of 1 means for each feature: a threat file's change, where there is one."""
+    changes = by_feature(columns, [column.change for column in columns], 0) if columns else 0
+    return np.where(changes, changes, otherwise)
 
 
 def _zca(dataset: Dataset, rows: np.ndarray) -> InputSpace:

@@ -71,23 +71,24 @@ def stream(
     *,
     weights: np.ndarray | None = None,
     transform: Transform | None = None,
+    shows_all: bool = False,
     first_step: int = 0,
     replica: int = 0,
     replicas: int = 1,
 ) -> tf.data.Dataset:
     """Endless batches `(x, y)`, or `(x, y, weights)`: one replica's slice of each.
 
-    `y` must be -1 for every row whose label is to stay hidden.
+    The sampler's unlabelled rows get the label -1, unless `shows_all`.
     Rows are fetched with NumPy, so `x` may be memory-mapped and is never copied whole.
     """
     size = len(sampler.draw(0)[0]) // replicas
     mine = slice(replica * size, (replica + 1) * size)
 
     def fetch(step: np.ndarray) -> tuple[np.ndarray, ...]:
-        rows = sampler.draw(int(step))[0][mine]
+        rows, shows_label = (part[mine] for part in sampler.draw(int(step)))
         dice = np.random.default_rng([sampler.seed, 2, int(step)]).random((size * replicas, 4))
         weight = np.ones(size) if weights is None else weights[rows]
-        labels = y[rows].astype(np.int32)
+        labels = np.where(shows_label | shows_all, y[rows], UNLABELED).astype(np.int32)
         return x[rows], labels, weight.astype(np.float32), dice[mine].astype(np.float32)
 
     def batch(step: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -101,7 +102,11 @@ def stream(
         return (inputs, labels) if weights is None else (inputs, labels, weight)
 
     steps = tf.data.Dataset.range(first_step, _FOREVER)
-    return steps.map(tf.autograph.experimental.do_not_convert(batch)).prefetch(2)
+    options = tf.data.Options()
+    # There is nothing to tune, and a stream's end would wait up to a minute for the tuner to wake.
+    options.autotune.enabled = False
+    batched = steps.map(tf.autograph.experimental.do_not_convert(batch))
+    return batched.prefetch(2).with_options(options)
 
 
 def batches(

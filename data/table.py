@@ -1,89 +1,124 @@
-"""Reads CSV files. An empty label marks an unlabelled row."""
+"""Reads tables. An empty label marks an unlabelled row."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from core.errors import InputError
-from data.class_names import index_names, merge_spellings, tidy_name, unlabeled_markers
+from data.class_names import index_names, merge_spellings, unlabeled_markers
 from data.column_kinds import Survey, column_of, decimal_mark
-from data.columns import Column, name_key
-from data.csv_rows import CsvFile
-from data.dataset import TRAIN, Dataset, Source, Stacked, check_size, digest_of
-from data.numbers import GAPS, read_number
+from data.columns import Column, name_key, plain_text
+from data.csv_file import looks_like_data
+from data.dataset import TRAIN, Dataset, Source, Stacked, digest_of
+from data.encoding import encode, numbers_in, with_origin
+from data.sheets import Sheet, is_gap, read_sheet
 from data.splits import rows_for_testing
+from data.threat_file import with_stated_threat
 from flags.data import DataConfig
 
-_LARGEST = float(np.finfo(np.float32).max)
+USUAL_LABEL = "label"
+
+_NO_LABEL = "None", "none", "NONE", "-"
 
 
 def read_table(
     sources: Sequence[Source], config: DataConfig, known: Sequence[Column] | None
 ) -> Dataset:
     """`known` are the columns of a trained model: they are found by name and encoded as then."""
-    first = CsvFile.open(sources[0].path, config.label_column)
+    label, notes = config.label_column or USUAL_LABEL, list[str]()
+    texts = {label, *config.drop_columns, *config.categorical_columns, *text_columns(known)}
+    first = read_sheet(sources[0].path, config, label, texts)
+    if label in first.text(label).distinct and looks_like_data(first.names):
+        raise InputError(
+            f"{first.path} seems to have no header. Add a first row that names the columns."
+        )
+    if not config.label_column:
+        notes.append(f"The labels are taken from the column {USUAL_LABEL!r}.")
     for name in (*config.drop_columns, *config.fixed_columns, *config.categorical_columns):
-        _place(first, name)
-    notes: list[str] = []
-    names = [column.name for column in known] if known else _feature_names(first, config)
-    if clashes := [name for name in names if name_key(name) in _left_out(config)]:
+        first[name]  # Refuses a name that is not there.
+    left_out = {"", *map(name_key, (*config.drop_columns, label))}
+    names = [column.name for column in known] if known else _feature_names(first, left_out)
+    if clashes := [name for name in names if name_key(name) in left_out]:
         raise InputError(
             f"The model takes the column {clashes[0]!r} as an input, so that cannot be the label "
             "or be dropped. Train a new model."
         )
-    files = [first, *(CsvFile.open(source.path, names[0]) for source in sources[1:])]
-    surveys, labels, parts = [Survey(name) for name in names], [], []
-    for source, file in zip(sources, files, strict=True):
-        places = [_place(file, name) for name in names]
-        label = _place(file, config.label_column or "") if source.is_labeled else None
-        for line, cells in file.rows():
-            for survey, place in zip(surveys, places, strict=True):
-                survey.see(cells[place], file, line)
-            labels.append("" if label is None else cells[label])
-            parts.append(source.part)
-    if not labels:
-        raise InputError(f"{first.path} has a header and no rows.")
-
-    columns = _with_fixed(known or _columns(surveys, config, notes), config)
-    numeric = {column.name for column in columns if column.categories is None}
-    decimal = decimal_mark([s for s in surveys if s.name in numeric], first, config.decimal)
-    x = _encoded(files, columns, decimal, len(labels), notes)
-    y, class_names = index_names(_label_names(labels, notes))
-    dataset = Dataset(Stacked([x]), y, np.array(parts, np.int8), class_names, digest="")
-    columns = _fill_gaps(x, columns, dataset, refit=known is None, notes=notes)
-    digest = digest_of(x, y, dataset.parts, class_names)
+    sheets = [first, *(read_sheet(source.path, config, names[0], texts) for source in sources[1:])]
+    labels = [
+        sheet.text(label).each(plain_text, object) if source.is_labeled else [""] * len(sheet.rows)
+        for source, sheet in zip(sources, sheets, strict=True)
+    ]
+    y, class_names = index_names(
+        _label_names(np.concatenate(labels, dtype=object).tolist(), config, notes)
+    )
+    parts = np.repeat([source.part for source in sources], list(map(len, labels))).astype(np.int8)
+    x, columns, _ = features_of(sheets, names, config, known, notes)
+    dataset = Dataset(Stacked([x]), y, parts, class_names, digest="")
+    if not known:
+        training = np.setdiff1d(np.flatnonzero(parts == TRAIN), rows_for_testing(dataset), True)
+        columns = _fitted(x[training], columns, config.exact_cells)
+    columns = finish(x, columns, config, notes)
+    digest = digest_of(x, y, parts, class_names)
     return dataclasses.replace(dataset, digest=digest, notes=tuple(notes), columns=tuple(columns))
 
 
-def _feature_names(file: CsvFile, config: DataConfig) -> list[str]:
-    for line, cells in file.rows():
-        # pandas writes its index as a first column without a name.
-        if strays := [
-            cell for name, cell in zip(file.names[1:], cells[1:], strict=True) if cell and not name
-        ]:
-            raise file.refusal(
-                line, f"{strays[0]!r} stands in a column without a name. Name it, or delete it"
+def text_columns(columns: Sequence[Column] | None) -> set[str]:
+    return {column.name for column in columns or () if column.categories is not None}
+
+
+def features_of(
+    sheets: list[Sheet],
+    names: list[str],
+    config: DataConfig,
+    known: Sequence[Column] | None,
+    notes: list[str],
+) -> tuple[np.ndarray, list[Column], dict[int, str]]:
+    """With NaN for a gap. Also the columns, and the rows that have a category that they lack."""
+    surveys = [Survey(name, sheets) for name in names if name not in text_columns(known)]
+    columns = list(known or _columns(surveys, config, notes))
+    numeric = {column.name for column in columns if column.categories is None}
+    decimal = decimal_mark([s for s in surveys if s.name in numeric], sheets[0], config.decimal)
+    numbers = {c.name: numbers_in(sheets, c.name, decimal) for c in columns if c.name in numeric}
+    if config.exact_cells and not known:
+        columns = [with_origin(c, numbers[c.name]) if c.name in numeric else c for c in columns]
+    x, unknown = encode(sheets, columns, numbers)
+    if unknown:
+        listed = ", ".join(sorted(set(unknown.values()))[:5])
+        notes.append(f"Categories that the model never saw count as missing: {listed}.")
+    return x, columns, unknown
+
+
+def finish(
+    x: np.ndarray, columns: list[Column], config: DataConfig, notes: list[str]
+) -> list[Column]:
+    """Fills the gaps of `x` in place, and returns the columns under the threat asked for."""
+    gaps, start = np.isnan(x), 0
+    for column in columns if gaps.any() else ():
+        x[gaps[:, start], start] = column.fill
+        x[gaps[:, start], start + 1 : start + column.width] = 1
+        start += column.width
+    if gaps.any():
+        notes.append(f"{gaps.sum():,} missing numbers are filled with their column's median.")
+    named = set(map(name_key, config.fixed_columns))
+    columns = with_stated_threat(columns, config) if config.threat else columns
+    return [
+        dataclasses.replace(c, is_fixed=c.is_fixed or name_key(c.name) in named) for c in columns
+    ]
+
+
+def _feature_names(sheet: Sheet, left_out: set[str]) -> list[str]:
+    # pandas writes its index as a first column without a name.
+    for name, cells in zip(sheet.names[1:], sheet.columns[1:], strict=True):
+        if not name and not (gaps := is_gap(cells)).all():
+            raise sheet.refusal(
+                int(gaps.argmin()),
+                "a value stands in a column without a name. Name it, or delete it",
             )
-    names = [name for name in file.names if name_key(name) not in _left_out(config)]
+    names = [name for name in sheet.names if name_key(name) not in left_out]
     if not names:
-        raise InputError(f"{file.path} has no column left to learn from.")
+        raise InputError(f"{sheet.path} has no column left to learn from.")
     return names
-
-
-def _left_out(config: DataConfig) -> set[str]:
-    return {"", *map(name_key, (*config.drop_columns, config.label_column or ""))}
-
-
-def _place(file: CsvFile, name: str) -> int:
-    place = file.index(name)
-    if place is None:
-        raise InputError(
-            f"{file.path} has no column named {name!r}. It has "
-            f"{', '.join(filter(None, file.names[:40]))}."
-        )
-    return place
 
 
 def _columns(surveys: list[Survey], config: DataConfig, notes: list[str]) -> list[Column]:
@@ -91,87 +126,34 @@ def _columns(surveys: list[Survey], config: DataConfig, notes: list[str]) -> lis
     for survey in surveys:
         if survey.gaps == survey.rows:
             notes.append(f"Column {survey.name!r} is empty, and is left out.")
-        elif survey.counts_rows and survey.rows > 20:
+        elif survey.counts_rows:
             notes.append(f"Column {survey.name!r} only counts the rows, and is left out.")
         else:
-            columns.append(column_of(survey, config))
+            columns.append(column_of(survey, config, notes))
     if not columns:
         raise InputError("The table has no column to learn from.")
-    if categorical := [
-        f"{c.name} ({len(c.categories)})" for c in columns if c.categories is not None
-    ]:
+    if categorical := [f"{c.name} ({c.width})" for c in columns if c.categories is not None]:
         notes.append(f"Categories, which the adversary leaves alone: {', '.join(categorical)}.")
     return columns
 
 
-def _with_fixed(columns: Sequence[Column], config: DataConfig) -> list[Column]:
-    named = set(map(name_key, config.fixed_columns))
-    return [
-        dataclasses.replace(c, is_fixed=c.is_fixed or name_key(c.name) in named) for c in columns
-    ]
-
-
-def _encoded(
-    files: list[CsvFile], columns: list[Column], decimal: str, count: int, notes: list[str]
-) -> np.ndarray:
-    """Numbers, with NaN for a gap; a flag after those that have one; one-hot categories."""
-    starts = np.cumsum([0, *(column.width for column in columns)]).tolist()
-    check_size(files[0].path, 4 * count * starts[-1])
-    x, row, unknown = np.zeros((count, starts[-1]), np.float32), 0, set()
-    lookups = [{name: i for i, name in enumerate(column.categories or ())} for column in columns]
-    for file in files:
-        places = [_place(file, column.name) for column in columns]
-        for line, cells in file.rows():
-            for column, place, start, lookup in zip(columns, places, starts, lookups, strict=False):
-                cell = cells[place]
-                if column.categories is None:
-                    x[row, start] = _number(cell, decimal, column, file, line)
-                elif name_key(cell) in lookup:
-                    x[row, start + lookup[name_key(cell)]] = 1
-                elif cell.lower() not in GAPS:
-                    unknown.add(f"{cell!r} in {column.name}")
-            row += 1
-    if unknown:
-        notes.append(
-            "Categories that the model never saw count as missing: "
-            f"{', '.join(sorted(unknown)[:5])}."
-        )
-    return x
-
-
-def _number(cell: str, decimal: str, column: Column, file: CsvFile, line: int) -> float:
-    value = np.nan if cell.lower() in GAPS else read_number(cell, decimal)
-    if value is None or abs(value) > _LARGEST:
-        raise file.refusal(
-            line,
-            f"column {column.name!r} must hold numbers, and {cell!r} is not one, or is too large",
-        )
-    return value
-
-
-def _fill_gaps(
-    x: np.ndarray, columns: list[Column], dataset: Dataset, refit: bool, notes: list[str]
-) -> list[Column]:
-    """Fills `x` in place. A fill is the median of the training rows."""
-    training = np.setdiff1d(np.flatnonzero(dataset.parts == TRAIN), rows_for_testing(dataset))
-    filled, start, gaps = [], 0, 0
+def _fitted(training: np.ndarray, columns: list[Column], has_limits: bool) -> list[Column]:
+    """With each number's median and range."""
+    fitted, start = [], 0
     for column in columns:
-        if column.categories is None:
-            is_gap = np.isnan(x[:, start])
-            seen = x[training[~is_gap[training]], start]
-            if refit and len(seen):
-                column = dataclasses.replace(column, fill=float(np.median(seen)))
-            x[is_gap, start], gaps = column.fill, gaps + int(is_gap.sum())
-            x[is_gap, start + 1 : start + column.width] = 1
-        filled.append(column)
-        start += column.width
-    if gaps:
-        notes.append(f"{gaps:,} missing numbers are filled with their column's median.")
-    return filled
+        values, start = training[:, start].copy(), start + column.width
+        if column.categories is None and len(seen := values[~np.isnan(values)]):
+            column = dataclasses.replace(column, fill=float(np.median(seen)))
+            if has_limits:
+                lowest, highest = (column.origin + float(end) for end in (seen.min(), seen.max()))
+                column = dataclasses.replace(column, lowest=lowest, highest=highest)
+        fitted.append(column)
+    return fitted
 
 
-def _label_names(cells: list[str], notes: list[str]) -> list[str]:
-    # A column of whole numbers with blanks comes back from pandas and spreadsheets as 1.0.
-    tidy = {cell: re.sub(r"^\+?(-?\d+)([.,]0*)?$", r"\1", tidy_name(cell)) for cell in set(cells)}
-    markers = unlabeled_markers(set(tidy.values()), notes)
-    return merge_spellings(["" if tidy[cell] in markers else tidy[cell] for cell in cells], notes)
+def _label_names(cells: list[str], config: DataConfig, notes: list[str]) -> list[str]:
+    names = set(cells)
+    # Beside a single other class, None is a class.
+    words = _NO_LABEL if config.exact_cells and len(names - {"", *_NO_LABEL}) > 1 else ()
+    markers = unlabeled_markers(names, notes, words, config.keep_labels)
+    return merge_spellings(["" if cell in markers else cell for cell in cells], notes)

@@ -2,7 +2,8 @@
 
 Each returns float32 inputs in the shape of `x`: for each row the worst point that was found.
 A row that is misclassified already comes back as it is, except from the paper's two attacks.
-`threat` may hold `bounds` (default `(0, 1)`), `fixed_features`, `batch_size` and `seed`.
+`threat` may hold `bounds` (default `(0, 1)`), `fixed_features`, `batch_size` and `seed`;
+and `target`, a class's number or one for each row, for points that are taken for that class.
 """
 
 import dataclasses
@@ -12,11 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from core.progress import log
+from data.labels import as_labels
 from evaluation.evaluate import Model
 from evaluation.examples import from_arrays
 from evaluation.stages import attack_subject
 from evaluation.subject import Subject, make_subject
 from evaluation.sweep import Sweep, sweep_for
+from evaluation.targeting import aimed_at
 from flags.evaluation import AttackConfig, attack_config
 from storage.opening import open_model
 from threat.box import Bounds
@@ -141,11 +144,29 @@ def _attack(
     y: ArrayLike,
     bounds: Bounds = (0.0, 1.0),
     fixed_features: ArrayLike | None = None,
+    target: ArrayLike | None = None,
     **settings: Any,
 ) -> np.ndarray:
     config = attack_config(**settings | {"attack": name, "save_adversarial": True})
     subject = raw_subject(model, x, y, bounds, fixed_features)
-    result, _ = attack_subject(subject, checked_sweep(subject, config), config, is_checked=False)
+    sweep = checked_sweep(subject, config)
+    if target is None:
+        return _worst_points(subject, sweep, config)
+    count, z = len(subject.labels), np.array(x, np.float32)
+    targets = as_labels(
+        np.full(count, target) if np.ndim(target) == 0 else target,
+        count,
+        subject.classifier.classes,
+    )
+    for label in np.unique(targets):
+        rows = np.flatnonzero(targets == label)
+        some = dataclasses.replace(subject, inputs=z[rows].__getitem__, labels=subject.labels[rows])
+        z[rows] = _worst_points(aimed_at(some, str(label), keeps_all=True), sweep, config)
+    return z
+
+
+def _worst_points(subject: Subject, sweep: Sweep, config: AttackConfig) -> np.ndarray:
+    result, _ = attack_subject(subject, sweep, config, is_checked=False)
     assert result.adversarial is not None
     return result.adversarial[-1]
 

@@ -52,7 +52,7 @@ def certify(
     subject = raw_subject(model, x, y, **threat)
     within = checked_sweep(subject, config).threat
     certifier = Certifier(subject.classifier, subject.sample, within.norm, certificate)
-    answers = np.concatenate([subject.classifier.predict(rows.x) for _, rows in subject.blocks()])
+    answers = subject.answers()
     labels = {i: label for i, label in enumerate(subject.labels) if answers[i] == label}
     verdicts = certifier.certify(
         Request(fetcher(subject), labels, within, seconds=config.certify_seconds)

@@ -16,6 +16,7 @@ from attacks.hunt import Hunt
 from attacks.suite import BLACK_BOX, DOUBLED, PAPER_STEPS, Attack, attack_for
 from attacks.worst_case import Found
 from evaluation.attack_result import AttackResult
+from evaluation.scale_guess import better_pixel_scale
 from evaluation.sweep import Sweep
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
 
@@ -50,7 +51,7 @@ def check_proofs(proved: np.ndarray, broken: np.ndarray) -> Check:
     """Both are by (radius, example)."""
     name, count = "no certified point is broken", np.any(proved, axis=0).sum()
     if not count:
-        advice = "Nothing bounds the error from above. Try a smaller radius, or --method=sdp."
+        advice = "Nothing bounds the error from above. Try a smaller radius, or --method=ibp."
         return _check(name, "No point was certified, so nothing was tested.", advice, warn=True)
     clashes = np.any(proved & broken, axis=0).sum()
     return _check(
@@ -224,15 +225,13 @@ class Checks:
         for size in (0.1, 0.01, 1.0):
             attack = functools.partial(self._from_clean, radius=radius, size=size)
             hunt.run_on_each_rival("unbounded", attack, most=3)
-        left = hunt.scores >= 0
+        left, is_held = hunt.scores >= 0, box.fixed.any() or box.is_soft
         return _check(
             "an unbounded attack succeeds",
             f"With the whole input range to move in, {self._share(left)} examples are still right.",
-            "Features that the adversary may not move can explain this."
-            if box.fixed.any()
-            else _MASKING,
+            "What the adversary may not move can explain this." if is_held else _MASKING,
             warn=left.any(),
-            fail=left.mean() > 0.05 and not box.fixed.any(),
+            fail=left.mean() > 0.05 and not is_held,
         )
 
     def _from_clean(self, rows: Rows, radius: float, size: float) -> Found:
@@ -260,10 +259,15 @@ class Checks:
         predicted, present = (
             len(np.unique(y)) for y in (self._result.predictions, self._result.subject.labels)
         )
+        scale = better_pixel_scale(self._result.subject, self._rows, self._wrong)
+        useless = "A model that gives one class cannot be moved, and is useless. Train it again."
         return _check(
             "the model is not constant",
             f"It predicts {predicted} different classes on examples of {present}.",
-            "A model that gives one class cannot be moved, and is useless. Train it again.",
+            f"It does far better on another scale. Pass --pixel_scale={scale}."
+            if scale
+            else useless,
+            warn=scale,
             fail=predicted == 1 < present,
         )
 

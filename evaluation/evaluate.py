@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import keras
+import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from certificates.ledger import Ledger
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
-from evaluation.examples import UNSTATED, from_arrays, from_source
+from evaluation.examples import UNSTATED, arrays_in, from_arrays, from_source
+from evaluation.gates import SHUT, objections
 from evaluation.report import Report, check_report_folder
 from evaluation.stages import Evaluation
 from flags.data import DataConfig
@@ -37,7 +39,8 @@ def evaluate(
 
     Args:
         model: a Keras model, or the path of a run folder, a .keras file or a SavedModel.
-        x, y: the raw inputs and their labels. Without them, the test rows of the option
+        x, y: the raw inputs and their labels; or as `x` a finite `tf.data.Dataset` of both.
+            Without them, the test rows of the option
             `dataset`, which defaults to the run's.
         bounds: `(low, high)` of `x`, as numbers or arrays; None for no limits. The default is
             `(0, 1)` for arrays, and that of eval.py for a `dataset`.
@@ -45,6 +48,8 @@ def evaluate(
         **options: the flags of eval.py, such as `attack="pgd", norm="l2", epsilon=[0.5, 1]`.
     """
     models = [open_model(one) for one in (model if isinstance(model, list | tuple) else [model])]
+    if models and isinstance(x, tf.data.Dataset) and y is None:
+        x, y = arrays_in(x, models[0].input_shape)
     if (x is None) != (y is None) or not models:
         raise InputError("Pass a model, and both x and y or neither.")
     if x is not None and y is not None:
@@ -84,6 +89,8 @@ def evaluate_command(request: EvalRequest) -> Report:
         log.info("%s", report)
     report.save(folder)
     log.info("The full report is %s", short_path(folder / "report.html"))
+    if reasons := list(objections(report.models, command, bool(config.epsilon))):
+        raise RunStopped("\n".join(["The gate is shut.", *filter(None, [failure]), *reasons]), SHUT)
     if failure:
         raise RunStopped(f"{failure}\nThe report holds the attack's results.")
     return report

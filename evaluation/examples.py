@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from core.errors import InputError
 from data.columns import fixed_features
-from data.dataset import TEST, Dataset
+from data.dataset import TEST, Dataset, check_size
 from data.labels import UNLABELED, as_labels
 from data.sources import load_dataset
 from data.splits import doubts_about, rows_for_testing, split_for
@@ -38,13 +39,44 @@ def from_arrays(x: ArrayLike, y: ArrayLike, bounds: Bounds, fixed: ArrayLike | N
     return Examples("the given data", inputs.__getitem__, labels, None, bounds, fixed)
 
 
-def _source_of(models: Sequence[Opened], given: dict[str, Any]) -> DataConfig:
+def arrays_in(
+    stream: tf.data.Dataset, shape: Sequence[int | None] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The stream is read once, so a shuffled one keeps each input with its label."""
+    specs = stream.element_spec
+    if (
+        not isinstance(specs, tuple)
+        or len(specs) < 2
+        or not all(hasattr(s, "shape") for s in specs)
+    ):
+        raise InputError(
+            "A tf.data.Dataset must give (x, y): a tensor of inputs, and their labels."
+        )
+    if stream.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise InputError("The tf.data.Dataset never ends. Drop its repeat(), or add take(n).")
+    is_single = specs[1].shape.rank == 0 or (shape and specs[0].shape.is_compatible_with(shape))
+    batches, size = [], 0
+    for batch in (stream.batch(256) if is_single else stream).as_numpy_iterator():
+        check_size("The tf.data.Dataset", size := size + 4 * batch[0].size)
+        batches.append(batch[:2])
+    if not batches:
+        raise InputError("The tf.data.Dataset is empty.")
+    x, y = map(np.concatenate, zip(*batches, strict=True))
+    return x, y
+
+
+def source_of(models: Sequence[Opened], given: dict[str, Any]) -> DataConfig:
     """The flags that were given, over those of the first run unless they name other data."""
     flags = next((opened.run.flags() for opened in models if opened.run), {})
     if given.get("dataset", flags.get("dataset")) != flags.get("dataset"):
         flags = {"data_dir": flags.get("data_dir")}
+    flags.pop("threat", None)  # A model's columns hold what its threat file said.
     if (card := models[0].card) and card.columns:
-        flags["label_column"] = card.label_column
+        flags |= {
+            "label_column": card.label_column,
+            "keep_labels": tuple(card.class_names),
+            "exact_cells": True,
+        }
     return DataConfig(**values_for(DataConfig, flags | given))
 
 
@@ -56,7 +88,7 @@ def from_source(
     fixed: ArrayLike | None = None,
 ) -> Examples:
     """`given` holds the data's flags. What `fixed` marks is held beside a table's categories."""
-    source = _source_of(models, given)
+    source = source_of(models, given)
     if any(opened.expected.columns != models[0].expected.columns for opened in models):
         raise InputError("These models read a table's columns differently. Evaluate them apart.")
     dataset = load_dataset(source, models[0].expected)
@@ -70,6 +102,8 @@ def from_source(
     rows, notes, warnings = _test_rows(dataset, models, any(is_own_data))
     if bounds is UNSTATED:
         bounds = (0.0, 1.0) if dataset.is_pixels else None
+    elif source.threat:
+        raise InputError("--bounds does nothing beside --threat. State the limits in that file.")
     else:
         _refuse_other_spaces(models, config.input_space == "pixel")
     held = fixed_features(dataset.columns)
@@ -87,6 +121,7 @@ def from_source(
             held,
             notes,
             warnings,
+            columns=dataset.columns,
         )
 
     run, training = models[0].run, None

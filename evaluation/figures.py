@@ -2,10 +2,13 @@
 
 import io
 import math
+import warnings
 
-from matplotlib import ticker
+import matplotlib
+from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 
@@ -35,6 +38,21 @@ def plain_log_axis(panel: Axes, low: float, high: float) -> None:
 def as_png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=130)
+    return buffer.getvalue()
+
+
+def has_every_glyph(figure: Figure) -> bool:
+    """matplotlib's own font has no Chinese or Japanese, for one."""
+    known = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+    texts = (part.get_text() for part in figure.findobj(Text))
+    return all(ord(letter) in known or letter == "\n" for text in texts for letter in text)
+
+
+def as_svg(figure: Figure) -> bytes:
+    """Its text stays text, which a browser draws in any script."""
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore"):
+        figure.savefig(buffer, format="svg")
     return buffer.getvalue()
 
 

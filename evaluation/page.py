@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from evaluation.attack_result import AttackResult
-from evaluation.figures import as_png
+from evaluation.attack_result import AttackResult, Exhibit
+from evaluation.figures import as_png, as_svg, has_every_glyph
 from evaluation.plots import (
     MOST_CLASSES_DRAWN,
     exhibit_images,
@@ -20,7 +21,9 @@ from evaluation.plots import (
     plot_errors,
     plot_wasserstein,
 )
-from evaluation.tables import result_table, strength_of, verifier_words
+from evaluation.tables import result_table, scores_in_words, strength_of, verifier_words
+
+_CHANGES_SHOWN = 5
 
 
 def render_report(
@@ -35,6 +38,8 @@ def render_report(
             "verifier": model.get("certificates") and verifier_words(model),
             "band_plot": model.get("certificates")
             and plot_band(model["results"][model["main_result"]]),
+            "scores": scores_in_words(model),
+            "attacked_rows": _attacked_rows(result),
             "gallery": _gallery(result),
         }
         for model, result in zip(models, attacked, strict=True)
@@ -68,7 +73,7 @@ def render(template: str, **values: Any) -> str:
 
 def _gallery(result: AttackResult) -> list[dict[str, Any]]:
     subject, box = result.subject, result.subject.box
-    if len(subject.input_shape) != 3:
+    if len(subject.input_shape) != 3 or subject.input_shape[2] > 4:
         return []
     bounds = (box.low.min(), box.high.max()) if box.is_bounded else None
     names = [*subject.class_names, "not a number"]
@@ -82,7 +87,38 @@ def _gallery(result: AttackResult) -> list[dict[str, Any]]:
     ]
 
 
+def _attacked_rows(result: AttackResult) -> list[dict[str, Any]]:
+    subject, names = result.subject, [*result.subject.class_names, "not a number"]
+    if not subject.columns:
+        return []
+    owners = [column for column in subject.columns for _ in range(column.width)]
+
+    def change(place: int, exhibit: Exhibit) -> str:
+        column, mean = owners[place], np.broadcast_to(subject.mean, len(owners))[place]
+        before, after = (
+            float(x[place]) * subject.unit[place] + mean + column.origin for x in exhibit[:2]
+        )
+        places = max(1 - math.floor(math.log10(abs(after - before) or 1)), 0)
+        old, new = (f"{round(value, places) + 0:,.{places}f}" for value in (before, after))
+        return f"{column.name}: {old} → {new}"
+
+    def changes(exhibit: Exhibit) -> list[str]:
+        sizes = np.abs(exhibit.attacked - exhibit.clean)
+        moved = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+        rest = len(moved) - _CHANGES_SHOWN
+        return [change(i, exhibit) for i in moved[:_CHANGES_SHOWN]] + [f"and {rest} more"] * (
+            rest > 0
+        )
+
+    return [
+        {"label": names[one.label], "prediction": names[one.prediction], "changes": changes(one)}
+        for one in result.gallery
+    ]
+
+
 def _data_url(picture: Figure | np.ndarray) -> str:
+    if isinstance(picture, Figure) and not has_every_glyph(picture):
+        return "data:image/svg+xml;base64," + base64.b64encode(as_svg(picture)).decode()
     if isinstance(picture, Figure):
         png = as_png(picture)
     else:

@@ -18,6 +18,7 @@ _UNITS = {
     "signed": "the signed space of Najafi et al., x/128 - 1 for grey levels x",
     "zca": "the ZCA-whitened space of Najafi et al.",
     "standard": "standard deviations of the training data",
+    "stated": "multiples of each column's change in the threat file",
     "raw": "the units of the model's inputs",
 }
 
@@ -71,12 +72,15 @@ def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack) -> str
     box, config = subject.box, attack.config
     held = np.broadcast_to(box.fixed, (1, *subject.input_shape)).sum()
     limits = f"and must stay within {box}" if box.is_bounded else "with no limits on its values"
+    if box.is_soft:
+        limits = "and may take no column beyond its limits, or against its direction"
     fixed = f" {held} of its features may not be moved." if held else ""
     reach = (
         "at a price of gamma/2 times the squared l2 distance"
         if attack.is_priced
         else f"by at most epsilon in the {norm.label} norm"
     )
+    goal = f"the class {config.target}" if config.target else "any wrong class"
     arithmetic = "TF32" if uses_tf32() else "float32, but not of a GPU's TF32"
     certified = (
         " A certified error is the share of examples for which no proof of robustness was found, "
@@ -84,7 +88,7 @@ def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack) -> str
     )
     return (
         f"We evaluate on {len(subject.labels):,} test examples of {dataset}. The adversary knows "
-        f"the model and seeks any wrong class. It may move each input {reach}, measured in "
+        f"the model and seeks {goal}. It may move each input {reach}, measured in "
         f"{_UNITS[subject.space]}, {limits}.{fixed} The attack is {attack.describe()} "
         f"(seed {config.seed}). "
         "An example counts as an error if it is misclassified when clean, or if a separate test "

@@ -1,6 +1,7 @@
 """The result of an evaluation."""
 
 import os
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from core.atomic import check_writable, replacing, write_text
 from core.errors import InputError
 from evaluation.attack_result import AttackResult
 from evaluation.page import render_report
-from evaluation.tables import aligned, result_table, verifier_words
+from evaluation.tables import aligned, result_table, scores_in_words, verifier_words
 from storage.formats import FORMAT_VERSION, read_json, write_json
 from threat.norms import norm_named
 
@@ -54,6 +55,7 @@ class Report:
     def __str__(self) -> str:
         header, names = self._header, ", ".join(model["name"] for model in self.models)
         lines = [
+            *(f"{paragraph}\n" for paragraph in map(self._opening, self.models) if paragraph),
             f"{names} on {header['examples']:,} examples of {header['dataset']}: "
             f"{header['attack']} "
             f"attack, {norm_named(header['norm']).label}, {header['input_space']} space",
@@ -67,8 +69,14 @@ class Report:
             lines.append("This is a single attack. For a figure to cite, use the strong one.")
         return "\n".join(lines)
 
+    def _opening(self, model: dict[str, Any]) -> str:
+        title = f"{model['name']}: " * (len(self.models) > 1)
+        return textwrap.fill(title + " ".join(model["summary"]), 100) if model["summary"] else ""
+
 
 def _verdicts(model: dict[str, Any], title: str) -> Iterator[str]:
+    if scores := scores_in_words(model):
+        yield f"Clean examples{title}: {scores}."
     if model.get("certificate_refusal"):
         yield f"No certificate{title}: {model['certificate_refusal']}"
     elif "certificates" in model:

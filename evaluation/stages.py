@@ -14,15 +14,19 @@ from certificates.certifier import Certifier
 from certificates.ledger import Ledger
 from core.errors import InputError
 from core.progress import progress_bar
+from evaluation.adapters import with_pixel_scale
 from evaluation.attack_result import AttackResult
 from evaluation.certification import certify_radii, proof_check, proof_records
 from evaluation.checks import Checks
 from evaluation.curves import paper_curve, radius_curve
+from evaluation.plain_words import plain_summary
 from evaluation.record import add_refusal, model_record, statement
 from evaluation.report import Report
 from evaluation.report_bounds import model_theory, set_theory
-from evaluation.subject import Examples, Subject, make_subject, with_pixel_scale
+from evaluation.scores import scores_of
+from evaluation.subject import Examples, Subject, make_subject
 from evaluation.sweep import Sweep, sweep_for
+from evaluation.targeting import aimed_at
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
 from graph.builder import NotCertifiable
 from storage.opening import Opened
@@ -35,10 +39,13 @@ class Evaluation:
     """One or more models on the same examples. Making it refuses what can be refused early."""
 
     def __init__(self, models: Sequence[Opened], examples: Examples, config: AttackConfig) -> None:
+        examples = dataclasses.replace(examples, output_names=config.class_names)
         self._examples = examples = examples.limited_to(config.examples, config.seed, config.first)
         self._models = [with_pixel_scale(opened, config.pixel_scale, examples) for opened in models]
         self._subjects = _subjects(self._models, examples, config)
         self._sweep = sweep_for(self._subjects[0], config, examples.source)
+        if config.target is not None:
+            self._subjects = [aimed_at(subject, config.target) for subject in self._subjects]
         self._flags = [_last_flags(opened) for opened in models]
         kappa = config.kappa or self._flags[0].get("kappa", 1.0)
         self._config = dataclasses.replace(config, kappa=kappa)
@@ -62,9 +69,10 @@ class Evaluation:
             "attack": config.attack,
             "settings": {k: v for k, v in settings.items() if k not in ("attack", "norm")},
             "statement": statement(first, self._examples.name, sweep.threat.norm, attack),
-            "notes": list(self._examples.notes),
+            "notes": [*self._examples.notes, *filter(None, (one.note for one in self._subjects))],
             "warnings": [*self._examples.warnings, *filter(None, [doubt])],
         }
+        self._summarise()
         return Report(self._header, list(self._records), list(self._results))
 
     def certify(self, ledger: Ledger) -> str | None:
@@ -77,8 +85,15 @@ class Evaluation:
             self._header["warnings"].append(failure)
             return failure
         finally:
+            self._summarise()
             ledger.save()
         return None
+
+    def _summarise(self) -> None:
+        for record, subject in zip(self._records, self._subjects, strict=True):
+            record["summary"] = plain_summary(
+                record, subject, self._sweep.threat.norm, self._config
+            )
 
     def _attack_one(self, subject: Subject) -> tuple[AttackResult, dict[str, Any]]:
         started, attack, sweep = time.monotonic(), attack_for(self._config), self._sweep_of(subject)
@@ -86,7 +101,9 @@ class Evaluation:
         record = model_record(result, Checks(result, attacker, attack, sweep).run(), attack)
         if self._config.certify:
             add_refusal(record, "Certifying did not finish.")
-        return result, record | {"seconds": round(time.monotonic() - started, 1)}
+        return result, record | ({} if self._config.target else scores_of(result)) | {
+            "seconds": round(time.monotonic() - started, 1)
+        }
 
     def _sweep_of(self, subject: Subject) -> Sweep:
         threat = dataclasses.replace(self._sweep.threat, box=subject.box)

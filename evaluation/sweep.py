@@ -30,9 +30,13 @@ class Sweep:
 
 def sweep_for(subject: Subject, config: AttackConfig, dataset: str = "") -> Sweep:
     card, name = subject.card, config.norm or (subject.card.eval_norm if subject.card else "linf")
+    if subject.space == "stated":
+        name = config.norm or "linf"
     norm = L2 if config.attack in PAPER_ATTACKS else norm_named(name, "--norm")
     is_own = card and (card.input_space, card.eval_norm) == (subject.space, norm.name)
     own = card.eval_epsilon if card and is_own else None
+    if subject.space == "stated":
+        own = 1.0
     if radii := sorted(set(config.epsilon)):
         threat = Threat(norm, own if own in radii else radii[len(radii) // 2], subject.box)
         threat.at(radii[-1]).check_radius("--epsilon", subject.input_shape)

@@ -36,6 +36,13 @@ def result_table(models: list[dict[str, Any]]) -> list[list[str]]:
     return [list(row) for row in zip(*columns, strict=True)]
 
 
+def scores_in_words(model: dict[str, Any]) -> str:
+    words = {"auc": "AUC {:.3f}", "calibration_error": "calibration error {:.1%}"}
+    return ", ".join(
+        text.format(model[key]) for key, text in words.items() if model.get(key) is not None
+    )
+
+
 def verifier_words(model: dict[str, Any]) -> str:
     """How the proofs at the main radius were found, and how to get more."""
     row = model["results"][model["main_result"]]

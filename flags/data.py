@@ -1,5 +1,6 @@
 """The flags that say where the examples come from. Every command shares them."""
 
+import codecs
 import dataclasses
 import os
 import re
@@ -13,8 +14,9 @@ from flags.options import Option
 
 SAMPLE = "mnist_sample"
 HUB = "hf://"
+MODEL_ENDINGS = ".keras", ".h5", ".hdf5"
 
-_FILE_ENDINGS = (".npz", ".npy", ".csv", ".tsv", ".txt", ".xlsx", ".xls", ".zip")
+_FILE_ENDINGS = (".npz", ".npy", ".csv", ".tsv", ".txt", ".xlsx", ".xls", ".zip", ".gz", ".parquet")
 _IMAGE_SIZE = Rule("from 4 to 1024", lambda size: 4 <= size <= 1024)
 
 
@@ -27,6 +29,18 @@ def existing_path(text: str) -> str:
     if not os.path.exists(absolute(text)):
         raise InputError(f"{text!r} does not exist. Paths count from {Path.cwd()}.")
     return absolute(text)
+
+
+def split_paths(text: str) -> list[str]:
+    """At each comma, but not within the name of something that exists."""
+    pieces = text.split(",")
+    for end in range(len(pieces), 0, -1):
+        if end == 1 or os.path.exists(absolute(",".join(pieces[:end]))):
+            return [
+                ",".join(pieces[:end]),
+                *(split_paths(",".join(pieces[end:])) if pieces[end:] else []),
+            ]
+    return []
 
 
 def is_path(dataset: str) -> bool:
@@ -47,9 +61,17 @@ def check_paths(given: Mapping[str, Any]) -> None:
     """Not part of parsing: a run's stored flags must still open when its files have moved."""
     for name, value in given.items():
         path = str(value).rpartition(":")[0] if name == "method" else str(value)
-        names_input = name.endswith("dataset") or name in ("method", "network", "teacher")
+        names_input = name.endswith("dataset") or name in ("method", "network", "teacher", "threat")
         if names_input and is_path(path) and not os.path.exists(path):
             raise InputError(f"--{name}: {path} does not exist.")
+
+
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)
+        return codecs.lookup(text).name
+    except LookupError:
+        raise InputError(f"--encoding={text} is unknown. Try cp1252 or utf-16.") from None
 
 
 def _dataset(text: str) -> str:
@@ -64,8 +86,8 @@ class DataConfig:
     dataset: Annotated[
         str,
         Option(
-            "mnist_sample (shipped), a tensorflow-datasets name, an .npz file, a CSV file, or a "
-            "folder with a sub-folder of images for each class.",
+            "mnist_sample (shipped), a tensorflow-datasets name, an .npz file, a table (CSV, "
+            ".xlsx or .parquet), or a folder of images.",
             read=_dataset,
         ),
     ] = SAMPLE
@@ -93,7 +115,7 @@ class DataConfig:
         Option("An .npz holds (rows, time, channels), not grey images. Default: from the data."),
     ] = False
     label_column: Annotated[
-        str | None, Option("A table's column of labels. An empty cell is an unlabelled row.")
+        str | None, Option("A table's column of labels, if not named label. Empty: unlabelled.")
     ] = None
     drop_columns: Annotated[tuple[str, ...], Option("Columns to leave out, such as IDs.")] = ()
     fixed_columns: Annotated[
@@ -102,6 +124,24 @@ class DataConfig:
     categorical_columns: Annotated[
         tuple[str, ...], Option("Columns that hold categories although they look like numbers.")
     ] = ()
+    threat: Annotated[
+        str | None,
+        Option(
+            "A CSV file that says how each column may move; see docs/own-data.md.", read=absolute
+        ),
+    ] = None
+    keep_labels: Annotated[
+        tuple[str, ...], Option("Labels such as None or - that are classes, and not missing.")
+    ] = ()
+    exact_cells: Annotated[
+        bool,
+        Option(
+            "Tells a table's categories apart by case, and keeps to its ranges. On for new runs."
+        ),
+    ] = False
+    encoding: Annotated[
+        str | None, Option("A CSV file's, if not UTF-8: cp1252, utf-16 and so on.", read=_encoding)
+    ] = None
     decimal: Annotated[
         str | None,
         Option(

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from core.errors import InputError
-from core.ranges import NOT_NEGATIVE, PIXEL_SCALE, POSITIVE, POSITIVE_COUNT, SEED, one_of
-from flags.data import DataConfig, absolute, check_paths, existing_path
+from core.ranges import NOT_NEGATIVE, PIXEL_SCALE, POSITIVE, POSITIVE_COUNT, SEED, Rule, one_of
+from flags.data import DataConfig, absolute, check_paths, existing_path, split_paths
 from flags.options import Option, flags_of, values_for
 from flags.parsing import checked_keywords, parse, show_help_if_asked
 
@@ -19,6 +19,7 @@ Attacks a model, checks the result, and writes report.html and report.json.
 
     python eval.py --model=runs/ssdrl          (installed: robustlab eval --model=runs/ssdrl)
 """
+_SHARE = Rule("a fraction from 0 to 1, as in 0.05 for 5%", lambda share: 0 <= share <= 1)
 _USED_BY = {
     "epsilon": tuple(name for name in ATTACKS if name != "wasserstein"),
     "certify": tuple(name for name in ATTACKS if name != "wasserstein"),
@@ -62,6 +63,13 @@ class AttackConfig:
             one_of(*CERTIFICATES),
         ),
     ] = None
+    target: Annotated[
+        str | None, Option("A class's name. Only examples that are taken for it count as broken.")
+    ] = None
+    class_names: Annotated[
+        tuple[str, ...],
+        Option("The classes of your own model's outputs, in order. Default: sorted."),
+    ] = ()
     effort: Annotated[float, Option("Multiplies the strong attack's budget.", POSITIVE)] = 1.0
     steps: Annotated[
         int | None,
@@ -110,13 +118,21 @@ class CommandFlags:
     model: Annotated[
         tuple[str, ...],
         Option(
-            "A run folder, a .keras file or a SavedModel. Several are compared.", read=existing_path
+            "A run folder, a .keras file or a SavedModel. Several are compared.",
+            read=existing_path,
+            split=split_paths,
         ),
     ] = ()
     bounds: Annotated[
         tuple[float, ...],
         Option("low,high of the inputs, or -inf,inf. Default: the model's own, or 0,1 for images."),
     ] = ()
+    max_robust_error: Annotated[
+        float | None, Option("Ends with status 3 above this, or if a check fails.", _SHARE)
+    ] = None
+    max_certified_error: Annotated[
+        float | None, Option("The same for the certified error. It implies --certify.", _SHARE)
+    ] = None
     out: Annotated[
         str | None,
         Option(
@@ -152,6 +168,11 @@ def parse_eval(argv: Sequence[str]) -> EvalRequest:
         raise InputError("--bounds takes two numbers, such as --bounds=0,1.")
     check_paths(given)
     command = CommandFlags(**values_for(CommandFlags, given))
+    if "max_certified_error" in given:
+        given["certify"] = True
+    is_gated = given.keys() & {"max_robust_error", "max_certified_error"}
+    if is_gated and ("target" in given or given.get("attack") == "wasserstein"):
+        raise InputError("A gate needs the robust error. Drop --target, or --attack=wasserstein.")
     return EvalRequest(command, _attack_config(given, typed), values_for(DataConfig, given))
 
 
@@ -171,6 +192,10 @@ def _attack_config(given: Mapping[str, Any], typed: Mapping[str, Any]) -> Attack
     for name in ("certificate", "certify_seconds"):
         if name in typed and not given.get("certify"):
             raise InputError(f"--{name} does nothing without --certify.")
+    if "target" in given and (given.get("certify") or attack == "linear"):
+        raise InputError(
+            "--target goes with neither --certify nor --attack=linear, which cover all classes."
+        )
     if typed.get("first") and "examples" not in given:
         raise InputError("--first does nothing without --examples.")
     if attack in PAPER_ATTACKS and given.get("norm", "l2") != "l2":

@@ -132,7 +132,7 @@ class DRLSettings(MethodSettings):
         asked, usual = situation.asked, situation.radii["l2"]
         share, ascent = _TARGET_SHARE, {}
         if situation.edition > 1:
-            is_l2 = asked.get("eval_norm", "l2") == "l2"
+            is_l2 = asked.get("eval_norm", "linf" if "threat" in asked else "l2") == "l2"
             usual = (is_l2 and asked.get("eval_epsilon")) or usual
             share, ascent = _ONE_STEP_SHARE, {"ascent_steps": 1, "leash": _ONE_STEP_LEASH}
         radius = asked.get("target_radius", share * usual)

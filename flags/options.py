@@ -16,6 +16,7 @@ class Option(NamedTuple):
     help: str
     rule: Rule | None = None
     read: Callable[[str], Any] | None = None  # Only where the field's type does not say how.
+    split: Callable[[str], Iterable[str]] = lambda text: text.split(",")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Flag:
         if not self.is_list:
             return self._checked_one(value, self.kind)
         if isinstance(value, str):
-            value = filter(str.strip, value.split(","))
+            value = filter(str.strip, self.option.split(value))
         parts = value if isinstance(value, Iterable) else [value]
         return tuple(self._checked_one(part, typing.get_args(self.kind)[0]) for part in parts)
 

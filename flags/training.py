@@ -17,7 +17,7 @@ from core.ranges import (
     Rule,
     one_of,
 )
-from flags.data import DataConfig, is_on_hub, read_model_name
+from flags.data import MODEL_ENDINGS, DataConfig, is_on_hub, read_model_name
 from flags.methods import (
     METHOD_SETTINGS,
     MethodSettings,
@@ -46,7 +46,7 @@ _LABELS = Rule("2 or more, or all", lambda labels: labels == ALL_LABELS or label
 
 
 def _network(text: str) -> str:
-    if text not in NETWORKS and not text.endswith(".keras") and not is_on_hub(text):
+    if text not in NETWORKS and not text.endswith(MODEL_ENDINGS) and not is_on_hub(text):
         raise InputError(
             f"--network={text} is unknown. Choose from {', '.join(NETWORKS)}, or name a "
             ".keras file, or a backbone as in hf://timm/resnet18.a1_in1k."
@@ -186,10 +186,7 @@ class TrainConfig(DataConfig):
     ] = "none"
     report: Annotated[
         bool,
-        Option(
-            "Ends with eval.py's report on 1,000 examples. On for your own files, if the "
-            "network is small."
-        ),
+        Option("Ends with eval.py's report on 1,000 examples."),
     ] = False
     checkpoint_seconds: Annotated[float, Option("Time between checkpoints.", NOT_NEGATIVE)] = 60.0
 

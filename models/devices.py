@@ -1,10 +1,12 @@
 """Sets TensorFlow up for the devices of this machine."""
 
+import contextlib
 from collections.abc import Callable
 
 import keras
 import tensorflow as tf
 
+from attacks.ascent import probe
 from attacks.layer_swaps import all_layers
 
 
@@ -14,8 +16,9 @@ def prepare_devices(first: Callable[[], object] = lambda: None) -> None:
     `first` is whatever else has to happen before TensorFlow opens its devices.
     """
     tf.get_logger().setLevel("ERROR")
-    for gpu in tf.config.list_physical_devices("GPU"):
-        tf.config.experimental.set_memory_growth(gpu, True)
+    with contextlib.suppress(RuntimeError):  # A user's program may have opened them already.
+        for gpu in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
     first()
     tf.config.list_logical_devices()
 
@@ -36,6 +39,20 @@ def turn_off_tf32() -> None:
 def is_under_xla() -> bool:
     """Whether the code that is being traced will be compiled by XLA."""
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def compiles_under_xla(network: keras.Model, shape: tuple[int, ...]) -> bool:
+    """Forward and back to the input. Some kinds of resizing, for one, do not."""
+
+    @tf.function(jit_compile=True, autograph=False)
+    def gradient(x: tf.Tensor) -> tf.Tensor:
+        return probe(lambda z, _: tf.cast(network(z), tf.float32), tf.reduce_sum, x).gradient
+
+    try:
+        gradient(tf.zeros((1, *shape)))
+    except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+        return False
+    return True
 
 
 def set_precision(network: keras.Model, precision: str) -> None:

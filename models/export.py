@@ -10,10 +10,12 @@ import tensorflow as tf
 
 from attacks.classifier import logits_in
 from core.errors import InputError
-from data.columns import Column, input_names
+from data.columns import WHOLE_NUMBER, Column, feature_limits, input_names
 from data.decoding import decode_image
+from data.numbers import GAPS
 
 Outputs = dict[str, tf.Tensor]
+Encode = Callable[..., tuple[tf.Tensor, Outputs]]
 
 
 def export_saved_model(
@@ -25,7 +27,7 @@ def export_saved_model(
     """`serving_default` takes `inputs` of any batch size, gives `logits` and `probabilities`.
 
     With class names, `classify` also takes image files' bytes or a table's raw columns, and
-    adds each row's `class_name`.
+    adds each row's `class_name`; for a table also `unknown_category` and `out_of_range`.
     """
     shape = input_shape_of(network)
 
@@ -40,10 +42,13 @@ def export_saved_model(
         encode, specs = _from_columns(columns) if columns else _from_files(shape)
 
         def classify(*raw: tf.Tensor) -> Outputs:
-            outputs = serve(encode(*raw))
-            return outputs | {
-                "class_name": tf.gather(list(class_names), tf.argmax(outputs["logits"], -1))
-            }
+            inputs, flags = encode(*raw)
+            outputs = serve(inputs)
+            return (
+                outputs
+                | flags
+                | {"class_name": tf.gather(list(class_names), tf.argmax(outputs["logits"], -1))}
+            )
 
         archive.add_endpoint("classify", tf.autograph.experimental.do_not_convert(classify), specs)
     archive.write_out(os.fspath(path), verbose=False)
@@ -59,31 +64,51 @@ def input_shape_of(network: keras.Model) -> tuple[int | None, ...]:
     return tuple(shape[1:])
 
 
-def _from_files(shape: Any) -> tuple[Callable[..., tf.Tensor], list[tf.TensorSpec]]:
-    def encode(files: tf.Tensor) -> tf.Tensor:
+def _from_files(shape: Any) -> tuple[Encode, list[tf.TensorSpec]]:
+    def encode(files: tf.Tensor) -> tuple[tf.Tensor, Outputs]:
         pixels = tf.map_fn(
             lambda file: decode_image(file, shape),
             files,
             fn_output_signature=tf.TensorSpec(shape, tf.uint8),
         )
-        return tf.cast(pixels, tf.float32) / 255
+        return tf.cast(pixels, tf.float32) / 255, {}
 
     # TF Serving decodes base64 for an input whose name ends in _bytes.
     return encode, [tf.TensorSpec([None], tf.string, "image_bytes")]
 
 
-def _from_columns(
-    columns: Sequence[Column],
-) -> tuple[Callable[..., tf.Tensor], list[tf.TensorSpec]]:
-    def features(column: Column, values: tf.Tensor) -> tf.Tensor:
-        if column.categories is None:
-            is_gap = tf.math.is_nan(values)
-            both = [tf.where(is_gap, np.float32(column.fill), values), tf.cast(is_gap, tf.float32)]
-            return tf.stack(both[: column.width], axis=1)
-        spaced = tf.strings.regex_replace(values, r"[\s\pZ]+", " ")
-        keys = tf.strings.lower(tf.strings.strip(spaced), "utf-8")
-        return tf.cast(keys[:, None] == tf.constant(column.categories, tf.string), tf.float32)
+def _from_columns(columns: Sequence[Column]) -> tuple[Encode, list[tf.TensorSpec]]:
+    def encode(*raw: tf.Tensor) -> tuple[tf.Tensor, Outputs]:
+        pairs = zip(columns, raw, strict=True)
+        found = [(_number if c.categories is None else _category)(c, cells) for c, cells in pairs]
+        features, unknown = zip(*found, strict=True)
+        x, (low, high) = tf.concat(features, axis=1), feature_limits(columns)
+        is_outside = tf.reduce_any((x < low) | (x > high), axis=1)
+        return x, {"unknown_category": tf.reduce_any(unknown, axis=0), "out_of_range": is_outside}
 
-    types = [tf.float32 if column.categories is None else tf.string for column in columns]
-    specs = [tf.TensorSpec([None], *pair) for pair in zip(types, input_names(columns), strict=True)]
-    return lambda *raw: tf.concat(list(map(features, columns, raw)), axis=1), specs
+    numbers = [tf.float64 if column.origin else tf.float32 for column in columns]
+    types = [
+        t if c.categories is None else tf.string for c, t in zip(columns, numbers, strict=True)
+    ]
+    pairs = zip(types, input_names(columns), strict=True)
+    return encode, [tf.TensorSpec([None], *pair) for pair in pairs]
+
+
+def _number(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    values, is_gap = tf.cast(values - column.origin, tf.float32), tf.math.is_nan(values)
+    both = [tf.where(is_gap, np.float32(column.fill), values), tf.cast(is_gap, tf.float32)]
+    return tf.stack(both[: column.width], axis=1), tf.zeros_like(is_gap)
+
+
+def _category(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """As data/encoding.py does. The second tensor says which rows hold an unknown one."""
+    spaced = tf.strings.strip(tf.strings.regex_replace(values, r"[\s\pZ]+", " "))
+    plain, spellings = tf.strings.regex_replace(spaced, WHOLE_NUMBER, r"\1"), column.spellings()
+    lowered, places = tf.strings.lower(plain, "utf-8"), np.array(list(spellings.values()), np.int32)
+    exact, loose = (
+        tf.reduce_max(tf.where(keys[:, None] == tf.constant(list(spellings)), places, -1), axis=1)
+        for keys in (plain, lowered)
+    )
+    place = tf.where(exact >= 0, exact, loose)
+    is_gap = tf.reduce_any(lowered[:, None] == tf.constant(sorted(GAPS)), axis=1)
+    return tf.one_hot(place, column.width), (place < 0) & ~is_gap

@@ -196,6 +196,10 @@ class Method(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         arguments = keras.saving.deserialize_keras_object(config, custom_objects)
+        for part in (*arguments["args"], *arguments["kwargs"].values()):
+            # Keras leaves a Sequential unbuilt here, and some methods read their network at once.
+            if isinstance(part, keras.Sequential) and hasattr(part._layers[0], "batch_shape"):
+                part.build(part._layers[0].batch_shape)
         method = cls(*arguments["args"], **arguments["kwargs"])
         method.seed = arguments["seed"]
         return method

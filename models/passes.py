@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from attacks.classifier import logits_in
 from attacks.layer_swaps import all_layers, fast_convolutions, fast_elus, swapped
+from core.errors import InputError
 from models.noise import derive_key
 
 Statistics = dict[int, tuple[tf.Tensor, tf.Tensor]]
@@ -44,6 +45,12 @@ class Passes:
             for layer in all_layers(network)
             if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
         ]
+        odd = [layer.name for layer in self._norms if getattr(layer, "renorm", False)]
+        if odd and batch_norm != "frozen":
+            raise InputError(
+                f"The layer {odd[0]} has renorm=True, which training passes do not apply. Turn "
+                "that off, or pass --batch_norm=frozen."
+            )
         self.statistics: Statistics = {}
         self.clean_logits, scope = self._run(x, 0, is_labeled, self.statistics)
         self.activity_losses = list(scope.losses)

@@ -65,12 +65,12 @@ class Step:
         self._loss = tf.constant(0.0)
         self._logs: dict[str, tuple[tf.Tensor, tf.Tensor]] = {}
         if augment:
-            unit = box.width / 4 if box.is_bounded else 1.0
+            unit = box.width / 4 if box.is_bounded else box.spread
             draws = itertools.count(_AUGMENTATION_DRAW + 1)
             changed = distorted(
                 self.x, augment, unit, lambda kind, shape: self._draw(kind, shape, next(draws))
             )
-            self.x = box.clip(changed, self.x)
+            self.x = box.both_ways().clip(changed, self.x)
 
     def __enter__(self) -> Self:
         self._tape.__enter__()

@@ -4,11 +4,18 @@ import sys
 
 from eval import main as eval_main
 from flags.console import run_command
+from predict import main as predict_main
 from reproduce import main as reproduce_main
 from train import main as train_main
 from tune import main as tune_main
 
-_COMMANDS = {"train": train_main, "eval": eval_main, "tune": tune_main, "reproduce": reproduce_main}
+_COMMANDS = {
+    "train": train_main,
+    "eval": eval_main,
+    "predict": predict_main,
+    "tune": tune_main,
+    "reproduce": reproduce_main,
+}
 _USAGE = f"Usage: robustlab {'|'.join(_COMMANDS)} [flags]. Each command has its own --help."
 
 

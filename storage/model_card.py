@@ -19,6 +19,7 @@ class ModelCard:
     data_hash: of the data it was trained on, so that evaluation can keep to the test rows.
     mean, deviation: of each column or channel, in the standard space.
     label_column, columns: how a table becomes the model's inputs.
+    serving_inputs: for each column, its input in the SavedModel's signature `classify`.
     """
 
     class_names: list[str]
@@ -31,6 +32,7 @@ class ModelCard:
     deviation: list[float] | None = None
     label_column: str | None = None
     columns: list[Column] | None = None
+    serving_inputs: dict[str, str] | None = None
 
     def write_into(self, model: Path) -> None:
         text = as_json(dataclasses.asdict(self))
@@ -43,6 +45,8 @@ class ModelCard:
 
     @classmethod
     def read_from(cls, model: Path) -> "ModelCard | None":
+        if model.is_file() and not zipfile.is_zipfile(model):
+            return None
         inside = model / _IN_SAVED_MODEL if model.is_dir() else zipfile.Path(model, _MEMBER)
         if not inside.exists():
             return None

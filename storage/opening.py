@@ -1,4 +1,4 @@
-"""Opens anyone's model: a run folder, a .keras file or a SavedModel."""
+"""Opens anyone's model: a run folder, a .keras or .h5 file, or a SavedModel."""
 
 import dataclasses
 import os
@@ -14,6 +14,7 @@ import tensorflow as tf
 from core.errors import InputError
 from data.dataset import fingerprints_of
 from data.sources import Expected
+from flags.data import MODEL_ENDINGS
 from models import registry  # noqa: F401  Registers the methods, so that a saved one loads.
 from models.export import input_shape_of
 from models.method import Method
@@ -65,10 +66,12 @@ def open_model(source: keras.Model | str | os.PathLike[str]) -> Opened:
         raise InputError(f"{path} does not exist.")
     if (path / "saved_model.pb").exists():
         opened = _from_saved_model(path)
-    elif path.suffix == ".keras":
+    elif path.suffix.lower() in MODEL_ENDINGS:
         opened = _from_keras(path.stem, load_keras(path))
     else:
-        raise InputError(f"{path} is not a run folder, a .keras file or a SavedModel folder.")
+        raise InputError(
+            f"{path} is not a run folder, a .keras or .h5 file, or a SavedModel folder."
+        )
     if card := ModelCard.read_from(path):
         trained_on = RunFolder(path.resolve().parent).trained_on()
         return dataclasses.replace(opened, card=card, trained_on=trained_on)
@@ -77,7 +80,7 @@ def open_model(source: keras.Model | str | os.PathLike[str]) -> Opened:
 
 def load_keras(path: Path) -> keras.Model:
     """Loads in safe mode, so that no code in the file is run."""
-    if not zipfile.is_zipfile(path):
+    if path.suffix.lower() == ".keras" and not zipfile.is_zipfile(path):
         raise InputError(f"{path} is damaged or incomplete: a .keras file is a zip archive.")
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
@@ -90,10 +93,34 @@ def load_keras(path: Path) -> keras.Model:
 
 def _from_keras(name: str, model: keras.Model) -> Opened:
     network = model.network if isinstance(model, Method) else model
+    if hasattr(network, "operations"):
+        network = _plain(name, network)
     try:
         return Opened(name, network, input_shape_of(network))
     except InputError:
         return Opened(name, network, None)  # The first call will tell whether the data fits.
+
+
+def _plain(name: str, model: keras.Model) -> keras.Model:
+    """From one tensor to one, where a functional model wraps them in a dict or a list."""
+    if len(model.inputs) > 1:
+        raise InputError(
+            f"{name} has {len(model.inputs)} inputs, and robustlab attacks one: wrap it in a "
+            "keras.Model that takes a single tensor, and feeds the others from it or constants."
+        )
+    (inputs,), outputs = model.inputs, model.output
+    if (size := inputs.shape[0]) and None not in inputs.shape:
+        try:
+            model(tf.zeros((size + 1, *inputs.shape[1:]), inputs.dtype))
+        except (ValueError, tf.errors.InvalidArgumentError):
+            raise InputError(
+                f"{name} only takes a batch size of {size}. Build it with a batch size of None, "
+                "and -1 in its reshapes, and copy the weights over with set_weights."
+            ) from None
+    if isinstance(outputs, dict) and "logits" in outputs:
+        return keras.Model(inputs, outputs["logits"], name=model.name)
+    is_wrapped = isinstance(outputs, dict | list | tuple) and len(model.outputs) == 1
+    return keras.Model(inputs, model.outputs[0], name=model.name) if is_wrapped else model
 
 
 def _from_saved_model(path: Path) -> Opened:

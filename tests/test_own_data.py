@@ -21,16 +21,22 @@ def test_the_tutorials_commands(tmp_path):
     blocks = re.findall(
         r"```(sh|python)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL
     )
-    assert [kind for kind, _ in blocks] == ["python", "sh", "sh", "python"]
-    (tmp_path / "data").symlink_to(ROOT / "data")
+    said = []
     for kind, text in blocks:
         (tmp_path / "block.py").write_text(text)
-        words = shlex.split(text)[1:] if kind == "sh" else [tmp_path / "block.py"]
-        done = command(*words, cwd=tmp_path, env={"TFDS_DATA_DIR": str(tmp_path / "cache")})
-        assert done.returncode == 0, done.stderr
-    assert done.stdout.split()[0] == "seven"
+        lines = map(shlex.split, text.splitlines() if kind == "sh" else [f"x {tmp_path}/block"])
+        for _, name, *flags in lines:
+            done = command(
+                f"{name}.py", *flags, cwd=tmp_path, env={"TFDS_DATA_DIR": str(tmp_path / "cache")}
+            )
+            assert done.returncode == 0, done.stdout + done.stderr
+            said.append(done.stdout)
+    assert said[4].split()[0] == "cracked"
+    assert json.loads((tmp_path / "runs/tiles/report/report.json").read_text())["clean_error"] < 0.2
     assert (
-        json.loads((tmp_path / "runs/digits/report/report.json").read_text())["clean_error"] < 0.2
+        (tmp_path / "decisions.csv")
+        .read_text()
+        .startswith("row,applicant,prediction,broken,proved,")
     )
 
 
@@ -108,6 +114,7 @@ def table(tmp_path_factory):
         fixed_columns="age",
         steps=200,
         validate_every=100,
+        report=True,
         out=path.parent / "run",
     )
     return (

@@ -50,6 +50,7 @@ def run(digits_file, tmp_path_factory):
         f"--dataset={digits_file}",
         "--input_space=signed",
         "--warmup_steps=2",
+        "--validation_labels=60",
         *flags,
         cwd=here,
     )
@@ -110,7 +111,7 @@ def test_the_same_seed_gives_the_same_weights_and_the_flagfile_reruns(digits_fil
 
 
 def test_the_loop_and_fit_give_the_same_weights(digits_file, tmp_path):
-    flags = {"method": "vat", "dataset": digits_file, **QUICK}
+    flags = {"method": "vat", "dataset": digits_file, "weight_average": 0, **QUICK}
     plan = make_plan(RunRequest.of(**flags))
     method = make_method(plan)
     method.fit(
@@ -133,7 +134,12 @@ def test_every_method_learns_with_its_defaults(method, digits_file, tmp_path):
         steps=120,
         validation_labels=0,
         report=False,
-        **{"l1_adversarial": {"gap_examples": 1}, "rst": {"teacher_steps": 120}}.get(method, {}),
+        network="one_hidden_layer" if method == "sdp" else "small_cnn",
+        **{
+            "l1_adversarial": {"gap_examples": 1},
+            "rst": {"teacher_steps": 120},
+            "ibp": {"epsilon": 0.03, "teacher": "none"},
+        }.get(method, {}),
         out=tmp_path,
     )
     assert json.loads((folder / "result.json").read_text())["clean_error"] < 0.3
@@ -167,14 +173,15 @@ def test_defaults_follow_the_input_space():
     )
 
 
-def test_the_defaults_that_were_tuned_on_mnist_stay_there(digits_file):
-    mnist, other = (
-        make_plan(RunRequest.of(dataset=name)).config.settings
-        for name in ("mnist_sample", str(digits_file))
+def test_only_the_first_edition_knows_a_data_set_by_name(digits_file):
+    def settings(edition, dataset):
+        asked = RunRequest.of(dataset=dataset, eval_epsilon=1, steps=100).asked
+        return make_plan(RunRequest(asked, edition=edition)).config.settings
+
+    assert settings(2, "mnist_sample") == settings(2, digits_file)
+    assert (
+        settings(1, "mnist_sample").softmin_lambda < settings(1, digits_file).softmin_lambda == -1
     )
-    fast = make_plan(RunRequest.of(method="fast_ssdrl", dataset=digits_file)).config.settings
-    assert (other.gamma, other.softmin_lambda) == (fast.gamma, -1)
-    assert mnist.softmin_lambda < -1
 
 
 @pytest.mark.parametrize(

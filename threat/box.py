@@ -18,14 +18,26 @@ _NO_MASK = "must be a mask with True or False for each feature, and not a list o
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Box:
-    """Limits that broadcast against one input, and the features that no adversary may move."""
+    """Limits that broadcast against one input, and the features that no adversary may move.
+
+    Attributes:
+        is_soft: an input may lie beyond a limit, and is then moved no farther out.
+        fall, rise: the most by which each feature may move either way, whatever the radius.
+        spread: about each feature's standard deviation, where the limits do not tell.
+    """
 
     low: np.ndarray
     high: np.ndarray
     fixed: np.ndarray
+    is_soft: bool = False
+    fall: Any = _FAR
+    rise: Any = _FAR
+    spread: Any = 1.0
 
     @classmethod
-    def of(cls, bounds: Bounds, fixed_features: ArrayLike | None = None) -> "Box":
+    def of(cls, bounds: "Bounds | Box", fixed_features: ArrayLike | None = None) -> "Box":
+        if isinstance(bounds, Box):
+            return bounds
         try:
             sides = (-_FAR, _FAR) if bounds is None else bounds
             low, high = (np.clip(np.asarray(side, np.float32), -_FAR, _FAR) for side in sides)
@@ -39,9 +51,26 @@ class Box:
             raise InputError(f"fixed_features={fixed_features!r} {_NO_MASK}")
         return cls(low, high, fixed.astype(bool))
 
+    @classmethod
+    def soft(
+        cls, low: np.ndarray, high: np.ndarray, fixed: np.ndarray, directions: np.ndarray
+    ) -> "Box":
+        low, high = (np.clip(side, -_FAR, _FAR).astype(np.float32) for side in (low, high))
+        fall, rise = (np.float32(_FAR) * (directions != way) for way in (1, -1))
+        return cls(low, high, fixed, True, fall, rise)
+
+    def capped(self, reach: float) -> "Box":
+        return dataclasses.replace(
+            self, fall=np.minimum(self.fall, reach), rise=np.minimum(self.rise, reach)
+        )
+
+    def both_ways(self) -> "Box":
+        return dataclasses.replace(self, fall=_FAR, rise=_FAR)
+
     @property
     def is_bounded(self) -> bool:
-        return bool(np.all(self.low > -_FAR) and np.all(self.high < _FAR))
+        """Whether it is a range that all features share in kind, as pixels do."""
+        return not self.is_soft and bool(np.all(self.low > -_FAR) and np.all(self.high < _FAR))
 
     @property
     def width(self) -> float:
@@ -49,9 +78,13 @@ class Box:
 
     def limits(self, x: Any, where: Any = tf.where) -> tuple[Any, Any]:
         """How low and how high the inputs `x` may be moved. For arrays pass `np.where`."""
+        low, high = self.low, self.high
+        if self.is_soft:
+            low = where(x < low, x, where(x - self.fall > low, x - self.fall, low))
+            high = where(x > high, x, where(x + self.rise < high, x + self.rise, high))
         if not self.fixed.any():
-            return self.low, self.high
-        return where(self.fixed, x, self.low), where(self.fixed, x, self.high)
+            return low, high
+        return where(self.fixed, x, low), where(self.fixed, x, high)
 
     def clip(self, z: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         """The point nearest to `z` that `x` may be moved to."""
@@ -60,7 +93,8 @@ class Box:
 
     def holds(self, x: Any) -> Any:
         """For each entry of an array or a tensor, whether it is a number inside the box."""
-        return (x >= self.low - _ROUNDING) & (x <= self.high + _ROUNDING)
+        low, high = (-_FAR, _FAR) if self.is_soft else (self.low, self.high)
+        return (x >= low - _ROUNDING) & (x <= high + _ROUNDING)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         """A mask of one entry would spread over every feature, and one for each row over none."""

@@ -36,8 +36,11 @@ class Threat:
         excess = np.maximum(offset - _ROUNDING * np.maximum(np.abs(x), np.abs(z)), 0)
         flat = len(x), math.prod(x.shape[1:])
         distance = np.linalg.norm(excess.reshape(flat), self.norm.order, axis=1)
-        is_inside = (self.box.holds(z) & ~(self.box.fixed & (offset > 0))).reshape(flat)
-        return is_inside.all(axis=1) & (distance <= self.radius * (1 + _ROUNDING))
+        is_inside = self.box.holds(z) & ~(self.box.fixed & (offset > 0))
+        if self.box.is_soft:
+            low, high = self.box.limits(x, np.where)
+            is_inside &= (z >= low - _ROUNDING * np.abs(z)) & (z <= high + _ROUNDING * np.abs(z))
+        return is_inside.reshape(flat).all(axis=1) & (distance <= self.radius * (1 + _ROUNDING))
 
     def check_radius(self, name: str, shape: tuple[int, ...]) -> None:
         """Refuses a radius that was given in grey levels."""

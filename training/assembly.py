@@ -8,18 +8,21 @@ import numpy as np
 import tensorflow as tf
 
 from core.errors import InputError
+from core.progress import log
 from data.augment import Augmentation
-from data.labels import UNLABELED
 from data.streams import Sampler, stream
 from flags.data import is_on_hub, is_path
 from models.backbones import backbone_network
-from models.devices import has_gpu, set_precision
+from models.devices import compiles_under_xla, has_gpu, set_precision
 from models.method import Method
 from models.networks import build_network
 from models.own_network import HEAD, adapt_network, pixel_scaling
 from models.registry import method_class
 from models.run import Run
 from storage.opening import open_model
+from threat.box import Box
+from threat.norms import LINF
+from threat.tables import is_stated
 from training.optimizers import make_optimizer
 from training.plan import Plan
 
@@ -39,12 +42,19 @@ def _first_network(plan: Plan) -> keras.Model:
     if is_on_hub(config.network):
         return backbone_network(config.network, shape, classes, plan.space.undoing(shape))
     if not is_path(config.network):
-        return build_network(config.network, shape, classes, center=plan.space.name == "pixel")
+        network = build_network(config.network, shape, classes, center=plan.space.name == "pixel")
+        if not is_stated(plan.dataset.columns):
+            return network
+        to_deviations = keras.layers.Rescaling((1 / np.asarray(plan.space.spread)).tolist())
+        return keras.Sequential(
+            [keras.Input(shape), to_deviations, *network.layers], name="network"
+        )
     own = open_model(config.network)
     if (
         own.card
         and (own.card.input_space, own.card.data_hash) == (plan.space.name, plan.dataset.digest)
         and not config.new_head
+        and own.card.deviation in (None, np.ravel(plan.space.deviation).tolist())
     ):
         return own.model if plan.space.name == "pixel" else own.model.layers[-1]  # type: ignore[union-attr]
     front = plan.space.undoing(shape) + pixel_scaling(config.pixel_scale, shape)
@@ -69,6 +79,9 @@ def assemble(plan: Plan, run: Run, network: keras.Model | None = None) -> Method
     if (threat := method.training_threat()) and math.isfinite(threat.radius):
         threat.check_radius("--epsilon", plan.dataset.input_shape)
     xla = {"on": True, "off": False, "auto": has_gpu() and config.distribute == "none"}[config.xla]
+    if xla and not compiles_under_xla(network, plan.dataset.input_shape):
+        log.warning("Note:     XLA has no kernel for a part of this network, so it trains without.")
+        xla = False
     method.compile(make_optimizer(config), jit_compile=xla)
     method.optimizer.build(method.trainable_weights)
     return method
@@ -92,8 +105,7 @@ def make_stream(plan: Plan, sampler: Sampler, **position: int) -> tf.data.Datase
         x = tf.cast(augmentation(stored, dice), tf.float32)
         return plan.space.apply(x / 255 if stored.dtype == tf.uint8 else x)
 
-    labels = np.full(len(plan.dataset.y), UNLABELED)
-    labels[plan.split.labeled] = plan.dataset.y[plan.split.labeled]
+    labels = plan.dataset.y.copy()
     if plan.taught is not None:
         labels[plan.split.unlabeled] = plan.taught
     return stream(
@@ -102,6 +114,7 @@ def make_stream(plan: Plan, sampler: Sampler, **position: int) -> tf.data.Datase
         sampler,
         weights=_row_weights(plan),
         transform=transform,
+        shows_all=plan.taught is not None,
         **position,
     )
 
@@ -118,10 +131,18 @@ def _row_weights(plan: Plan) -> np.ndarray | None:
     return weights
 
 
+def _training_box(plan: Plan) -> Box:
+    """An adversary that works in l2 must not move one column by more than a threat file allows."""
+    settings = plan.config.flag_values()
+    is_in_l2 = settings.get("norm", "linf" if "ramp_steps" in settings else "l2") == "l2"
+    is_capped = is_in_l2 and is_stated(plan.dataset.columns) and plan.threat.norm is LINF
+    return plan.box.capped(plan.threat.radius) if is_capped else plan.box
+
+
 def _arguments(plan: Plan) -> dict[str, Any]:
     config = plan.config
     arguments: dict[str, Any] = {
-        "bounds": plan.space.bounds,
+        "bounds": _training_box(plan) if plan.box.is_soft else plan.space.bounds,
         "batch_norm": config.batch_norm,
         "seed": config.seed,
     }

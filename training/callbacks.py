@@ -1,5 +1,6 @@
 """The callbacks that watch a run: weight averaging, validation, the history, the progress bar."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -101,13 +102,19 @@ class History(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._state.history.append({"step": epoch, **logs})
-        write_csv(self._folder / "history.csv", self._state.history)
+        write_history(self._folder, self._state.history)
         with self._board.as_default(step=epoch):
             for name, value in logs.items():
                 tf.summary.scalar(name, value)
 
     def on_train_end(self, logs: Any = None) -> None:
         self._board.close()
+
+
+def write_history(folder: Path, history: list[dict[str, float]]) -> None:
+    """On Windows a file that is being viewed cannot be replaced. The next row tries again."""
+    with contextlib.suppress(PermissionError):
+        write_csv(folder / "history.csv", history)
 
 
 class Progress(keras.callbacks.Callback):

@@ -93,12 +93,15 @@ def network_defaults(request: RunRequest, own: Opened | None, dataset: Dataset) 
 
 
 def closing_defaults(
-    config: TrainConfig, radii: dict[str, float], own: Opened | None, dataset: Dataset
+    config: TrainConfig, radii: dict[str, float], own: Opened | None, dataset: Dataset, edition: int
 ) -> dict[str, Any]:
-    """On a CPU the strong attack on a large network takes hours, which nobody expects unasked."""
+    """Only the first edition makes a report unasked, and only where that is quick."""
     is_light = config.network not in HEAVY_NETWORKS and not is_on_hub(config.network)
     if own and isinstance(own.model, keras.Model):
         is_light = own.model.count_params() < _MOST_LIGHT_WEIGHTS
     is_quick = is_light and math.prod(dataset.input_shape) <= _MOST_LIGHT_INPUTS
     norm = norm_named(config.eval_norm, "--eval_norm")
-    return {"eval_epsilon": radii[norm.name], "report": is_path(config.dataset) and is_quick}
+    return {
+        "eval_epsilon": radii[norm.name],
+        "report": edition == 1 and is_path(config.dataset) and is_quick,
+    }

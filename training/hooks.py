@@ -94,6 +94,6 @@ def attack_rows(
 ) -> AttackResult:
     """The strong attack. `network` takes inputs in the plan's space."""
     fetch, labels = lambda i: plan.inputs(rows[i]), plan.dataset.y[rows]
-    examples = Examples("", fetch, labels, None, plan.space.bounds, plan.fixed_features)
+    examples = Examples("", fetch, labels, None, plan.box)
     subject = make_subject(open_model(network), examples.limited_to(most))
     return attack_subject(subject, Sweep(threat, [threat.radius]), AttackConfig())[0]

@@ -14,7 +14,7 @@ from data.augment import Augmentation
 from data.columns import fixed_features
 from data.dataset import TEST, Dataset
 from data.kinds import looks_like_series
-from data.sources import Expected, load_dataset
+from data.sources import Expected, is_table, load_dataset
 from data.spaces import InputSpace, check_pixels, fit_space
 from data.splits import Split, doubts_about, split_for
 from flags.data import SAMPLE, is_on_hub, is_path
@@ -26,8 +26,9 @@ from models.backbones import PHOTO_SHAPE
 from storage.opening import Opened, open_model
 from storage.run_folder import RunFolder
 from threat.box import Box
-from threat.norms import norm_named
+from threat.norms import LINF, NORMS, norm_named
 from threat.radii import SAMPLE_SIZE, customary_radii, radii_from
+from threat.tables import box_of, is_stated
 from threat.threat import Threat
 from training.defaults import (
     closing_defaults,
@@ -73,10 +74,16 @@ class Plan:
         return fixed_features(self.dataset.columns)
 
     @property
+    def box(self) -> Box:
+        columns, space = self.dataset.columns, self.space
+        if columns and self.config.clip and (box := box_of(columns, space.mean, space.deviation)):
+            return dataclasses.replace(box, spread=np.float32(space.spread))
+        return Box.of(space.bounds, self.fixed_features)
+
+    @property
     def threat(self) -> Threat:
         """The one that validation measures."""
-        box = Box.of(self.space.bounds, self.fixed_features)
-        return Threat(norm_named(self.config.eval_norm), self.config.eval_epsilon, box)
+        return Threat(norm_named(self.config.eval_norm), self.config.eval_epsilon, self.box)
 
     def but(self, **changes: Any) -> Self:
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
@@ -105,6 +112,8 @@ def by_content(flags: dict[str, Any]) -> dict[str, Any]:
     if is_path(flags.get("network", "")):
         described["--network"] = "your own"
         described["the network file's hash"] = _hash_of(Path(flags["network"]))
+    if flags.get("threat"):
+        described["--threat"] = _hash_of(Path(flags["threat"]))
     if is_path(flags.get("teacher") or ""):
         described["--teacher"] = _hash_of(RunFolder(Path(flags["teacher"])).model_file)
     return described
@@ -114,6 +123,10 @@ def make_plan(request: RunRequest) -> Plan:
     """Each stage of defaults needs what the ones before it have decided."""
     config = request.config()
     own = open_model(config.network) if is_path(config.network) else None
+    # Someone else's network expects a table's columns as earlier releases encoded them.
+    if request.edition > 1 and is_table(Path(config.dataset)) and (not own or own.card):
+        request = request.but(exact_cells=request.asked.get("exact_cells", True))
+        config = request.config()
     expected = Expected(PHOTO_SHAPE) if is_on_hub(config.network) else None
     teacher = _open_teacher(config)
     dataset = load_dataset(config, known.expected if (known := own or teacher) else expected)
@@ -133,6 +146,12 @@ def make_plan(request: RunRequest) -> Plan:
     if not config.clip:
         space = dataclasses.replace(space, bounds=None)
     radii = _measured_radii(dataset, split, space) | customary_radii(config.dataset, space.name)
+    if is_stated(dataset.columns):
+        moving = int(np.sum(~np.asarray(fixed_features(dataset.columns))))
+        radii, defaults["eval_norm"] = (
+            {name: LINF.in_l2(moving) / norm.in_l2(moving) for name, norm in NORMS.items()},
+            "linf",
+        )
     defaults |= kind_defaults(request, dataset, split)
     is_mnist = request.edition == 1 and config.dataset in (SAMPLE, "mnist")
     steps = request.config(defaults).steps
@@ -146,7 +165,9 @@ def make_plan(request: RunRequest) -> Plan:
         len(split.unlabeled) > 0,
     )
     defaults |= config.settings.defaults_for(situation) | network_defaults(request, own, dataset)
-    defaults = closing_defaults(request.config(defaults), radii, own, dataset) | defaults
+    defaults = (
+        closing_defaults(request.config(defaults), radii, own, dataset, request.edition) | defaults
+    )
     config = request.but(validation_labels=len(split.validation)).config(defaults)
 
     pasts = (model.trained_on for model in (own, teacher) if model)
@@ -198,6 +219,8 @@ def _check(plan: Plan) -> None:
         )
     if config.head_steps != TrainConfig.head_steps and not config.new_head:
         raise InputError("--head_steps does nothing without --new_head.")
+    if is_stated(plan.dataset.columns) and not config.clip:
+        raise InputError("--noclip would undo the threat file's limits. Drop one of them.")
     if config.freeze and not config.new_head:
         raise InputError("--freeze trains a new head alone. Pass --new_head too.")
     if config.keep == "best" and not config.validation_labels:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,13 @@ import tensorflow as tf
 
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
+from data.columns import input_names
 from data.dataset import digest_of
 from evaluation.evaluate import evaluate
 from evaluation.figures import as_png
 from evaluation.history_plot import plot_history
 from flags.run_request import RunRequest
+from models.devices import prepare_devices
 from models.input_checks import check_network
 from storage.checkpoints import Checkpoint, load_checkpoint
 from storage.exporting import export_model
@@ -26,7 +29,7 @@ from storage.model_card import ModelCard
 from storage.ownership import as_begun
 from storage.run_folder import RunFolder
 from training.assembly import make_network, make_sampler, make_stream
-from training.callbacks import History, KeepWarm, Progress, Publish, Validate
+from training.callbacks import History, KeepWarm, Progress, Publish, Validate, write_history
 from training.cluster import Cluster, cluster_for
 from training.control import check_control, record_control, twin_of
 from training.hooks import make_method, run_first_phase
@@ -39,6 +42,7 @@ from training.summary import describe_plan, describe_result
 from training.teacher import teachers_labels
 
 _REPORT_EXAMPLES = 1000
+_FULL = re.compile("File too large|No space left|Disk quota")
 _FINISHED = b"finished"
 
 
@@ -47,7 +51,9 @@ def train(**flags: Any) -> Path:
 
     For example `train(method="ssdrl", labels=100, out="runs/few")`.
     """
-    return train_with(RunRequest.of(**flags)).path
+    request = RunRequest.of(**flags)
+    prepare_devices(lambda: cluster_for(request.config().distribute))
+    return train_with(request).path
 
 
 def train_with(request: RunRequest) -> RunFolder:
@@ -156,7 +162,7 @@ def _run(
 
 
 def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
-    config, space = plan.config, plan.space
+    config, space, columns = plan.config, plan.space, plan.dataset.columns or ()
     card = ModelCard(
         class_names=list(plan.dataset.class_names),
         input_space=space.name,
@@ -165,12 +171,15 @@ def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
         eval_epsilon=config.eval_epsilon,
         data_hash=plan.dataset.digest,
         label_column=config.label_column,
-        columns=list(plan.dataset.columns) if plan.dataset.columns else None,
+        serving_inputs=dict(zip((c.name for c in columns), input_names(columns), strict=True))
+        or None,
+        columns=list(columns) or None,
         mean=np.ravel(space.mean).tolist() if space.name == "standard" else None,
         deviation=np.ravel(space.deviation).tolist() if space.name == "standard" else None,
     )
     export_model(folder, space.in_front_of(state.final_network()), card)
     folder.write_trained_on(plan.trained_on)
+    write_history(folder.path, state.history)
     (folder.path / "history.png").write_bytes(as_png(plot_history(state.history)))
     write_json(folder.result_file, result_of(plan, state))
 
@@ -179,7 +188,11 @@ def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
 def _explaining_shortages(folder: RunFolder) -> Iterator[None]:
     try:
         yield
-    except (OSError, tf.errors.ResourceExhaustedError) as error:
+    except (OSError, RuntimeError, tf.errors.OpError) as error:
+        # h5py and TensorFlow wrap the system's error in kinds of their own.
+        is_shortage = isinstance(error, OSError | tf.errors.ResourceExhaustedError)
+        if isinstance(error, RunStopped) or not (is_shortage or _FULL.search(str(error))):
+            raise
         cause = getattr(error, "message", str(error)).partition("\n")[0]
         raise RunStopped(
             f"The run in {folder.path} had to stop: {cause}. Its last good checkpoint is kept. "

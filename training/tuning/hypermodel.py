@@ -1,5 +1,6 @@
 """A method's search space and its trials, for users' own Keras Tuner scripts."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import keras_tuner
 from core.errors import InputError
 from flags.run_request import RunRequest
 from flags.tuning import parse_tune_keywords
+from models.devices import prepare_devices
 from models.method import Method
 from storage.checkpoints import load_checkpoint
 from storage.run_folder import RunFolder
@@ -39,6 +41,7 @@ class HyperModel(keras_tuner.HyperModel):
         super().__init__()
         if strays := sorted(_OF_THE_TUNER & flags.keys()):
             raise InputError(f"{strays[0]} is for the tuner to decide, not for a HyperModel.")
+        prepare_devices()
         self._recipe = {"recipe": flags["recipe"]} if flags.get("recipe") else {}
         self._space = SearchSpace.of(parse_tune_keywords(flags))
         self.objective = keras_tuner.Objective(self._space.objective, "min")
@@ -64,6 +67,7 @@ class HyperModel(keras_tuner.HyperModel):
             return Path(tuner.get_trial_dir(name)).absolute() / "run"
 
         request, parent = RunRequest.of(**self.flags(hp)), hp.values.get("tuner/trial_id")
+        request = dataclasses.replace(request, proves=self._space.request.proves)
         plan = make_plan(request)
         oracle = getattr(tuner.oracle, "_oracle", tuner.oracle)  # A worker has it behind a client.
         steps = steps_of(hp, plan.config.steps, getattr(oracle, "max_epochs", 1))

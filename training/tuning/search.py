@@ -10,6 +10,7 @@ from evaluation.tables import aligned
 from flags.methods import METHOD_SETTINGS
 from flags.run_request import RunRequest
 from flags.tuning import Search, parse_tune_keywords
+from models.devices import prepare_devices
 from storage.checkpoints import inherit_checkpoint
 from storage.ownership import as_begun, check_folder, claim
 from storage.run_folder import RunFolder
@@ -35,7 +36,9 @@ def tune(**flags: Any) -> Path:
 
     For example `tune(method="vat", trials=10, range={"epsilon": "0.5:4:log"})`.
     """
-    return tune_with(parse_tune_keywords(flags))
+    search = parse_tune_keywords(flags)
+    prepare_devices()
+    return tune_with(search)
 
 
 def tune_with(search: Search) -> Path:

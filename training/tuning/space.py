@@ -64,7 +64,11 @@ class SearchSpace:
         if is_balanced is None:
             counts = np.unique(plan.dataset.y[plan.split.labeled], return_counts=True)[1]
             is_balanced = is_unbalanced(counts.tolist())
-        request = search.run.but(eval_norm=config.eval_norm, eval_epsilon=config.eval_epsilon)
+        request = search.run.but(
+            eval_norm=config.eval_norm,
+            eval_epsilon=config.eval_epsilon,
+            validation_labels=config.validation_labels,
+        )
         usual = "certified" if method_class(config.method).is_certified else "robust"
         kind = search.config.objective or usual
         request = dataclasses.replace(request, proves=kind == "certified")

@@ -1,0 +1,78 @@
+"""From a table's cells to the features that a network takes."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from data.columns import Column, plain_text
+from data.dataset import check_size
+from data.numbers import GAPS, read_number
+from data.sheets import Sheet, Text
+
+_LARGEST = float(np.finfo(np.float32).max)
+_FAR_FROM_ZERO = 1e4  # Standard deviations. From here float32 keeps under three digits of them.
+_GAP, _UNKNOWN = -1, -2
+
+
+def numbers_in(sheets: Sequence[Sheet], name: str, decimal: str) -> np.ndarray:
+    """In float64, with NaN for a gap."""
+
+    def number(cell: str) -> float:
+        value = np.nan if cell.lower() in GAPS else read_number(cell, decimal)
+        return np.inf if value is None else value
+
+    found = []
+    for sheet in sheets:
+        cells = sheet[name]
+        found.append(cells.each(number, float) if isinstance(cells, Text) else cells)
+        if (is_bad := np.abs(found[-1]) > _LARGEST).any():
+            text, row = sheet.text(name), int(is_bad.argmax())
+            cell = text.distinct[text.codes[row]]
+            raise sheet.refusal(
+                row, f"column {name!r} must hold numbers, and {cell!r} is not one, or is too large"
+            )
+    return np.concatenate(found)
+
+
+def with_origin(column: Column, numbers: np.ndarray) -> Column:
+    seen = numbers[~np.isnan(numbers)]
+    is_far = len(seen) and 0 < seen.std() * _FAR_FROM_ZERO < abs(seen.mean())
+    return dataclasses.replace(column, origin=float(np.round(seen.mean()))) if is_far else column
+
+
+def encode(
+    sheets: Sequence[Sheet], columns: Sequence[Column], numbers: dict[str, np.ndarray]
+) -> tuple[np.ndarray, dict[int, str]]:
+    """Numbers, with NaN for a gap, and one-hot categories; and by row, one that no column knows."""
+    count, starts = (
+        sum(len(sheet.rows) for sheet in sheets),
+        np.cumsum([0, *(c.width for c in columns)]),
+    )
+    check_size(sheets[0].path, 4 * count * int(starts[-1]))
+    x, unknown = np.zeros((starts[-1], count), np.float32), dict[int, str]()
+    for column, start in zip(columns, starts, strict=False):
+        if column.categories is None:
+            x[start] = numbers[column.name] - column.origin
+            continue
+        texts = [sheet.text(column.name) for sheet in sheets]
+        places = np.concatenate([_places(text, column) for text in texts])
+        x[start + places[places >= 0], np.flatnonzero(places >= 0)] = 1
+        if np.any(places == _UNKNOWN):
+            words = np.concatenate([text.each(repr, object) for text in texts])
+            unknown |= {
+                row: f"{words[row]} in {column.name}"
+                for row in np.flatnonzero(places == _UNKNOWN).tolist()
+            }
+    return np.ascontiguousarray(x.T), unknown
+
+
+def _places(text: Text, column: Column) -> np.ndarray:
+    spellings = column.spellings()
+
+    def place(cell: str) -> int:
+        plain = plain_text(cell)
+        otherwise = _GAP if plain.lower() in GAPS else _UNKNOWN
+        return spellings.get(plain, spellings.get(plain.lower(), otherwise))
+
+    return text.each(place, int)

@@ -1,0 +1,64 @@
+"""Reads the labels.csv of a folder of images."""
+
+import collections
+from pathlib import Path
+
+from core.errors import InputError
+from data.class_names import tidy_name, unlabeled_markers
+from data.columns import name_key, plain_text
+from data.csv_file import CsvFile
+from data.sheets import read_sheet
+from flags.data import DataConfig
+
+_USUAL_NAMES = "label", "class", "category", "target"
+
+
+def labels_by_file(
+    listing: Path, files: list[Path], config: DataConfig, notes: list[str]
+) -> dict[Path, str]:
+    """A file may be named by its path in the folder, by its name, or by that without its ending."""
+    header = _header(listing, config)
+    sheet, lookup = (
+        read_sheet(listing, config, header[0], set(header[1])),
+        _lookup(listing.parent, files),
+    )
+    texts = {name: sheet.text(name) for name in sheet.names if name and name != header[0]}
+    names = max(texts.values(), key=lambda text: sum(_key(n) in lookup for n in text.distinct))
+    labels = sheet.text(header[0]).each(plain_text, object)
+    markers, found = unlabeled_markers(set(labels), notes), dict[Path, str]()
+    for row, (name, label) in enumerate(zip(names.each(str, object), labels, strict=True)):
+        matches, label = lookup.get(_key(name), ()), "" if label in markers else label
+        if len(matches) != 1:
+            raise sheet.refusal(
+                row, f"{len(matches) or 'no'} images in the folder are named {name!r}"
+            )
+        if found.setdefault(next(iter(matches)), label) != label:
+            raise sheet.refusal(row, f"{name!r} has two different labels")
+    if missing := len(files) - len(found):
+        notes.append(f"{missing:,} images are not in {listing.name}, and are unlabelled.")
+    return found
+
+
+def _header(listing: Path, config: DataConfig) -> tuple[str, tuple[str, ...]]:
+    """The column of labels, as the file spells it, and all columns."""
+    for name in [config.label_column] if config.label_column else _USUAL_NAMES:
+        try:
+            names = CsvFile(listing, config.encoding).with_header(name, 2).names
+            return next(one for one in names if name_key(one) == name_key(name)), names
+        except InputError as error:
+            if name == (config.label_column or _USUAL_NAMES[0]):
+                refusal = error
+    raise refusal
+
+
+def _lookup(folder: Path, files: list[Path]) -> dict[str, set[Path]]:
+    lookup = collections.defaultdict(set)
+    for file in files:
+        inside = file.relative_to(folder)
+        for name in (inside, inside.with_suffix(""), file.name, file.stem):
+            lookup[_key(str(name))].add(file)
+    return dict(lookup)
+
+
+def _key(name: str) -> str:
+    return tidy_name(name).replace("\\", "/").removeprefix("./").lower()

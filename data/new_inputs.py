@@ -1,0 +1,97 @@
+"""Reads inputs that have no labels, each with a name by which its user knows it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from core.errors import InputError
+from data.columns import Column, feature_limits, name_key
+from data.dataset import Dataset, Stacked
+from data.image_cache import cached_images
+from data.image_folder import images_in
+from data.labels import UNLABELED
+from data.npz import read_inputs
+from data.sheets import Text, read_sheet
+from data.sources import Expected, data_dir_of, is_table
+from data.table import USUAL_LABEL, features_of, finish, text_columns
+from flags.data import DataConfig, is_path
+
+
+class NewInputs(NamedTuple):
+    """Attributes:
+    names: by heading, what tells the rows apart: a file name, a table's IDs, or a row's number.
+    doubts: by row, what the model has never seen.
+    """
+
+    dataset: Dataset
+    names: dict[str, list[str] | range]
+    doubts: dict[int, str]
+
+
+def read_new_inputs(config: DataConfig, expected: Expected) -> NewInputs:
+    path = Path(config.dataset)
+    if not is_path(config.dataset):
+        raise InputError(f"--dataset={config.dataset} is not a file or a folder.")
+    if is_table(path) and not path.is_dir():
+        return _from_table(path, config, expected)
+    if path.suffix.lower() not in (".npz", ".npy"):
+        return _from_images(path, config, expected)
+    x, notes = read_inputs(path, expected.shape)
+    dataset = _unlabeled(x, notes)
+    return NewInputs(
+        dataset.as_series() if expected.is_series else dataset, {"row": range(1, len(x) + 1)}, {}
+    )
+
+
+def _from_images(path: Path, config: DataConfig, expected: Expected) -> NewInputs:
+    files, folder = (list(images_in(path)), path) if path.is_dir() else ([path], path.parent)
+    if not files:
+        raise InputError(f"{path} holds no images.")
+    x, _ = cached_images(files, *expected.image_format(config), data_dir_of(config) / "robustlab")
+    return NewInputs(
+        _unlabeled(x, []), {"file": [f.relative_to(folder).as_posix() for f in files]}, {}
+    )
+
+
+def _from_table(path: Path, config: DataConfig, expected: Expected) -> NewInputs:
+    if not (known := expected.columns):
+        raise InputError(
+            "This model was not trained by robustlab, so it does not know a table's columns by "
+            "name. Save its inputs as x in an .npz file."
+        )
+    names, notes, used = (
+        [column.name for column in known],
+        list[str](),
+        {name_key(c.name) for c in known},
+    )
+    sheet = read_sheet(path, config, names[0], text_columns(known), min(len(names), 2), only=used)
+    x, columns, doubts = features_of([sheet], names, config, known, notes)
+    columns = finish(x, columns, config, notes)
+    ids: dict[str, list[str] | range] = {"row": range(1, len(x) + 1)}
+    for name, cells in zip(sheet.names, sheet.columns, strict=True):
+        is_spare = name_key(name) not in {*used, name_key(config.label_column or USUAL_LABEL)}
+        if is_spare and isinstance(cells, Text):
+            ids[name or "index"] = cells.each(str, object).tolist()
+    return NewInputs(
+        _unlabeled(x, notes, tuple(columns)), ids, _out_of_range(x, list(known)) | doubts
+    )
+
+
+def _out_of_range(x: np.ndarray, columns: list[Column]) -> dict[int, str]:
+    low, high = feature_limits(columns)
+    is_outside, names = (
+        (x < low) | (x > high),
+        np.repeat([c.name for c in columns], [c.width for c in columns]),
+    )
+    rows = np.flatnonzero(is_outside.any(axis=1)).tolist()
+    return {row: f"{names[is_outside[row].argmax()]} is out of range" for row in rows}
+
+
+def _unlabeled(
+    x: np.ndarray, notes: list[str], columns: tuple[Column, ...] | None = None
+) -> Dataset:
+    if not len(x):
+        raise InputError("There are no inputs in --dataset.")
+    y, parts = np.full(len(x), UNLABELED), np.zeros(len(x), np.int8)
+    return Dataset(Stacked([x]), y, parts, (), "", tuple(notes), columns)

@@ -1,0 +1,74 @@
+"""Reads --threat: which of a table's columns may move, how far, which way and within what."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from core.errors import InputError
+from data.column_kinds import Survey, decimal_mark
+from data.columns import Column, name_key
+from data.encoding import numbers_in
+from data.sheets import read_sheet
+from flags.data import DataConfig
+
+_NUMBERS = "change", "lowest", "highest"
+_DIRECTIONS = {"": 0, "both": 0, "up": 1, "down": -1}
+
+
+def with_stated_threat(columns: Sequence[Column], config: DataConfig) -> list[Column]:
+    """A column that the file does not name is fixed. A limit that it leaves out stays."""
+    sheet = read_sheet(Path(str(config.threat)), config, "column", {"column", "direction"})
+    if strays := {*map(name_key, sheet.names)} - {"", "column", "direction", "note", *_NUMBERS}:
+        raise InputError(
+            f"{sheet.path} has the heading {min(strays)!r}. A threat file has column and change, "
+            "and may have direction, lowest, highest and note."
+        )
+    given = [name for name in _NUMBERS if name in sheet or name == "change"]
+    decimal = decimal_mark([Survey(name, [sheet]) for name in given], sheet, config.decimal)
+    numbers = {name: numbers_in([sheet], name, decimal) for name in given}
+    ways = sheet.text("direction").each(str.lower, object) if "direction" in sheet else None
+    own, stated = {name_key(column.name): column for column in columns}, dict[str, Column]()
+    for row, name in enumerate(sheet.text("column").each(str, object)):
+        column, way = own.get(name_key(name)), "" if ways is None else ways[row]
+        values: dict[str, Any] = {
+            k: v[row].item() for k, v in numbers.items() if not np.isnan(v[row])
+        }
+        if problem := _problem(name, column, values, way, name_key(name) in stated):
+            raise sheet.refusal(row, problem)
+        assert column
+        values |= {"is_fixed": not values["change"], "change": values["change"] or None}
+        stated[name_key(name)] = _ordered(
+            dataclasses.replace(column, direction=_DIRECTIONS[way], **values), values
+        )
+    if all(column.is_fixed for column in stated.values()):
+        raise InputError(f"{sheet.path} lets no column move.")
+    return [
+        stated.get(key, dataclasses.replace(c, is_fixed=True, change=None))
+        for key, c in own.items()
+    ]
+
+
+def _problem(
+    name: str, column: Column | None, values: dict[str, float], way: str, is_repeat: bool
+) -> str | None:
+    problems = {
+        f"the model has no column {name!r}": column is None,
+        f"{name!r} holds categories, which cannot move": column and column.categories is not None,
+        f"{name!r} stands twice": is_repeat,
+        "change must be a number, 0 or above, in the column's own units": values.get("change", -1)
+        < 0,
+        f"direction must be up, down or both, not {way!r}": way not in _DIRECTIONS,
+        "lowest must be below highest": values.get("lowest", -np.inf)
+        >= values.get("highest", np.inf),
+    }
+    return next((words for words, is_so in problems.items() if is_so), None)
+
+
+def _ordered(column: Column, stated: dict[str, Any]) -> Column:
+    """A limit from the data gives way where a stated one lies beyond it."""
+    if column.lowest is None or column.highest is None or column.lowest < column.highest:
+        return column
+    return dataclasses.replace(column, lowest=stated.get("lowest"), highest=stated.get("highest"))

@@ -1,0 +1,91 @@
+"""The sentences that a report opens with."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from data.columns import is_number
+from evaluation.subject import Subject
+from flags.evaluation import AttackConfig
+from threat.norms import LINF, Norm
+
+_COLUMNS_SHOWN = 3
+
+
+def plain_summary(
+    record: dict[str, Any], subject: Subject, norm: Norm, config: AttackConfig
+) -> list[str]:
+    row = record["results"][record["main_result"]]
+    if row["epsilon"] is None:
+        return []
+    clean, attacked, count = record["clean_error"], row["robust_error"], len(subject.labels)
+    reach = what_it_means(subject, norm, row["epsilon"])
+    if config.target:
+        return [
+            f"Of {count:,} examples of other classes, {clean:.1%} are taken for {config.target} as "
+            f"they are, and at least {attacked:.1%} under attack.",
+            reach,
+        ]
+    proved = row.get("certified_error")
+    band = f"at least {attacked:.1%}" if proved is None else f"{attacked:.1%} to {proved:.1%}"
+    band = f"exactly {attacked:.1%}" if proved == attacked else band
+    worst = min(record["classes"], key=lambda one: one["attacked_recall"])
+    return [
+        f"The model is wrong on {clean:.1%} of {count:,} examples, and on {band} under attack. "
+        f"Always answering the commonest class is wrong on {record['majority_error']:.1%}.",
+        reach,
+        f"The worst class is {worst['name']}: {worst['clean_recall']:.0%} of it is recognised, and "
+        f"{worst['attacked_recall']:.0%} under attack.",
+        next(_advice(record, row, worst)),
+    ]
+
+
+def what_it_means(subject: Subject, norm: Norm, radius: float) -> str:
+    features, start = math.prod(subject.input_shape), f"At radius {radius:.4g} the attacker may"
+    if subject.columns:
+        names = [column.name for column in subject.columns if column.categories is None]
+        places, is_fixed = (
+            np.flatnonzero(is_number(subject.columns)),
+            np.broadcast_to(subject.box.fixed, features),
+        )
+        moves = [
+            f"{name} by {amount(radius * subject.unit[place])}"
+            for name, place in zip(names, places, strict=True)
+            if not is_fixed[place]
+        ]
+        more = f", and {len(moves) - _COLUMNS_SHOWN} more columns" * (len(moves) > _COLUMNS_SHOWN)
+        how = "all at once" if norm is LINF else "one alone that far, or several by less"
+        return f"{start} move {', '.join(moves[:_COLUMNS_SHOWN]) or 'nothing'}{more}: {how}."
+    each = radius / norm.diagonal(features)
+    if subject.space in ("pixel", "signed"):
+        levels = f"every pixel by {amount(each * 255 / subject.box.width)} of 255 levels"
+        return f"{start} change {levels}{', or fewer pixels by more' * (norm is not LINF)}."
+    unit = " standard deviations" * (subject.space == "standard")
+    otherwise = ", or fewer by more" * (norm is not LINF)
+    return f"{start} move every value by {amount(each)}{unit}{otherwise}."
+
+
+def amount(value: float) -> str:
+    """Three digits, as people write them."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if 100 <= abs(rounded) < 1e15 else f"{rounded:g}"
+
+
+def _advice(record: dict[str, Any], row: dict[str, Any], worst: dict[str, Any]) -> Iterator[str]:
+    """The most pressing first."""
+    clean, attacked = record["clean_error"], row["robust_error"]
+    if any(check["status"] == "fail" for check in record["checks"]):
+        yield "A check failed, so do not rely on these figures. Follow its advice below first."
+    if clean >= 0.9 * record["majority_error"] > 0:
+        yield "It does little better than that constant answer. Try more labels, or other inputs."
+    if worst["clean_recall"] < 0.5:
+        yield "Next, label more of that class, or train with --class_weights=balanced."
+    if attacked > clean + 0.25:
+        yield "The attack costs much. Next, train against it: --method=ssdrl, or ibp for proofs."
+    if row.get("certified_error") is None:
+        yield "A better attack may exist. Next, pass --certify for a proved upper limit."
+    if row["undecided"] > 0.01:
+        yield "To narrow that range, raise --certify_seconds, or train with --method=ibp."
+    yield "To hold later models to this, pass --max_certified_error in your build."

@@ -1,0 +1,51 @@
+"""How good a model's probabilities are on the clean examples."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from evaluation.attack_result import AttackResult
+from evaluation.subject import Subject
+
+_BINS = 10
+_LEAST_FOR_CALIBRATION = 100
+_MOST_ENTRIES = 2**25
+
+
+def probabilities_of(subject: Subject) -> np.ndarray:
+    logits = (np.asarray(subject.classifier.logits(x), float) for x in subject.pieces())
+    return np.concatenate([special.softmax(piece, axis=1) for piece in logits])
+
+
+def scores_of(result: AttackResult) -> dict[str, Any]:
+    """Each is None where it does not apply."""
+    subject, labels = result.subject, result.subject.labels
+    found = {"majority_error": 1 - np.bincount(labels).max().item() / len(labels)}
+    if len(labels) * subject.classifier.classes > _MOST_ENTRIES:
+        return found | {"auc": None, "calibration_error": None}
+    p = probabilities_of(subject)
+    is_finite = np.isfinite(p).all()
+    return found | {
+        "auc": area_under_curve(p, labels) if is_finite and np.ptp(labels) else None,
+        "calibration_error": calibration_error(p, labels)
+        if is_finite and len(p) >= _LEAST_FOR_CALIBRATION
+        else None,
+    }
+
+
+def area_under_curve(p: np.ndarray, labels: np.ndarray) -> float:
+    """The mean over classes, each against the rest."""
+
+    def of(label: int) -> float:
+        is_own, ranks = labels == label, stats.rankdata(p[:, label])
+        return (ranks[is_own].mean() - (is_own.sum() + 1) / 2) / np.sum(~is_own)
+
+    return float(np.mean([of(label) for label in np.unique(labels)]))
+
+
+def calibration_error(p: np.ndarray, labels: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy, over ten even bins of confidence."""
+    confidence, is_right = p.max(axis=1), p.argmax(axis=1) == labels
+    bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(p))

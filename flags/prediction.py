@@ -1,0 +1,86 @@
+"""The flags of predict.py."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
+
+from core.errors import InputError
+from flags.data import DataConfig, absolute, check_paths, existing_path
+from flags.evaluation import EVAL_FLAGS, AttackConfig, attack_config
+from flags.options import Option, flags_of, values_for
+from flags.parsing import parse, show_help_if_asked
+
+_SUMMARY = """
+Writes a model's answer for each new input. It needs no labels.
+
+    python predict.py --model=runs/mine --dataset=new/ --out=predictions.csv
+
+Installed, the command is robustlab predict.
+"""
+_OF_THE_ATTACK = (
+    "epsilon",
+    "norm",
+    "certify",
+    "certify_seconds",
+    "effort",
+    "pixel_scale",
+    "class_names",
+    "seed",
+)
+_OF_THE_DATA = "threat", "encoding", "decimal", "image_size", "data_dir"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PredictConfig:
+    model: Annotated[
+        str, Option("A run folder, a .keras file or a SavedModel.", read=existing_path)
+    ] = ""
+    dataset: Annotated[
+        str,
+        Option(
+            "A table, an image, a folder of images, or an .npz or .npy file.", read=existing_path
+        ),
+    ] = ""
+    out: Annotated[str, Option("The CSV file to write.", read=absolute)] = "predictions.csv"
+
+
+class PredictRequest(NamedTuple):
+    command: PredictConfig
+    attack: AttackConfig
+    data: dict[str, Any]
+
+
+def _reworded(name: str, words: str) -> dict[str, Any]:
+    flag = EVAL_FLAGS[name]
+    return {name: dataclasses.replace(flag, option=flag.option._replace(help=words))}
+
+
+_GROUPS = {
+    "Prediction": flags_of(PredictConfig),
+    "Robustness of each answer": {name: EVAL_FLAGS[name] for name in _OF_THE_ATTACK}
+    | _reworded("epsilon", "Adds whether an attack within this radius changes the answer.")
+    | _reworded("certify", "Adds whether that is proved impossible. Default radius: the run's."),
+    "Data": {name: EVAL_FLAGS[name] for name in _OF_THE_DATA},
+}
+
+
+def parse_predict(argv: Sequence[str]) -> PredictRequest:
+    show_help_if_asked(argv, _SUMMARY, _GROUPS)
+    typed, from_files = parse(
+        argv, {n: flag for group in _GROUPS.values() for n, flag in group.items()}
+    )
+    check_paths(given := from_files | typed)
+    if not {"model", "dataset"} <= given.keys():
+        raise InputError("Pass --model and --dataset.")
+    if len(given.get("epsilon", ())) > 1:
+        raise InputError("--epsilon takes one radius here.")
+    if (idle := given.keys() & {"norm", "effort"}) and not given.keys() & {
+        "epsilon",
+        "certify",
+        "threat",
+    }:
+        raise InputError(f"--{min(idle)} does nothing without --epsilon.")
+    command = PredictConfig(**values_for(PredictConfig, given))
+    return PredictRequest(
+        command, attack_config(**values_for(AttackConfig, given)), values_for(DataConfig, given)
+    )
