@@ -1,6 +1,6 @@
 """The verifier on published networks, through `evaluate`, and an exact MILP beside it.
 
-python -m benchmarks.certificates [CASE ...]     CASE is a network, crown or milp
+python -m benchmarks.certificates [CASE ...]     CASE is NETWORK, NETWORK:SECONDS, crown or milp
 """
 
 import sys
@@ -37,9 +37,10 @@ def load(name: str) -> tuple[keras.Model, np.ndarray, np.ndarray]:
     return keras.saving.load_model(folder / "networks" / f"{name}.keras"), x, y
 
 
-def verify(name: str) -> None:
+def verify(case: str) -> None:
+    name, _, budget = case.partition(":")
     (network, x, y), (epsilon, count, seconds) = load(name), CASES[name]
-    started = time.perf_counter()
+    seconds, started = int(budget or seconds), time.perf_counter()
     report = robustlab.evaluate(
         network, x[:count], y[:count], epsilon=epsilon, certify=True, certify_seconds=seconds
     )

@@ -1,12 +1,12 @@
 """What the benchmarks share."""
 
-import os
 import platform
 import resource
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import loky
 import numpy as np
 
 
@@ -14,7 +14,7 @@ def hardware() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    return f"{os.cpu_count()} cores of {names[0] if names else platform.processor()}"
+    return f"{loky.cpu_count()} cores of {names[0] if names else platform.processor()}"
 
 
 def seconds_of(work: Callable[[], object]) -> float:

@@ -173,6 +173,8 @@ def _matched_labels(
     """The labels as indices of the model's outputs, those outputs' names, and any note on that."""
     labels, names, classes = examples.labels, examples.class_names, classifier.classes
     own, note = tuple(opened.card.class_names) if opened.card else examples.output_names, None
+    if opened.card and examples.output_names:
+        raise InputError(f"{opened.name} knows its classes' names. Drop --class_names.")
     if own and len(own) != classes:
         raise InputError(
             f"--class_names has {len(own)} names, and {opened.name} {classes} classes."

@@ -71,7 +71,7 @@ class Bounds:
     def cost(self, activation: int) -> int:
         """About how many products tightening it takes. 0 if its intervals are exact."""
         before = self.graph.nodes[1 : self.graph.nodes[activation].source + 1]
-        mixing = [node for node in before if not isinstance(node, Linear) or node.fan_in > 1]
+        mixing = [node for node in before if not isinstance(node, Linear) or node.mixes]
         if len(mixing) < 2 and self.region.is_box:
             return 0
         work = (50 * n.size + (n.map.products if isinstance(n, Linear) else 0) for n in before)

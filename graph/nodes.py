@@ -37,6 +37,10 @@ class Linear:
     def fan_in(self) -> int:
         return self.map.fan_in if self.terms is None else self.terms
 
+    @functools.cached_property
+    def mixes(self) -> bool:
+        return self.map.fan_in > 1
+
     def forward(self, values: list[Any], ops: Any) -> Any:
         return self._shifted(self.map.forward(values[self.source], ops))
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from attacks.ascent import Forward, Loss, ascend
 from attacks.pgd import projected_steps
 from core.ranges import COUNT, NOT_NEGATIVE, POSITIVE, one_of
-from flags.methods import FULL_TRADES
+from flags.ball_methods import FULL_TRADES
 from models.step import Step
 from threat.box import Box
 from threat.norms import Ball, norm_named

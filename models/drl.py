@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from attacks.ascent import WassersteinAdversary
 from core.ranges import ABOVE_ONE, COUNT, POSITIVE
-from flags.methods import FULL_SSDRL
+from flags.najafi_methods import FULL_SSDRL
 from losses.transport import transport_cost
 from models.method import Method
 from models.run import Run

@@ -9,7 +9,7 @@ from attacks.ascent import WassersteinAdversary, probe
 from core.errors import InputError
 from core.ranges import FRACTION, NUMBER
 from data.augment import Augmentation
-from flags.methods import FULL_SSDRL
+from flags.najafi_methods import FULL_SSDRL
 from losses.classification import cross_entropy
 from models.drl import DRL
 from models.steering import Steering

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from core.ranges import FRACTION_TO_ONE, NOT_NEGATIVE, POSITIVE
-from flags.methods import IBPSettings
+from flags.ball_methods import IBPSettings
 from graph.reading import read_graph
 from graph.tensors import interval_margins
 from losses.classification import cross_entropy, label_entry
@@ -75,7 +75,9 @@ class IBP(Method):
                 prior, noise = self.steering.narrow(step, self.network, self.warmup_steps, noise)
                 labels = tf.where(step.is_labeled, step.labels, tf.argmax(prior, -1, tf.int32))
             ball = self.adversary.ball(step)
-            low, high = (ball.project(step.x + side * ball.radius) for side in (-1, 1))
+            # The bound's radius starts more gently: its first values would kill most units.
+            reach = ball.radius * step.ramp(self.adversary.ramp_steps)
+            low, high = (ball.project(step.x + side * reach) for side in (-1, 1))
             graph = read_graph(self.network, step.x.shape[1:], moments=step.moments)
             margins = bound = interval_margins(graph, low, high, labels)
             if self.bound_share < 1:

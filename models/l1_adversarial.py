@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from attacks.linear import is_fixed_linear_map, worst_linear_point
 from core.ranges import NOT_NEGATIVE
-from flags.methods import FULL_TRADES, L1AdversarialSettings
+from flags.ball_methods import FULL_TRADES, L1AdversarialSettings
 from graph.reading import is_linear
 from losses.classification import cross_entropy, log_odds_against
 from losses.penalties import kernels_of, l1_norm

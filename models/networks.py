@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import keras
 from keras import layers
@@ -34,8 +35,21 @@ def _relu_cnn(classes: int, shape: tuple[int, ...]) -> Layers:
     convolution = layers.Conv1D if len(shape) == 2 else layers.Conv2D
     halvings = max(math.ceil(math.log2(max(shape[:-1], default=1) / (2 * _LAST_SIDE))), 1)
     widths = (*[16] * halvings, 32, 64)[-halvings:]
-    stack = [convolution(width, 4, 2, "same", activation="relu") for width in widths]
-    return [*stack, layers.Flatten(), layers.Dense(192, "relu"), layers.Dense(classes)]
+    stack, fan_in = [], shape[-1]
+
+    def start(fan_in: int) -> dict[str, Any]:
+        """At this scale intervals do not grow from layer to layer (Shi et al., 2021)."""
+        deviation = math.sqrt(2 * math.pi) / fan_in
+        return {
+            "activation": "relu",
+            "kernel_initializer": keras.initializers.RandomNormal(0, deviation),
+        }
+
+    for width in widths:
+        stack.append(convolution(width, 4, 2, "same", **start(fan_in * 4 ** (len(shape) - 1))))
+        fan_in = width
+    fan_in *= math.prod(math.ceil(side / 2**halvings) for side in shape[:-1])
+    return [*stack, layers.Flatten(), layers.Dense(192, **start(fan_in)), layers.Dense(classes)]
 
 
 def _small_cnn(classes: int) -> Layers:

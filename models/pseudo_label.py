@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from core.ranges import FRACTION
-from flags.methods import PseudoLabelSettings
+from flags.najafi_methods import PseudoLabelSettings
 from losses.classification import cross_entropy
 from models.method import Method
 from threat.box import Bounds

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from core.errors import InputError
 from core.ranges import COUNT, NOT_NEGATIVE, POSITIVE, POSITIVE_COUNT, one_of
-from flags.methods import SDPSettings
+from flags.ball_methods import SDPSettings
 from graph.builder import NotCertifiable
 from graph.maps import Mix, Scale
 from graph.reading import read_graph

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from attacks.ascent import WassersteinAdversary
 from core.ranges import FRACTION, POSITIVE_COUNT
-from flags.methods import FULL_SSDRL
+from flags.najafi_methods import FULL_SSDRL
 from losses.classification import is_label
 from losses.softmin import labels_that_weigh, softmin, weight_lost
 from models.fast_ssdrl import FastSSDRL

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from core.ranges import NOT_NEGATIVE
-from flags.methods import FULL_TRADES
+from flags.ball_methods import FULL_TRADES
 from losses.classification import cross_entropy, kl_divergence
 from models.ball_adversary import BallAdversary
 from models.method import Method

@@ -8,7 +8,7 @@ import tensorflow as tf
 from attacks.ascent import Probe, ascend
 from attacks.layer_swaps import all_layers
 from core.ranges import NOT_NEGATIVE, POSITIVE_COUNT
-from flags.methods import VATSettings
+from flags.najafi_methods import VATSettings
 from losses.classification import cross_entropy, kl_divergence
 from models.method import Method
 from models.step import Step

@@ -16,7 +16,7 @@ from training.plan import Plan
 from training.proving import unproved_rows
 from training.state import RunState
 
-_ATTACK_STEPS, _PROVED_ROWS = 10, 500
+_ATTACK_STEPS, _PROVED_ROWS = 10, 300
 
 
 class Publish(keras.callbacks.Callback):

@@ -16,7 +16,7 @@ from evaluation.subject import Examples, make_subject
 from evaluation.sweep import Sweep
 from flags.data import is_on_hub
 from flags.evaluation import AttackConfig
-from flags.methods import MethodSettings
+from flags.method_base import MethodSettings
 from models.method import Method
 from models.own_network import HEAD
 from storage.opening import open_model

@@ -19,7 +19,8 @@ from data.spaces import InputSpace, check_pixels, fit_space
 from data.splits import Split, doubts_about, split_for
 from flags.data import SAMPLE, is_on_hub, is_path
 from flags.editions import without_idle_flags
-from flags.methods import METHOD_SETTINGS, NO_TEACHER, Situation
+from flags.method_base import NO_TEACHER, Situation
+from flags.methods import METHOD_SETTINGS
 from flags.run_request import TRAIN_FLAGS, RunRequest
 from flags.training import TrainConfig
 from models.backbones import PHOTO_SHAPE

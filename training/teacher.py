@@ -8,7 +8,7 @@ from attacks.classifier import Classifier
 from core.atomic import replacing
 from core.progress import log
 from flags.data import DataConfig, is_on_hub
-from flags.methods import OWN_TEACHER
+from flags.method_base import OWN_TEACHER
 from flags.options import flags_of
 from flags.run_request import RunRequest
 from models.backbones import backbone_network

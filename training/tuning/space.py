@@ -13,7 +13,8 @@ import numpy as np
 from core.errors import InputError
 from evaluation.tables import is_unbalanced
 from flags.data import DataConfig
-from flags.methods import OwnMethodSettings, read_keywords
+from flags.method_base import read_keywords
+from flags.methods import OwnMethodSettings
 from flags.options import Flag, as_text, flags_of
 from flags.ranges import Between, OneOf, Range, Times, read_range, read_ranges
 from flags.run_request import METHOD_FLAGS, TRAIN_FLAGS, RunRequest
