@@ -41,8 +41,8 @@ class Search:
         self._at_kink = np.zeros(len(problem.low), bool)
         for layer in problem.layers:
             self._at_kink[layer.span] = isinstance(layer.function, Relu)
-        self._width = max(problem.inputs + len(problem.low), 1)
-        self._at_once = int(np.clip(_ENTRIES_AT_ONCE // self._width, 8, _MOST_AT_ONCE))
+        width = max(problem.inputs + len(problem.low), 1)
+        self._at_once = int(np.clip(_ENTRIES_AT_ONCE // width, 8, _MOST_AT_ONCE))
         self.counterexample: np.ndarray | None = None
         self._least_value = 0.0
         self.is_refuted, self.splits, self._rounds = False, 0, 0
@@ -67,21 +67,16 @@ class Search:
             waiting = [goal for goal, heap in enumerate(self._open) if heap]
             if not waiting or sum(map(len, self._open)) > most:
                 return
-            turn = self._rounds * self._at_once % len(waiting)
-            waiting, self._rounds = (
-                (waiting * 2)[turn:][: min(self._at_once, len(waiting))],
-                self._rounds + 1,
-            )
-            each = self._at_once // len(waiting)
-            taken = [
-                (goal, heapq.heappop(self._open[goal]))
-                for goal in waiting
-                for _ in range(min(each, len(self._open[goal])))
-            ]
-            batch = np.stack([one.subproblem for _, one in taken], axis=1)
-            self._split(
-                batch, *map(np.array, zip(*((g, one.bound) for g, one in taken), strict=True))
-            )
+            self._split(*self._take_worst(waiting))
+
+    def _take_worst(self, waiting: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A batch, its goals and its bounds. Goals take turns if they are more than it holds."""
+        first, self._rounds = self._rounds * self._at_once % len(waiting), self._rounds + 1
+        goals = (waiting[first:] + waiting[:first])[: self._at_once]
+        each = self._at_once // len(goals)
+        which = np.repeat(goals, [min(each, len(self._open[goal])) for goal in goals])
+        bounds, _, subproblems = zip(*(heapq.heappop(self._open[g]) for g in which), strict=True)
+        return np.stack(subproblems, axis=1), which, np.array(bounds)
 
     def _split(self, batch: np.ndarray, which: np.ndarray, floors: np.ndarray) -> None:
         bends = np.where(
@@ -116,17 +111,12 @@ class Search:
         rows, halves = np.arange(len(units)), np.concatenate([batch, batch], axis=1)
         cut = np.where(self._at_kink[units], 0, batch[[LOW, HIGH]][:, rows, units].mean(axis=0))
         halves[HIGH, rows, units] = halves[LOW, rows + len(rows), units] = cut
-        for layer in self._problem.layers if not self._at_kink[units].all() else ():
-            mine = np.flatnonzero(
-                np.tile(
-                    ~self._at_kink[units] & (layer.span.start <= units) & (units < layer.span.stop),
-                    2,
-                )
-            )
-            places = mine, np.tile(units, 2)[mine]
-            halves[SLOPE][places] = chord_slope(
-                layer.function, halves[LOW][places], halves[HIGH][places]
-            )
+        rows, units = np.arange(2 * len(units)), np.tile(units, 2)
+        for layer in self._problem.layers:
+            if not isinstance(layer.function, Relu):  # The parent's slope suits neither half.
+                is_its = (layer.span.start <= units) & (units < layer.span.stop)
+                at = rows[is_its], units[is_its]
+                halves[SLOPE][at] = chord_slope(layer.function, halves[LOW][at], halves[HIGH][at])
         return halves
 
     def _file(

@@ -28,6 +28,7 @@ from threat.threat import Threat
 DEFAULT_SECONDS = 30.0
 """Without a budget for each example, the search takes about this long in all."""
 
+_VERSION = 1  # Raise it when a bound is mended, so that no stored proof outlives that.
 _LEAST_SECONDS, _MOST_SECONDS = 0.02, 10.0
 # A final squashing can round two different logits to one output, and then the first class wins.
 _SQUASHED_GAP = 1e-5
@@ -64,7 +65,7 @@ class Certifier:
     ) -> None:
         self._graph = graph = _checked_graph(classifier, sample)
         self._classifier, self._ladder = classifier, Ladder(graph, uses_tf32())
-        self._sdp: SDPCertificate | None = None
+        self._sdps: dict[bytes, SDPCertificate] = {}
         self._saturates = graph.squashing == "sigmoid" and classifier.scores(sample).shape[1] > 1
         self._gap = _SIGMOID_GAP if self._saturates else _SQUASHED_GAP * bool(graph.squashing)
         applicable = ["crown", "beta_crown"] if graph.activations else ["linear"]
@@ -78,7 +79,9 @@ class Certifier:
         self.certificates = (
             [certificate] if certificate else [n for n in applicable if n != "lemma_1"]
         )
-        self._digest = digest_of(*_contents(graph), self.certificates, self._gap, uses_tf32())
+        self._digest = digest_of(
+            _VERSION, *_contents(graph), self.certificates, self._gap, uses_tf32()
+        )
 
     def certify(self, request: Request, ledger: Ledger | None = None) -> dict[int, Verdict]:
         """Each rival may be ruled out by another certificate."""
@@ -134,16 +137,15 @@ class Certifier:
         if not pairs:
             return {}
         is_fixed = np.broadcast_to(request.threat.box.fixed, (1, *self._graph.nodes[0].shape))
-        self._sdp = self._sdp or SDPCertificate(self._graph, ~is_fixed.ravel(), name == "lemma_1")
-        self._sdp.solve(*np.transpose(pairs))
+        if (key := is_fixed.tobytes()) not in self._sdps:
+            self._sdps[key] = SDPCertificate(self._graph, ~is_fixed.ravel(), name == "lemma_1")
+        (sdp := self._sdps[key]).solve(*np.transpose(pairs))
         for i, others in rivals.items():
             bounds = Bounds(
                 self._graph, Region.around(request.fetch(i), request.threat), uses_tf32()
             )
             is_open = found[i].is_open.copy()
-            is_open[: len(others)] &= ~(
-                self._sdp.margins(bounds, request.labels[i])[others] > self._gap
-            )
+            is_open[: len(others)] &= ~(sdp.margins(bounds, request.labels[i])[others] > self._gap)
             better[i] = found[i]._replace(is_open=is_open, rung=name)
         return better
 

@@ -32,7 +32,8 @@ def unlabeled_markers(
     names: set[str], notes: list[str], also: Iterable[str] = (), kept: Iterable[str] = ()
 ) -> set[str]:
     """Those of `names` that stand for no label. -1 does, except beside +1 alone."""
-    names, is_sign = names - set(kept), "+" in names
+    kept, is_sign = set(map(str.lower, kept)), "+" in names
+    names = {name for name in names if name.lower() not in kept}
     markers = {name for name in names if name.lower() in GAPS - {"-"} or name in also}
     markers -= {"-"} if is_sign else set()
     if names - markers == {"-1", "1"}:

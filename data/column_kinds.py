@@ -39,7 +39,9 @@ class Survey:
     def counts_rows(self) -> bool:
         if self.gaps or self.first.keys() != {"whole"} or self.rows <= _FEW_CATEGORIES:
             return False
-        parts = (sheet[self.name] for sheet in self._sheets)
+        parts = [sheet[self.name] for sheet in self._sheets]
+        if any(not isinstance(part, Text) and part.dtype.kind == "f" for part in parts):
+            return False
         numbers = (p.each(_count, float) if isinstance(p, Text) else p for p in parts)
         return bool(np.all(np.diff(np.concatenate(list(numbers))) == 1))
 

@@ -43,12 +43,13 @@ class Column:
         return 1 + self.flags_gaps if self.categories is None else len(self.categories)
 
     def spellings(self) -> dict[str, int]:
-        """Each category's place, by its own spelling and, if that is clear, in lower case."""
-        names = [plain_text(name) for name in self.categories or ()]
-        lowered = [name.lower() for name in names]
-        counts = collections.Counter(lowered)
-        loose = {name: i for i, name in enumerate(lowered) if counts[name] == 1}
-        return loose | {name: i for i, name in enumerate(names)}
+        """Each category's place by its own spelling and, where that is clear, by looser ones."""
+        found: dict[str, int] = {}
+        for loosen in (lambda name: plain_text(name).lower(), plain_text, str.lower, str):
+            names = list(map(loosen, self.categories or ()))
+            counts = collections.Counter(names)
+            found |= {name: i for i, name in enumerate(names) if counts[name] == 1}
+        return found
 
 
 def by_feature(

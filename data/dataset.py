@@ -72,6 +72,7 @@ class Dataset:
     digest: a hash of the contents.
     notes: what the reader decided on its own, to be shown to the user.
     columns: how a table's columns were encoded.
+    has_channels: False where the reader added the last axis to (rows, a, b).
     fingerprints: those of the inputs as they were read. A reader that has them saves the work.
     """
 
@@ -83,6 +84,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     columns: tuple[Column, ...] | None = None
     fingerprints: np.ndarray = dataclasses.field(default_factory=fingerprints_of)
+    has_channels: bool = True
 
     def __post_init__(self) -> None:
         if len(self.class_names) > MOST_CLASSES:

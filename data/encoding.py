@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from data.class_names import tidy_name
 from data.columns import Column, plain_text
 from data.dataset import check_size
 from data.numbers import GAPS, read_number
@@ -25,7 +26,11 @@ def numbers_in(sheets: Sequence[Sheet], name: str, decimal: str) -> np.ndarray:
     found = []
     for sheet in sheets:
         cells = sheet[name]
-        found.append(cells.each(number, float) if isinstance(cells, Text) else cells)
+        found.append(
+            cells.each(number, float)
+            if isinstance(cells, Text)
+            else cells.astype(float, copy=False)
+        )
         if (is_bad := np.abs(found[-1]) > _LARGEST).any():
             text, row = sheet.text(name), int(is_bad.argmax())
             cell = text.distinct[text.codes[row]]
@@ -71,8 +76,8 @@ def _places(text: Text, column: Column) -> np.ndarray:
     spellings = column.spellings()
 
     def place(cell: str) -> int:
-        plain = plain_text(cell)
-        otherwise = _GAP if plain.lower() in GAPS else _UNKNOWN
-        return spellings.get(plain, spellings.get(plain.lower(), otherwise))
+        tidy, plain = tidy_name(cell), plain_text(cell)
+        forms = (form for form in (tidy, tidy.lower(), plain, plain.lower()) if form in spellings)
+        return next(map(spellings.__getitem__, forms), _GAP if plain.lower() in GAPS else _UNKNOWN)
 
     return text.each(place, int)

@@ -23,16 +23,26 @@ def labels_by_file(
         _lookup(listing.parent, files),
     )
     texts = {name: sheet.text(name) for name in sheet.names if name and name != header[0]}
-    names = max(texts.values(), key=lambda text: sum(_key(n) in lookup for n in text.distinct))
+    # A column that counts the rows may match files' stems too, so names with endings weigh more.
+    matches = {
+        name: sum(1 + bool(Path(cell).suffix) for cell in text.distinct if _key(cell) in lookup)
+        for name, text in texts.items()
+    }
+    best, *tied = (name for name in texts if matches[name] == max(matches.values()))
+    if tied and matches[best]:
+        raise InputError(
+            f"In {listing}, both {best!r} and {tied[0]!r} may name the images. Delete one."
+        )
+    names = texts[best]
     labels = sheet.text(header[0]).each(plain_text, object)
     markers, found = unlabeled_markers(set(labels), notes), dict[Path, str]()
     for row, (name, label) in enumerate(zip(names.each(str, object), labels, strict=True)):
-        matches, label = lookup.get(_key(name), ()), "" if label in markers else label
-        if len(matches) != 1:
+        meant, label = lookup.get(_key(name), ()), "" if label in markers else label
+        if len(meant) != 1:
             raise sheet.refusal(
-                row, f"{len(matches) or 'no'} images in the folder are named {name!r}"
+                row, f"{len(meant) or 'no'} images in the folder are named {name!r}"
             )
-        if found.setdefault(next(iter(matches)), label) != label:
+        if found.setdefault(next(iter(meant)), label) != label:
             raise sheet.refusal(row, f"{name!r} has two different labels")
     if missing := len(files) - len(found):
         notes.append(f"{missing:,} images are not in {listing.name}, and are unlabelled.")

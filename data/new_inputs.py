@@ -35,6 +35,8 @@ def read_new_inputs(config: DataConfig, expected: Expected) -> NewInputs:
         raise InputError(f"--dataset={config.dataset} is not a file or a folder.")
     if is_table(path) and not path.is_dir():
         return _from_table(path, config, expected)
+    if config.threat:
+        raise InputError(f"--threat is for a table, and {path.name} is none.")
     if path.suffix.lower() not in (".npz", ".npy"):
         return _from_images(path, config, expected)
     x, notes = read_inputs(path, expected.shape)
@@ -68,7 +70,11 @@ def _from_table(path: Path, config: DataConfig, expected: Expected) -> NewInputs
     sheet = read_sheet(path, config, names[0], text_columns(known), min(len(names), 2), only=used)
     x, columns, doubts = features_of([sheet], names, config, known, notes)
     columns = finish(x, columns, config, notes)
-    ids: dict[str, list[str] | range] = {"row": range(1, len(x) + 1)}
+    ids: dict[str, list[str] | range] = {"row": list(map(str, sheet.rows + 1))}
+    if blank := sheet.rows[-1] + 1 - len(x):
+        notes.append(
+            f"{blank:,} rows hold nothing and get no answer. The others keep their numbers."
+        )
     for name, cells in zip(sheet.names, sheet.columns, strict=True):
         is_spare = name_key(name) not in {*used, name_key(config.label_column or USUAL_LABEL)}
         if is_spare and isinstance(cells, Text):

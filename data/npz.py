@@ -37,7 +37,10 @@ def read_npz(path: Path, keep_labels: Sequence[str] = (), wanted: Any = None) ->
     if unused := sorted(set(arrays) - used):
         notes.append(f"Not used: {', '.join(unused)}.")
     digest = digest_of(*inputs, y, parts, class_names)
-    return Dataset(Stacked(inputs), y, parts, class_names, digest, tuple(notes))
+    has_channels = arrays[f"x_{names[0]}"].ndim != 3
+    return Dataset(
+        Stacked(inputs), y, parts, class_names, digest, tuple(notes), has_channels=has_channels
+    )
 
 
 def read_inputs(path: Path, wanted: Any) -> tuple[np.ndarray, list[str]]:

@@ -42,7 +42,7 @@ class Text(NamedTuple):
 
 
 Cells = Text | np.ndarray
-"""Numbers are float64, with NaN for a gap."""
+"""Numbers are int64, or float64 with NaN for a gap."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,6 +176,8 @@ def _read_parquet(path: Path, config: DataConfig, known: str, is_text: IsText, l
     frame = _unpacked(path, pd.read_parquet)
     frame = frame.reset_index() if any(frame.index.names) else frame
     names = [str(name).strip() for name in frame]
+    for name in frame.columns[frame.dtypes == np.dtype(object)]:  # It may hold lists.
+        frame[name] = frame[name].map(str, na_action="ignore")
     if not is_header(names, known, least):
         raise no_such_header(path, known, names)
     columns = [
@@ -194,6 +196,8 @@ def _unpacked(path: Path, read: Callable[..., Any], **options: Any) -> Any:
 
 
 def _cells(column: pd.Series) -> Cells:
+    if column.dtype == np.int64:
+        return column.to_numpy()
     is_numeric = column.dtype.kind in "iuf"
     return column.to_numpy(np.float64, na_value=np.nan) if is_numeric else Text.of(column)
 

@@ -20,7 +20,8 @@ _DIRECTIONS = {"": 0, "both": 0, "up": 1, "down": -1}
 
 def with_stated_threat(columns: Sequence[Column], config: DataConfig) -> list[Column]:
     """A column that the file does not name is fixed. A limit that it leaves out stays."""
-    sheet = read_sheet(Path(str(config.threat)), config, "column", {"column", "direction"})
+    as_utf_8 = DataConfig(decimal=config.decimal)  # --encoding is about the data.
+    sheet = read_sheet(Path(str(config.threat)), as_utf_8, "column", {"column", "direction"})
     if strays := {*map(name_key, sheet.names)} - {"", "column", "direction", "note", *_NUMBERS}:
         raise InputError(
             f"{sheet.path} has the heading {min(strays)!r}. A threat file has column and change, "
@@ -43,6 +44,10 @@ def with_stated_threat(columns: Sequence[Column], config: DataConfig) -> list[Co
         stated[name_key(name)] = _ordered(
             dataclasses.replace(column, direction=_DIRECTIONS[way], **values), values
         )
+    if clashes := [
+        n for n in config.fixed_columns if getattr(stated.get(name_key(n)), "change", 0)
+    ]:
+        raise InputError(f"{sheet.path} moves {clashes[0]!r}, and --fixed_columns holds it.")
     if all(column.is_fixed for column in stated.values()):
         raise InputError(f"{sheet.path} lets no column move.")
     return [

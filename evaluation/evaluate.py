@@ -98,6 +98,7 @@ def evaluate_command(request: EvalRequest) -> Report:
 
 def _default_folder(models: list[Opened], config: AttackConfig) -> Path:
     suffix = "" if config.attack == "strong" else f"-{config.attack}"
+    suffix += "-targeted" * (config.target is not None)
     if len(models) == 1 and models[0].run:
         return Path(f"{models[0].run.report}{suffix}")
     return Path("reports") / ("-vs-".join(opened.name for opened in models)[:120] + suffix)

@@ -71,6 +71,8 @@ def source_of(models: Sequence[Opened], given: dict[str, Any]) -> DataConfig:
     if given.get("dataset", flags.get("dataset")) != flags.get("dataset"):
         flags = {"data_dir": flags.get("data_dir")}
     flags.pop("threat", None)  # A model's columns hold what its threat file said.
+    if "threat" in given:
+        flags.pop("fixed_columns", None)
     if (card := models[0].card) and card.columns:
         flags |= {
             "label_column": card.label_column,

@@ -60,7 +60,9 @@ def what_it_means(subject: Subject, norm: Norm, radius: float) -> str:
         return f"{start} move {', '.join(moves[:_COLUMNS_SHOWN]) or 'nothing'}{more}: {how}."
     each = radius / norm.diagonal(features)
     if subject.space in ("pixel", "signed"):
-        levels = f"every pixel by {amount(each * 255 / subject.box.width)} of 255 levels"
+        levels = (
+            f"every pixel by {amount(each * 255 / (1 + (subject.space == 'signed')))} of 255 levels"
+        )
         return f"{start} change {levels}{', or fewer pixels by more' * (norm is not LINF)}."
     unit = " standard deviations" * (subject.space == "standard")
     otherwise = ", or fewer by more" * (norm is not LINF)

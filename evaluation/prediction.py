@@ -36,6 +36,8 @@ def predict_command(request: PredictRequest) -> None:
     command, config, data = request
     _check_out(out := Path(command.out).absolute(), Path(command.dataset))
     opened = open_model(command.model)
+    own = opened.run.flags() if opened.run else {}
+    data = {"decimal": own.get("decimal")} | data
     source = DataConfig(**data, label_column=opened.card.label_column if opened.card else None)
     dataset, names, doubts = read_new_inputs(source, opened.expected)
     bounds, count = (0.0, 1.0) if dataset.is_pixels else None, len(dataset.y)

@@ -30,13 +30,16 @@ class Sweep:
 
 def sweep_for(subject: Subject, config: AttackConfig, dataset: str = "") -> Sweep:
     card, name = subject.card, config.norm or (subject.card.eval_norm if subject.card else "linf")
-    if subject.space == "stated":
-        name = config.norm or "linf"
+    # A threat file's own radius is 1, unless the model was trained under this very file.
+    is_new = subject.space == "stated" and not (
+        card and card.columns == list(subject.columns or ())
+    )
+    name = config.norm or "linf" if is_new else name
     norm = L2 if config.attack in PAPER_ATTACKS else norm_named(name, "--norm")
     is_own = card and (card.input_space, card.eval_norm) == (subject.space, norm.name)
     own = card.eval_epsilon if card and is_own else None
     if subject.space == "stated":
-        own = 1.0
+        own = card.eval_epsilon if card and not is_new and card.eval_norm == norm.name else 1.0
     if radii := sorted(set(config.epsilon)):
         threat = Threat(norm, own if own in radii else radii[len(radii) // 2], subject.box)
         threat.at(radii[-1]).check_radius("--epsilon", subject.input_shape)

@@ -108,6 +108,7 @@ class SDPSettings(MethodSettings):
             "schedule": "cosine",
             "weight_average": 0.0,
             "flip": False,
+            "augment": 0.0,
         }
         return _threat_defaults(situation, "linf") | training
 

@@ -74,36 +74,53 @@ def is_linear(network: keras.Model | None, shape: Any = None) -> bool:
 
 
 def _read(build: Builder, part: Any, *inputs: Any, **options: Any) -> Any:
-    if type(part).call is keras.Sequential.call:
-        return functools.reduce(lambda x, layer: _read(build, layer, x), part.layers, inputs[0])
-    if hasattr(part, "_run_through_graph") and type(part).call.__module__.startswith("keras."):
-        # Keras has no public walk over a functional model's nodes.
-        reader = functools.partial(functools.partial, _read, build)
-        outputs = keras.tree.flatten(part._run_through_graph(inputs[0], reader))
-        return outputs[0] if len(outputs) == 1 else outputs
+    inputs = inputs or (options.pop("inputs", None),)
     try:
-        return _read_layer(build, part, inputs, options)
+        _check_call(part, inputs, options)
+        if type(part).call is keras.Sequential.call:
+            return functools.reduce(lambda x, layer: _read(build, layer, x), part.layers, inputs[0])
+        if hasattr(part, "_run_through_graph") and type(part).call.__module__.startswith("keras."):
+            # Keras has no public walk over a functional model's nodes.
+            reader = functools.partial(functools.partial, _read, build)
+            outputs = keras.tree.flatten(part._run_through_graph(inputs[0], reader))
+            return outputs[0] if len(outputs) == 1 else outputs
+        return _read_layer(build, part, inputs)
     except Unsupported as objection:
         raise _refusal(part, str(objection)) from None
 
 
-def _read_layer(build: Builder, layer: Any, inputs: Any, options: dict[str, Any]) -> Any:
-    kind = type(layer)
+def _check_call(part: Any, inputs: Any, options: dict[str, Any]) -> None:
+    """What changes a layer's work, and yet may leave a sample's outputs as they are."""
+    if not type(part).__call__.__module__.startswith("keras.") or "call" in vars(part):
+        raise Unsupported("with code of its own")
+    for name, value in options.items():
+        if any(one is not None and one is not False for one in keras.tree.flatten(value)):
+            raise Unsupported(f"that is called with {name}")
+    if isinstance(part, keras.Layer) and any(one not in (None, False) for one in inputs[1:]):
+        raise Unsupported("that is called with further arguments")
+    for tensor in getattr(part, "inputs", None) or ():
+        if tensor.dtype not in ("float32", "float64"):
+            raise Unsupported(f"that casts its input to {tensor.dtype}")
+
+
+def _read_layer(build: Builder, layer: Any, inputs: Any) -> Any:
+    kind, (x, *_) = type(layer), inputs
     if kind.__module__.startswith("keras.src.ops") and kind.__name__ == "Add":  # As in `a + b`.
-        kind, inputs = keras.layers.Add, [list(inputs)]
-    given = keras.tree.flatten(inputs)
-    if kind not in RULES or not all(isinstance(x, Value | _Squashed) for x in given):
+        kind, x = keras.layers.Add, list(inputs)
+    if kind not in RULES or not all(
+        isinstance(v, Value | _Squashed) for v in keras.tree.flatten(x)
+    ):
         raise Unsupported("")
-    if options.get("training"):
-        raise Unsupported("that is called with training=True")
     if getattr(layer, "data_format", "channels_last") != "channels_last":
         raise Unsupported("with channels first")
-    (x,) = keras.tree.map_structure(functools.partial(_unsquashed, build), list(inputs[:1]))
-    x = RULES[kind](build, layer, x)
-    if isinstance(inputs[0], Value | _Squashed):
-        shape = (inputs[0] if isinstance(inputs[0], Value) else inputs[0].value).shape
-        x = x.reshaped(layer.compute_output_shape((None, *shape))[1:])
-    return _activated(build, layer, x)
+    if isinstance(x, _Squashed) and kind in (keras.layers.Flatten, keras.layers.Dropout):
+        shape = layer.compute_output_shape((None, *x.value.shape))[1:]
+        return dataclasses.replace(x, value=x.value.reshaped(shape))
+    x = keras.tree.map_structure(functools.partial(_unsquashed, build), x)
+    result = RULES[kind](build, layer, x)
+    if isinstance(x, Value):
+        result = result.reshaped(layer.compute_output_shape((None, *x.shape))[1:])
+    return _activated(build, layer, result)
 
 
 def _activated(build: Builder, layer: Any, x: Value) -> Value | _Squashed:

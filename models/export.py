@@ -105,10 +105,9 @@ def _category(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     spaced = tf.strings.strip(tf.strings.regex_replace(values, r"[\s\pZ]+", " "))
     plain, spellings = tf.strings.regex_replace(spaced, WHOLE_NUMBER, r"\1"), column.spellings()
     lowered, places = tf.strings.lower(plain, "utf-8"), np.array(list(spellings.values()), np.int32)
-    exact, loose = (
-        tf.reduce_max(tf.where(keys[:, None] == tf.constant(list(spellings)), places, -1), axis=1)
-        for keys in (plain, lowered)
-    )
-    place = tf.where(exact >= 0, exact, loose)
+    place = tf.fill(tf.shape(values), -1)
+    for form in (spaced, tf.strings.lower(spaced, "utf-8"), plain, lowered):
+        matches = tf.where(form[:, None] == tf.constant(list(spellings)), places, -1)
+        place = tf.where(place < 0, tf.reduce_max(matches, axis=1), place)
     is_gap = tf.reduce_any(lowered[:, None] == tf.constant(sorted(GAPS)), axis=1)
     return tf.one_hot(place, column.width), (place < 0) & ~is_gap

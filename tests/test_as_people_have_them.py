@@ -154,6 +154,10 @@ def test_a_flat_folder_with_a_list_of_labels_is_read_and_predicted(tmp_path):
     )
     config = DataConfig(dataset=str(tmp_path / "photos"), data_dir=str(tmp_path))
     assert list(load_dataset(config).y) == [0, -1, -1, 1, 1]
+    (tmp_path / "photos/labels.csv").write_text(
+        "id,name,label\n000,004.png,light\n004,000.png,dark\n"
+    )
+    assert list(load_dataset(config).y) == [0, -1, -1, -1, 1]
     (tmp_path / "photos/labels.csv").write_text("file,label\n007.png,light\n")
     with pytest.raises(
         robustlab.InputError, match="line 2: no images in the folder are named '007"

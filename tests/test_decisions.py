@@ -227,3 +227,13 @@ def test_auc_and_calibration(classes):
     assert calibration_error(p, y) < 0.015
     sure = np.eye(classes)[p.argmax(axis=1)]
     assert calibration_error(sure, y) == pytest.approx(np.mean(p.argmax(axis=1) != y))
+
+
+def test_no_weaker_threat_slips_in_from_another_flag_or_run(run, home):
+    flags = flags_for(home) | {"threat": None}
+    unclipped = make_plan(RunRequest.of(clip=False, **flags)).dataset.columns
+    assert {column.lowest for column in unclipped} == {None}
+    pupil = make_plan(RunRequest.of(teacher=run, labels=50, **flags))
+    assert list(pupil.fixed_features[:3]) == [False] * 3
+    with pytest.raises(robustlab.InputError, match="--fixed_columns holds it"):
+        make_plan(RunRequest.of(fixed_columns="income", **flags_for(home)))

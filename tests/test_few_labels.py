@@ -58,6 +58,8 @@ def test_series_are_told_from_images(tmp_path, digits):
     for images in (digits[0][:300, :, :, 0], digits[0][:300, :, 2:, 0]):
         assert not planned(tmp_path, images, digits[1][:300]).config.series
     assert not planned(tmp_path, np.clip(x, 0, 1), y, series=False).config.series
+    assert not planned(tmp_path, x[..., None], y, input_space="standard").config.series
+    assert not planned(tmp_path, x, y, input_space="standard", network="small_cnn").config.series
 
 
 def test_images_are_mirrored_only_where_that_keeps_their_class(tmp_path, digits):

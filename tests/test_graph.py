@@ -199,6 +199,23 @@ def test_every_built_in_network_is_read(name):
         (lambda x: layers.Softmax(name="inner")(x), "inner"),
         (lambda x: x * 2, "Multiply"),
         (lambda x: x + 2, "Add"),
+        (
+            lambda x: keras.Sequential([keras.Input((3,), dtype="uint8"), layers.Dense(3)])(x),
+            "casts its input to uint8",
+        ),
+        (
+            lambda x: keras.Sequential([layers.Dropout(1e-4)])(x, training=True),
+            "called with training",
+        ),
+        (lambda x: layers.Softmax()(x, mask=x), "called with mask"),
+        (
+            lambda x: type(
+                "Own",
+                (keras.Sequential,),
+                {"__call__": lambda *a, **k: keras.Sequential.__call__(*a, **k)},
+            )([layers.Dense(3)])(x),
+            "code of its own",
+        ),
         (lambda x: layers.LayerNormalization(name="norm")(x), "norm"),
         (lambda x: type("Own", (layers.Dense,), {})(3, name="own")(x), r"own \(Own\)"),
     ],
@@ -209,3 +226,13 @@ def test_what_cannot_be_certified_is_refused_by_name(make, cause):
         robustlab.certify(
             keras.Model(inputs, layers.Dense(2)(make(inputs))), np.zeros((1, 3)), [0], 0.1
         )
+
+
+def test_inputs_by_keyword_and_a_flattened_sigmoid_are_read():
+    inputs = keras.Input((3,))
+    model = keras.Model(inputs, layers.Flatten()(layers.Dense(1, "sigmoid")(inputs=inputs)))
+    model.set_weights([np.ones((3, 1)), np.zeros(1)])
+    assert list(robustlab.certify(model, [[0.5] * 3, [0.01] * 3], [1, 1], 0.1, bounds=None)) == [
+        True,
+        False,
+    ]

@@ -140,3 +140,12 @@ def test_a_columns_scale_and_offset_do_not_reach_the_network(tmp_path, change):
     frame = table()
     for found in inputs(frame.assign(größe=change(frame["größe"]))):
         np.testing.assert_allclose(found, inputs(frame)[0], atol=1e-4)
+
+
+def test_what_the_first_release_read_is_read_alike(tmp_path):
+    frame = table(2500).assign(count=np.arange(2500.0), kind=["1", "1.0"] * 1250)
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    dataset = load_dataset(
+        DataConfig(dataset=str(tmp_path / "t.csv"), categorical_columns=("kind",))
+    )
+    np.testing.assert_array_equal(dataset.inputs(np.arange(2))[:, 2:], [[0, 1, 0], [1, 0, 1]])

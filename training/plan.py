@@ -13,8 +13,6 @@ from core.errors import InputError
 from data.augment import Augmentation
 from data.columns import fixed_features
 from data.dataset import TEST, Dataset
-from data.kinds import looks_like_series
-from data.sources import Expected, is_table, load_dataset
 from data.spaces import InputSpace, check_pixels, fit_space
 from data.splits import Split, doubts_about, split_for
 from flags.data import SAMPLE, is_on_hub, is_path
@@ -23,7 +21,6 @@ from flags.method_base import NO_TEACHER, Situation
 from flags.methods import METHOD_SETTINGS
 from flags.run_request import TRAIN_FLAGS, RunRequest
 from flags.training import TrainConfig
-from models.backbones import PHOTO_SHAPE
 from storage.opening import Opened, open_model
 from storage.run_folder import RunFolder
 from threat.box import Box
@@ -38,6 +35,7 @@ from training.defaults import (
     network_defaults,
     spends_no_more,
 )
+from training.reading import open_teacher, read_data
 
 # These say where things are, where they run or what else to write: a resumed run may change them.
 _OUTSIDE_IDENTITY = {"dataset", "unlabeled_dataset", "validation_dataset", "test_dataset"} | {
@@ -124,20 +122,8 @@ def make_plan(request: RunRequest) -> Plan:
     """Each stage of defaults needs what the ones before it have decided."""
     config = request.config()
     own = open_model(config.network) if is_path(config.network) else None
-    # Someone else's network expects a table's columns as earlier releases encoded them.
-    if request.edition > 1 and is_table(Path(config.dataset)) and (not own or own.card):
-        request = request.but(exact_cells=request.asked.get("exact_cells", True))
-        config = request.config()
-    expected = Expected(PHOTO_SHAPE) if is_on_hub(config.network) else None
-    teacher = _open_teacher(config)
-    dataset = load_dataset(config, known.expected if (known := own or teacher) else expected)
-    if (
-        request.edition > 1
-        and not own
-        and "series" not in request.asked
-        and looks_like_series(dataset)
-    ):
-        request, dataset = request.but(series=True), dataset.as_series()
+    teacher = open_teacher(config)
+    request, dataset = read_data(request, own, teacher)
     config = request.config(defaults := data_defaults(request, dataset))
     if "validation_labels" not in request.asked and spends_no_more(request, config, dataset):
         request = request.but(validation_labels=0)
@@ -148,11 +134,7 @@ def make_plan(request: RunRequest) -> Plan:
         space = dataclasses.replace(space, bounds=None)
     radii = _measured_radii(dataset, split, space) | customary_radii(config.dataset, space.name)
     if is_stated(dataset.columns):
-        moving = int(np.sum(~np.asarray(fixed_features(dataset.columns))))
-        radii, defaults["eval_norm"] = (
-            {name: LINF.in_l2(moving) / norm.in_l2(moving) for name, norm in NORMS.items()},
-            "linf",
-        )
+        defaults["eval_norm"], radii = "linf", _stated_radii(dataset)
     defaults |= kind_defaults(request, dataset, split)
     is_mnist = request.edition == 1 and config.dataset in (SAMPLE, "mnist")
     steps = request.config(defaults).steps
@@ -173,21 +155,10 @@ def make_plan(request: RunRequest) -> Plan:
 
     pasts = (model.trained_on for model in (own, teacher) if model)
     seen = np.unique(np.concatenate([dataset.fingerprints[split.training], *pasts]))
-    if teacher and teacher.card and tuple(teacher.card.class_names) != dataset.class_names:
-        raise InputError(f"The teacher {teacher.name} knows other classes than the data's.")
     doubts = _doubts(own, dataset, split, seen)
     plan = Plan(config, dataset, split, space, seen, doubts, radii, request.edition)
     _check(plan)
     return plan
-
-
-def _open_teacher(config: TrainConfig) -> Opened | None:
-    name = getattr(config.settings, "teacher", None) or ""
-    if not is_path(name):
-        return None
-    if not (teacher := open_model(name)).run:
-        raise InputError(f"--teacher={name} must be a finished run's folder, or a backbone.")
-    return teacher
 
 
 def _doubts(own: Opened | None, dataset: Dataset, split: Split, seen: np.ndarray) -> list[str]:
@@ -204,6 +175,11 @@ def _doubts(own: Opened | None, dataset: Dataset, split: Split, seen: np.ndarray
 def _measured_radii(dataset: Dataset, split: Split, space: InputSpace) -> dict[str, float]:
     rows = split.labeled[: min(SAMPLE_SIZE, 2**24 // int(np.prod(dataset.input_shape)))]
     return radii_from(np.asarray(space.apply(tf.constant(dataset.inputs(rows)))), dataset.y[rows])
+
+
+def _stated_radii(dataset: Dataset) -> dict[str, float]:
+    moving = int(np.sum(~np.asarray(fixed_features(dataset.columns))))
+    return {name: LINF.in_l2(moving) / norm.in_l2(moving) for name, norm in NORMS.items()}
 
 
 def _check(plan: Plan) -> None:

@@ -37,7 +37,8 @@ def describe_plan(plan: Plan, method: Method) -> str:
         f"in the {plan.space.name} space",
         f"Rows:     {len(split.labeled):,} labelled, {len(split.unlabeled):,} unlabelled"
         f"{'' if uses_unlabeled else ' (unused)'}, {len(split.validation):,} more labels for "
-        f"validation{origin(VALIDATION)}, {len(split.test):,} for the test{origin(TEST)}",
+        f"validation{origin(VALIDATION) * bool(len(split.validation))}, "
+        f"{len(split.test):,} for the test{origin(TEST)}",
         f"Labels:   {', '.join(classes[:_NAMES_SHOWN])}"
         + (f" and {len(classes) - _NAMES_SHOWN} more classes" if classes[_NAMES_SHOWN:] else ""),
         f"Interval: a test error of 10% would be known to lie from {low:.1%} to {high:.1%}",

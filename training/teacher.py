@@ -1,11 +1,13 @@
 """--teacher: a backbone or a finished run labels the unlabelled rows before training starts."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from attacks.classifier import Classifier
 from core.atomic import replacing
+from core.errors import InputError
 from core.progress import log
 from flags.data import DataConfig, is_on_hub
 from flags.method_base import OWN_TEACHER
@@ -43,7 +45,15 @@ def _own_teacher(plan: Plan) -> RunRequest:
     flags = plan.config.flag_values()
     shared = {name: flags[name] for name in (*flags_of(DataConfig), *_OF_THE_SPLIT)}
     request = RunRequest({"method": OWN_TEACHER, "report": False}, edition=2).but(**shared)
-    return request.but(steps=min(make_plan(request).config.steps, plan.config.steps))
+    if Path(plan.config.dataset).is_dir() and not plan.config.image_size:
+        height, width, _ = plan.dataset.input_shape
+        request = request.but(image_size=height if height == width else None)
+    if (own := make_plan(request)).dataset.digest != plan.dataset.digest:
+        raise InputError(
+            "This network reads the data in another form than SSDRL's would. Pass a finished run "
+            "as --teacher, or --teacher=none."
+        )
+    return request.but(steps=min(own.config.steps, plan.config.steps))
 
 
 def _from_backbone(plan: Plan) -> np.ndarray:
