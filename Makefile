@@ -8,7 +8,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --ed
 
 demo: .venv/with-$(EXTRAS)
 	$(BIN)/python train.py --method=ssdrl
-	$(BIN)/python eval.py --model=runs/ssdrl
+	$(BIN)/python eval.py --model=runs/ssdrl --epsilon=0.5,1,1.5
 
 test: lint pytest
 

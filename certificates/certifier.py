@@ -114,7 +114,11 @@ class Certifier:
         if len(by_sdp) == len(self.certificates):
             found = {i: self._only_saturation(request, i) for i in numbers}
         else:
-            seconds = math.inf if self.certificates == ["crown"] else request.seconds or 0
+            share = request.total_seconds * cores() / max(len(numbers), 1)
+            seconds = (
+                min(share, _MOST_SECONDS) if request.seconds is None else max(request.seconds, 1)
+            )
+            seconds = math.inf if self.certificates == ["crown"] else seconds
             tasks = ((i, self._task(request, i, seconds)) for i in numbers)
             found = dict(self._climb("bound", "Bounding", tasks, len(numbers)))
         if self.certificates == ["linear"]:

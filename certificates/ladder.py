@@ -9,13 +9,14 @@ import numpy as np
 
 from certificates.branching import Search
 from certificates.problem import Reduction
+from graph.activations import Relu
 from graph.bounds import Bounds
 from graph.nodes import Graph
 from graph.region import Region
 from graph.sweep import Sweep
 
 _NARROW = 512  # Units. Such a layer is tightened before the wide ones, which may then be spared.
-_PRODUCTS_PER_SECOND = 3e10
+_PRODUCTS_PER_SECOND, _LEAST_SECONDS = 3e10, 0.04
 _ALWAYS_AFFORDABLE, _ENTRIES_PER_SECOND, _MOST_ENTRIES = 2**18, 2**22, 2**26
 _MOST_REFINED = 200
 _FEW_INPUTS = 8
@@ -78,7 +79,10 @@ class Ladder:
 
     def _tightenings(self, bounds: Bounds, seconds: float) -> Iterator[bool]:
         """Tightens in stages, and says after each which lower lines to try."""
-        allowance, layers = max(seconds, 1) * _PRODUCTS_PER_SECOND, self._graph.activations
+        allowance, layers = (
+            max(seconds, _LEAST_SECONDS) * _PRODUCTS_PER_SECOND,
+            self._graph.activations,
+        )
         self._sweep.tighten(bounds)
         narrow = [i for i in layers if self._graph.nodes[i].size <= _NARROW or not bounds.cost(i)]
         for chosen in [layers] if narrow == layers else [[], narrow, layers]:
@@ -90,12 +94,14 @@ class Ladder:
         yield True
 
     def _split_units(self, task: Task, deadline: float) -> Outcome:
+        layers = (self._graph.nodes[i] for i in self._graph.activations)
+        curved = sum(layer.size for layer in layers if not isinstance(layer.function, Relu))
+        if task.seconds < 1 and not _fits(curved, task, deadline):  # CROWN would only be repeated.
+            return Outcome(np.ones(len(task.goals), bool), "crown")
         bounds = Bounds(self._graph, task.region, self._tf32)
         found = self._crown(bounds, task)
         is_open, units = found.is_open, [len(bounds.unstable(i)) for i in self._graph.activations]
-        entries = sum(units) * (len(task.region.x) + sum(units) // 2)
-        affordable = min(_MOST_ENTRIES, (deadline - time.monotonic()) * _ENTRIES_PER_SECOND)
-        if not is_open.any() or entries > max(affordable, _ALWAYS_AFFORDABLE):
+        if not is_open.any() or not _fits(sum(units), task, deadline):
             return found
         # Splitting the first layer needs no help. Later ones gain much from narrower ranges.
         rounds = (
@@ -153,6 +159,12 @@ class Ladder:
             halves = dataclasses.replace(region, low=low), dataclasses.replace(region, high=high)
             pieces += [piece._replace(region=half) for half in halves]
         return Outcome(is_open & bool(pieces), "input_splits")
+
+
+def _fits(units: int, task: Task, deadline: float) -> bool:
+    """Whether the problem's dense matrices can be afforded, in memory and in time."""
+    affordable = min(_MOST_ENTRIES, (deadline - time.monotonic()) * _ENTRIES_PER_SECOND)
+    return units * (len(task.region.x) + units // 2) <= max(affordable, _ALWAYS_AFFORDABLE)
 
 
 def _rounds(deadline: float) -> Iterator[tuple[float, float]]:
