@@ -64,8 +64,9 @@ class Box:
             self, fall=np.minimum(self.fall, reach), rise=np.minimum(self.rise, reach)
         )
 
-    def both_ways(self) -> "Box":
-        return dataclasses.replace(self, fall=_FAR, rise=_FAR)
+    def for_noise(self) -> "Box":
+        """Soft limits and directions bind an adversary, not augmentation."""
+        return Box.of(None, self.fixed) if self.is_soft else self
 
     @property
     def is_bounded(self) -> bool:
