@@ -218,14 +218,17 @@ class Checks:
         )
 
     def _unbounded(self) -> Check:
-        box, x = self._attacker.threat.box, self._rows.x
+        attacker, x = self._attacker, self._rows.x
+        if (box := attacker.threat.box).is_soft:  # A table's limits would explain any failure.
+            threat = dataclasses.replace(attacker.threat, box=box.without_soft_limits())
+            attacker = Attacker(attacker.classifier, threat)
         width = box.width if box.is_bounded else 10 * max(np.ptp(x), 1)
         radius = float(width) * self._attacker.threat.norm.diagonal(x[0].size)
-        hunt = Hunt(self._attacker, self._rows, radius)
+        hunt = Hunt(attacker, self._rows, radius)
         for size in (0.1, 0.01, 1.0):
-            attack = functools.partial(self._from_clean, radius=radius, size=size)
+            attack = functools.partial(self._from_clean, attacker, radius=radius, size=size)
             hunt.run_on_each_rival("unbounded", attack, most=3)
-        left, is_held = hunt.scores >= 0, box.fixed.any() or box.is_soft
+        left, is_held = hunt.scores >= 0, box.fixed.any()
         return _check(
             "an unbounded attack succeeds",
             f"With the whole input range to move in, {self._share(left)} examples are still right.",
@@ -234,8 +237,8 @@ class Checks:
             fail=left.mean() > 0.05 and not is_held,
         )
 
-    def _from_clean(self, rows: Rows, radius: float, size: float) -> Found:
-        return self._attacker.pgd(rows, radius, 2 * _STEPS, (size, size / 10), start=rows.x)
+    def _from_clean(self, attacker: Attacker, rows: Rows, radius: float, size: float) -> Found:
+        return attacker.pgd(rows, radius, 2 * _STEPS, (size, size / 10), start=rows.x)
 
     def _radius_zero(self) -> Check:
         differs = self._pgd(0.0) != self._wrong

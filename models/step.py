@@ -70,7 +70,7 @@ class Step:
             changed = distorted(
                 self.x, augment, unit, lambda kind, shape: self._draw(kind, shape, next(draws))
             )
-            self.x = box.for_noise().clip(changed, self.x)
+            self.x = box.without_soft_limits().clip(changed, self.x)
 
     def __enter__(self) -> Self:
         self._tape.__enter__()

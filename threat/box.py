@@ -64,8 +64,7 @@ class Box:
             self, fall=np.minimum(self.fall, reach), rise=np.minimum(self.rise, reach)
         )
 
-    def for_noise(self) -> "Box":
-        """Soft limits and directions bind an adversary, not augmentation."""
+    def without_soft_limits(self) -> "Box":
         return Box.of(None, self.fixed) if self.is_soft else self
 
     @property
