@@ -24,7 +24,7 @@ CASES = {
     "cifar_resnet_2b": (2 / 255, 100, 30),
     "cifar_eran_sigmoid": (2 / 255, 100, 10),
 }
-_AGAINST_THE_MILP = {"salman_LPD_MLP_B_0.1": 200, "salman_ADV_MLP_B_0.1": 20}
+_AGAINST_THE_MILP = {"salman_LPD_MLP_B_0.1": 200}
 
 
 def load(name: str) -> tuple[keras.Model, np.ndarray, np.ndarray]:

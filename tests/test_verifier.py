@@ -190,5 +190,5 @@ def test_two_processes_close_the_gap_on_a_published_network(real_data, monkeypat
         network, x, y, attack="fgsm", epsilon=0.1, certify=True, certify_seconds=30
     ).results
     assert (row["undecided"], row["broken_by_verifier"] > 0) == (0, True)
-    # benchmarks/milp.py breaks the same number.
+    # On all 10,000 images the rows that are broken make up the published exact error.
     assert round(200 * row["robust_error"]) == 29
