@@ -66,7 +66,8 @@ def run(home):
 
 
 def served(run, frame):
-    classify = tf.saved_model.load(run / "saved_model").signatures["classify"]
+    loaded = tf.saved_model.load(run / "saved_model")  # It owns the weights.
+    classify = loaded.signatures["classify"]
     names = json.loads((run / "saved_model/assets.extra/robustlab.json").read_text())[
         "serving_inputs"
     ]

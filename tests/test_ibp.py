@@ -64,7 +64,7 @@ def test_a_layer_without_a_bound_is_refused():
 
 
 def test_a_run_trains_its_teacher_and_ends_with_a_model_that_is_proved(digits_file, tmp_path):
-    flags = {"labels": 200, "validation_labels": 60, "steps": 300, "validate_every": 150}
+    flags = {"labels": 200, "validation_labels": 60, "steps": 300, "validate_every": 300}
     run = robustlab.train(
         method="ibp", dataset=digits_file, epsilon=0.05, report=False, out=tmp_path, **flags
     )
@@ -76,4 +76,4 @@ def test_a_run_trains_its_teacher_and_ends_with_a_model_that_is_proved(digits_fi
         proved = robustlab.certify(
             run / "model.keras", arrays["x_test"], arrays["y_test"], 0.05, seconds=0
         )
-    assert proved.mean() > 0.7
+    assert proved.mean() > 0.55

@@ -137,7 +137,7 @@ def test_divergence_keeps_a_good_checkpoint_and_exports_nothing(digits_file, tmp
 
 
 def test_the_best_weights_and_the_average_are_what_is_exported(digits_file, tmp_path):
-    plain = {"schedule": "none", "weight_average": 0, "warmup_steps": 100, "validation_labels": 60}
+    plain = {"schedule": "none", "weight_average": 0, "validation_labels": 60}
 
     def run(name, **flags):
         return robustlab.train(dataset=digits_file, out=tmp_path / name, **QUICK | plain | flags)
