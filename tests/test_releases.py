@@ -13,6 +13,7 @@ from flags.options import Flag, Option
 from flags.reproduction import parse_reproduce
 from flags.run_request import TRAIN_FLAGS, parse_train
 from models.registry import METHODS
+from storage.opening import open_model
 from storage.ownership import check_folder
 from tests.helpers import ROOT, flat, weights_of
 from training.plan import by_content, make_plan
@@ -47,6 +48,13 @@ def test_a_stopped_run_goes_on_under_the_same_command_as_it_began(stopped, caplo
 def test_its_flagfile_reruns_to_the_same_weights(stopped):
     request = parse_train([f"--flagfile={stopped}/flags.cfg", "--out=again"])
     assert_ends_as_in_the_release(train_with(request))
+
+
+def test_a_run_of_the_second_edition_opens_and_reruns(tmp_path):
+    stored = FIXTURES / "run_edition_2"
+    again = train_with(parse_train([f"--flagfile={stored}/flags.cfg", f"--out={tmp_path}"]))
+    assert np.quantile(np.abs(weights_of(again.path) - weights_of(stored)), 0.9) < 1e-4
+    assert open_model(stored).run.result()["additions"][0] == "steering"
 
 
 def test_a_flag_that_the_folder_has_never_heard_of_counts_as_other_settings(stopped):
