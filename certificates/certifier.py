@@ -53,6 +53,10 @@ class Request:
     seconds: float | None = None
     total_seconds: float = DEFAULT_SECONDS
 
+    def share(self, examples: int) -> float:
+        """The seconds that each of so many examples gets by default."""
+        return min(self.total_seconds * cores() / max(examples, 1), _MOST_SECONDS)
+
 
 class Certifier:
     """Attributes:
@@ -114,10 +118,8 @@ class Certifier:
         if len(by_sdp) == len(self.certificates):
             found = {i: self._only_saturation(request, i) for i in numbers}
         else:
-            share = request.total_seconds * cores() / max(len(numbers), 1)
-            seconds = (
-                min(share, _MOST_SECONDS) if request.seconds is None else max(request.seconds, 1)
-            )
+            share = request.share(len(numbers))
+            seconds = share if request.seconds is None else max(request.seconds, 1)
             seconds = math.inf if self.certificates == ["crown"] else seconds
             tasks = ((i, self._task(request, i, seconds)) for i in numbers)
             found = dict(self._climb("bound", "Bounding", tasks, len(numbers)))
@@ -156,8 +158,7 @@ class Certifier:
     def _budget(self, request: Request, examples: int) -> float:
         if "beta_crown" not in self.certificates or request.seconds == 0:
             return 0.0
-        share = request.total_seconds * cores() / max(examples, 1)
-        return request.seconds or float(f"{np.clip(share, _LEAST_SECONDS, _MOST_SECONDS):.1g}")
+        return request.seconds or float(f"{max(request.share(examples), _LEAST_SECONDS):.1g}")
 
     def _task(self, request: Request, number: int, seconds: float) -> Task:
         """The margin over each rival; under a sigmoid, also that no logit saturates it."""
