@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from graph.builder import Builder, Unsupported, Value, picking
+from graph.convolutions import padding_of
 
 
 def convolution(build: Builder, layer: Any, x: Value) -> Value:
@@ -96,18 +97,11 @@ def _windows(layer: Any, shape: tuple[int, ...]) -> list[np.ndarray]:
     """For each axis a (taps, outputs) table of indices. Those in the padding lie outside it."""
     sizes, tables = getattr(layer, "pool_size", shape[:-1]), []
     for side, size, stride in zip(shape, sizes, getattr(layer, "strides", sizes), strict=False):
-        before, after = _padding(getattr(layer, "padding", "valid"), side, size, stride)
+        before, after = padding_of(getattr(layer, "padding", "valid"), side, size, stride)
         tables.append(
             np.arange(size)[:, None] + np.arange(-before, side + after - size + 1, stride)
         )
     return tables
-
-
-def _padding(kind: str, side: int, size: int, stride: int) -> tuple[int, int]:
-    total = max(size - 1 - (side - 1) % stride, 0)
-    return {"valid": (0, 0), "same": (total // 2, total - total // 2), "causal": (size - 1, 0)}[
-        kind
-    ]
 
 
 def _slide(
@@ -115,7 +109,7 @@ def _slide(
 ) -> Value:
     kernel = _dilated(kernel, layer)
     axes = zip(x.shape, kernel.shape, layer.strides, strict=False)
-    padding = [_padding(layer.padding, *axis) for axis in axes]
+    padding = [padding_of(layer.padding, *axis) for axis in axes]
     return _convolve(
         build, x, kernel, layer.strides, padding, bias_of(layer) if adds_bias else None
     )

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from core.ranges import Rule, one_of
 from threat.box import Box
-from threat.rows import row_sum, unit_length
+from threat.rows import masked, row_sum, unit_length
 
 
 class Ball(NamedTuple):
@@ -110,7 +110,7 @@ class _L2(Norm):
     def steepest_step(self, ball: Ball, z: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
         low, high = ball.box.limits(ball.x)
         heading = unit_length(gradient)
-        free = tf.where(tf.where(heading > 0, z >= high, z <= low), 0.0, heading)
+        free = masked(heading, ((heading > 0) & (z < high)) | ((heading < 0) & (z > low)))
         return heading * tf.math.rsqrt(tf.maximum(row_sum(tf.square(free)), 1e-4))
 
     def random_start(self, ball: Ball, noise: Callable[[str], tf.Tensor]) -> tf.Tensor:
@@ -129,13 +129,13 @@ class _L2(Norm):
         lands inside the ball from any `first` guess, and then climbs to the radius from below.
         """
         low, high = ball.box.limits(ball.x)
-        room = tf.square(tf.where(heading > 0, high - ball.x, low - ball.x))
+        room = tf.square(masked(high - ball.x, heading > 0) + masked(low - ball.x, heading <= 0))
         pace = tf.square(heading)
 
         def newton(t_squared: tf.Tensor) -> tuple[tf.Tensor]:
             reach = t_squared * pace
             spare = tf.square(ball.radius) - row_sum(tf.minimum(reach, room))
-            slope = tf.maximum(row_sum(tf.where(reach < room, pace, 0.0)), 1e-30)
+            slope = tf.maximum(row_sum(masked(pace, reach < room)), 1e-30)
             return (tf.clip_by_value(t_squared + spare / slope, 0.0, longest**2),)
 
         # Unrolled, these rounds would take longer to trace than a small attack takes to run.

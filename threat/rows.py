@@ -23,3 +23,8 @@ def unit_length(vectors: tf.Tensor) -> tf.Tensor:
     # Dividing by the largest entry first keeps the squares of tiny entries from vanishing.
     scaled = tf.math.divide_no_nan(vectors, row_max(tf.abs(vectors)))
     return tf.math.divide_no_nan(scaled, tf.sqrt(row_sum(tf.square(scaled))))
+
+
+def masked(values: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
+    """Finite `values`, or 0 where `keep` is false. On a CPU `tf.where` takes far longer."""
+    return values * tf.cast(keep, values.dtype)

@@ -18,11 +18,8 @@ class Muon(keras.optimizers.Adam):
     Biases and the last kernel get Adam. Keras' own Muon leaves convolutions to Adam too.
     """
 
-    _PACE, _MOMENTUM, _DECAY = (
-        7.0,
-        0.95,
-        0.05,
-    )  # At this pace it shares Adam's learning rate.
+    _PACE = 7.0  # At this pace it shares Adam's learning rate.
+    _MOMENTUM, _DECAY = 0.95, 0.05
 
     def build(self, variables: list[keras.Variable]) -> None:
         super().build(variables)
@@ -44,14 +41,18 @@ class Muon(keras.optimizers.Adam):
 
 
 def orthogonalized(matrix: tf.Tensor) -> tf.Tensor:
-    """Five Newton-Schulz steps, which bring all but the least singular values near 1."""
+    """Five Newton-Schulz steps, which bring all but the least singular values near 1.
+
+    Each multiplies by a polynomial of the Gram matrix, so all are taken on that smaller one.
+    """
     is_tall = matrix.shape[0] > matrix.shape[1]
     x = matrix / (tf.norm(matrix) + 1e-12)
+    gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)
+    product = identity = tf.eye(gram.shape[0])
     for _ in range(5):
-        gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)
-        polynomial = 2.0315 * gram @ gram - 4.775 * gram
-        x = 3.4445 * x + (x @ polynomial if is_tall else polynomial @ x)
-    return x
+        factor = 2.0315 * gram @ gram - 4.775 * gram + 3.4445 * identity
+        product, gram = product @ factor, factor @ gram @ factor
+    return x @ product if is_tall else tf.matmul(product, x, transpose_a=True)
 
 
 class _Delayed(schedules.LearningRateSchedule):
