@@ -36,7 +36,7 @@ COUNT = Rule("a whole number, 0 or more", lambda value: value >= 0 and _is_whole
 POSITIVE_COUNT = Rule("a whole number, 1 or more", lambda value: value >= 1 and _is_whole(value))
 SEED = Rule("a whole number from 0 to 2147483647", lambda v: 0 <= v < 2**31 and _is_whole(v))
 PIXEL_SCALE = one_of("unit", "signed", "bytes", "torch", "caffe")
-BATCH_NORM = one_of("clean", "per_pass", "frozen")
+BATCH_NORM = one_of("clean", "standard", "per_pass", "frozen")
 AUGMENT = Rule("from 0 to 3", lambda value: 0 <= value <= 3)
 ABOVE_ONE = Rule("above 1", lambda value: 1 < value < math.inf)
 FRACTION_TO_ONE = Rule("from 0 to 1", lambda value: 0 <= value <= 1)

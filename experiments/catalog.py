@@ -12,7 +12,7 @@ from data.dataset import digest_of
 from evaluation.tables import aligned
 from experiments import compare
 from experiments.experiment import Experiment, Job
-from experiments.few_labels import ablation, benchmark
+from experiments.few_labels import ablation, benchmark, proofs
 from experiments.grid import key_of, results_of
 from experiments.najafi import a1, a2, a3, a4, a5, a6, a7, table
 from experiments.publishing import as_cells, publish
@@ -36,6 +36,7 @@ _MODULES = (
     compare,
     benchmark,
     ablation,
+    proofs,
 )
 CATALOG: dict[str, Experiment] = {
     name: module.EXPERIMENT for name, module in zip(EXPERIMENTS, _MODULES, strict=True)

@@ -24,6 +24,7 @@ from flags.options import Option
 from flags.ranges import Between, OneOf, Times
 
 _L1_CHOICES = OneOf(("0", "1e-5", "1e-4", "1e-3"))
+_MOST_BOUND_SHARE = 0.3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -139,8 +140,17 @@ class IBPSettings(SemiSupervisedSettings):
             "batch_size": 16 if situation.has_unlabeled_rows else 112,
             "unlabeled_batch_size": 96,
             "augment": 0.0,
+            "batch_norm": "clean",
         }
-        return _threat_defaults(situation, "linf") | training
+        threat, usual = _threat_defaults(situation, "linf"), situation.radii["linf"]
+        # Past the usual radius, a full overshoot would reach other classes, and a loose bound
+        # would leave the search too much to do.
+        hardness = max(threat["epsilon"] / usual, 1)
+        bound = {
+            "overshoot": round(1 + (cls.overshoot - 1) / hardness, 2),
+            "bound_share": round(min(cls.bound_share * hardness**2, _MOST_BOUND_SHARE), 2),
+        }
+        return threat | training | bound
 
     def search_space(self) -> Space:
         return {"bound_share": Between(0.01, 0.5), "overshoot": Between(1, 2), "l1": _L1_CHOICES}

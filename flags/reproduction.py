@@ -21,6 +21,7 @@ EXPERIMENTS = (
     "compare",
     "few_labels",
     "ablation",
+    "certified",
 )
 SCALES = ("smoke", "cpu", "paper")
 

@@ -155,7 +155,7 @@ class TrainConfig(DataConfig):
     ] = "last"
     batch_norm: Annotated[
         str,
-        Option("Which statistics passes use: clean, per_pass (the paper's) or frozen.", BATCH_NORM),
+        Option("Whose statistics: clean, standard, per_pass (the paper's) or frozen.", BATCH_NORM),
     ] = "clean"
     eval_norm: Annotated[str, Option("The norm that validation attacks in: l2 or linf.")] = "l2"
     eval_epsilon: Annotated[

@@ -41,7 +41,7 @@ class Method(keras.Model):
         network: the model to train. It stays a plain Keras model.
         bounds: `(low, high)` of the inputs, as numbers or arrays; None for no limits.
         fixed_features: a mask over one input's features that no adversary may move.
-        batch_norm: which statistics a pass uses: "clean", "per_pass" or "frozen".
+        batch_norm: which statistics a pass uses: "clean", "standard", "per_pass" or "frozen".
         labeled_share: weighs the labelled mean by this and the unlabelled mean by the rest,
             as Najafi et al. write their objective. None weighs both by 1, as their code does.
         warmup_steps: the first steps, in which the unlabelled mean has no weight.

@@ -17,24 +17,43 @@ _LAST_SIDE = 4
 
 def _cnn(classes: int, shape: tuple[int, ...]) -> Layers:
     """Halves an image or a series until little is left, so that its cost hardly grows with size."""
+    if len(shape) == 3 and shape[2] > 1:
+        return _colour_cnn(classes, shape)
     convolution = layers.Conv1D if len(shape) == 2 else layers.Conv2D
-    halvings = max(math.ceil(math.log2(max(shape[:-1], default=1) / _LAST_SIDE)), 1)
-    last = (16, 32, 64) if shape[2:] == (1,) else (32, 64, 96)
+    widths = _halving_widths(shape, _LAST_SIDE, (32, 64, 96) if len(shape) == 2 else (16, 32, 64))
     stack: Layers = []
-    for left, width in zip(
-        range(halvings, 0, -1), (*[16] * halvings, *last)[-halvings:], strict=True
-    ):
+    for left, width in zip(range(len(widths), 0, -1), widths, strict=True):
         stack.append(convolution(width, 3 if stack else 4, 2, "same", activation="silu"))
         if left == 2:
             stack.append(convolution(width, 3, 1, "same", activation="silu"))
     return [*stack, layers.Flatten(), layers.Dense(128, "silu"), layers.Dense(classes)]
 
 
+def _colour_cnn(classes: int, shape: tuple[int, ...]) -> Layers:
+    """Photos vary too much for a dense layer to learn from few: this pools, and has batch norm."""
+
+    def block(width: int, stride: int = 1) -> Layers:
+        convolution = layers.Conv2D(width, 3, stride, "same", use_bias=False)
+        return [convolution, layers.BatchNormalization(momentum=0.9), layers.Activation("silu")]
+
+    first, *others = _halving_widths(shape, 2 * _LAST_SIDE, (32, 64))
+    stack: Layers = [layers.Conv2D(first, 4, 2, "same", activation="silu")]
+    for width in others:
+        stack += block(width, 2)
+    stack += [*block(64), layers.MaxPooling2D(padding="same"), *block(96), *block(96)]
+    return [*stack, layers.GlobalAveragePooling2D(), layers.Dense(classes)]
+
+
+def _halving_widths(shape: tuple[int, ...], side: int, last: tuple[int, ...]) -> tuple[int, ...]:
+    """A width for each halving that brings the inputs down to `side`. They end in `last`."""
+    halvings = max(math.ceil(math.log2(max(shape[:-1], default=1) / side)), 1)
+    return (*[16] * halvings, *last)[-halvings:]
+
+
 def _relu_cnn(classes: int, shape: tuple[int, ...]) -> Layers:
     """For proofs: shallow, since intervals widen with depth, and with ReLUs, which split best."""
     convolution = layers.Conv1D if len(shape) == 2 else layers.Conv2D
-    halvings = max(math.ceil(math.log2(max(shape[:-1], default=1) / (2 * _LAST_SIDE))), 1)
-    widths = (*[16] * halvings, 32, 64)[-halvings:]
+    widths = _halving_widths(shape, 2 * _LAST_SIDE, (32, 64))
     stack, fan_in = [], shape[-1]
 
     def start(fan_in: int) -> dict[str, Any]:
@@ -48,7 +67,7 @@ def _relu_cnn(classes: int, shape: tuple[int, ...]) -> Layers:
     for width in widths:
         stack.append(convolution(width, 4, 2, "same", **start(fan_in * 4 ** (len(shape) - 1))))
         fan_in = width
-    fan_in *= math.prod(math.ceil(side / 2**halvings) for side in shape[:-1])
+    fan_in *= math.prod(math.ceil(side / 2 ** len(widths)) for side in shape[:-1])
     return [*stack, layers.Flatten(), layers.Dense(192, **start(fan_in)), layers.Dense(classes)]
 
 

@@ -24,6 +24,8 @@ class Passes:
 
     - "clean": every pass uses the clean batch's statistics, and gradients flow through them.
       Rows then do not affect each other, so they can be skipped or chunked exactly.
+    - "standard": each pass uses its own statistics, as in Keras, so no clean pass is needed. The
+      latest one outside a loop updates the moving statistics, and lends its own to chunks.
     - "per_pass": the rule of the SSDRL authors' code. Each pass uses its own statistics,
       labelled and unlabelled rows apart; the clean labelled rows update the moving ones.
     - "frozen": the moving statistics are used and stay as they are.
@@ -51,11 +53,11 @@ class Passes:
                 f"The layer {odd[0]} has renorm=True, which training passes do not apply. Turn "
                 "that off, or pass --batch_norm=frozen."
             )
-        self.statistics: Statistics = {}
-        self.clean_logits, scope = self._run(x, 0, is_labeled, self.statistics)
+        self._graph = tf.compat.v1.get_default_graph()
+        statistics: Statistics = {}
+        self.clean_logits, scope = self._run(x, 0, is_labeled, statistics)
         self.activity_losses = list(scope.losses)
-        updates = ((w, scope.get_current_value(w)) for w in network.non_trainable_weights)
-        self.updates = [(weight, value) for weight, value in updates if value is not None]
+        self._remember(statistics, scope)
 
     @property
     def couples_rows(self) -> bool:
@@ -70,7 +72,18 @@ class Passes:
     ) -> tf.Tensor:
         """float32 logits. Passes with the same `draw` share their dropout masks."""
         is_labeled = self._is_labeled if is_labeled is None else is_labeled
-        return self._run(x, draw, is_labeled, statistics or self.statistics)[0]
+        if statistics or self._mode != "standard" or not self._norms:
+            return self._run(x, draw, is_labeled, statistics or self.statistics)[0]
+        own: Statistics = {}
+        logits, scope = self._run(x, draw, is_labeled, own)
+        if tf.compat.v1.get_default_graph() is self._graph:
+            self._remember(own, scope)
+        return logits
+
+    def _remember(self, statistics: Statistics, scope: keras.StatelessScope) -> None:
+        self.statistics = statistics
+        updates = ((w, scope.get_current_value(w)) for w in self.network.non_trainable_weights)
+        self.updates = [(weight, value) for weight, value in updates if value is not None]
 
     def _run(
         self, x: tf.Tensor, draw: Any, is_labeled: tf.Tensor, statistics: Statistics

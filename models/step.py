@@ -64,6 +64,7 @@ class Step:
         self._tape = tf.GradientTape()
         self._loss = tf.constant(0.0)
         self._logs: dict[str, tuple[tf.Tensor, tf.Tensor]] = {}
+        self._updates: list[tuple[keras.Variable, tf.Tensor]] = []
         if augment:
             unit = box.width / 4 if box.is_bounded else box.spread
             draws = itertools.count(_AUGMENTATION_DRAW + 1)
@@ -129,7 +130,7 @@ class Step:
 
     @property
     def moments(self) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        """The clean batch's mean and variance at each batch norm, where passes share those."""
+        """The mean and variance at each batch norm: the clean batch's, or the latest pass's."""
         return list(self._passes.statistics.values())
 
     @property
@@ -175,7 +176,7 @@ class Step:
 
     def assign_after(self, variable: keras.Variable, value: tf.Tensor) -> None:
         """Sets a variable of the method once the gradient has been taken."""
-        self._passes.updates.append((variable, value))
+        self._updates.append((variable, value))
 
     def augment(self, augmentation: Augmentation) -> None:
         """From here on `x` holds changed inputs. `clean_logits` stay those of the plain ones."""
@@ -208,7 +209,7 @@ class Step:
         # Weight decay needs no gradient, so it would not wait for the batch's checks.
         with tf.control_dependencies([self.x]):
             optimizer.apply(gradients, weights)
-            for weight, value in self._passes.updates:
+            for weight, value in (*self._passes.updates, *self._updates):
                 weight.assign(self._agreed(value))
 
     def _masked(self, values: tf.Tensor, rows: str) -> tf.Tensor:

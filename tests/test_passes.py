@@ -22,7 +22,7 @@ def keras_gradient(network, parts):
     return flat(tape.gradient(total, network.trainable_weights))
 
 
-@pytest.mark.parametrize("mode", ["clean", "per_pass"])
+@pytest.mark.parametrize("mode", ["clean", "standard", "per_pass"])
 def test_on_clean_labelled_rows_batch_norm_is_that_of_keras(mode):
     x, y = tiny_batch()
     stock, ours = tiny_network(batch_norm=True), tiny_network(batch_norm=True)
@@ -53,6 +53,21 @@ def test_the_authors_rule_updates_the_statistics_once_from_clean_labelled_rows()
     )
 
 
+def test_standard_batch_norm_is_adversarial_training_written_in_plain_keras():
+    (x, y), gamma = map(tf.constant, tiny_batch()), 0.5
+    scout, stock, ours = (tiny_network(batch_norm=True) for _ in range(3))
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        loss = robustlab.cross_entropy(scout(x, training=True), abs(y))
+    z = tf.clip_by_value(x + tape.gradient(loss, x) / gamma, 0, 1)
+    expected = keras_gradient(stock, [(z, abs(y))])
+    method = robustlab.DRL(ours, gamma, ascent_steps=1, batch_norm="standard")
+    np.testing.assert_allclose(sgd_gradient(method, x, abs(y))[0], expected, atol=1e-5)
+    np.testing.assert_allclose(
+        flat(ours.non_trainable_weights), flat(stock.non_trainable_weights), atol=1e-6
+    )
+
+
 def test_frozen_statistics_stay():
     network = tiny_network(batch_norm=True)
     before = flat(network.non_trainable_weights)
@@ -61,11 +76,11 @@ def test_frozen_statistics_stay():
     np.testing.assert_array_equal(flat(network.non_trainable_weights), before)
 
 
-def test_chunking_is_exact_and_gradients_flow_through_the_statistics():
+@pytest.mark.parametrize("mode", ["clean", "standard"])
+def test_chunking_is_exact_and_gradients_flow_through_the_statistics(mode):
     def step(size):
-        method = robustlab.SSDRL(
-            tiny_network(batch_norm=True), ascent_steps=0, softmin_lambda=1.0, chunk_size=size
-        )
+        options = {"ascent_steps": 0, "softmin_lambda": 1.0, "batch_norm": mode}
+        method = robustlab.SSDRL(tiny_network(batch_norm=True), chunk_size=size, **options)
         return sgd_gradient(method, x, y)[0]
 
     x, y = (part[1::2] for part in tiny_batch())

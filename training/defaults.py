@@ -70,6 +70,7 @@ def kind_defaults(request: RunRequest, dataset: Dataset, split: Split) -> dict[s
         "augment": float((is_warped or not dataset.is_image) and not has_own_choice),
         "flip": is_warped and not has_own_choice and mirrors_look_alike(dataset, split.labeled),
         "optimizer": "muon" if network in NETWORKS else "adam",
+        "batch_norm": "standard" if (kind, network) == ("colour", "cnn") else "clean",
     }
 
 

@@ -50,11 +50,18 @@ def cases_of(request: Request) -> list[Case]:
     if "dataset" in given:
         name = Path(given["dataset"]).name
         return [Case(Path(name).stem, _SETS.get(name, {}))]
-    folder, found = given.get("data_dir") or os.environ.get("ROBUSTLAB_TEST_DATA"), []
-    for name, flags in _SETS.items() if folder and request.config.scale != "smoke" else ():
-        paths = [*Path(str(folder)).glob(name), *Path(str(folder)).glob(f"*/{name}")]
-        found += [Case(path.stem, flags | {"dataset": str(path.absolute())}) for path in paths[:1]]
+    paths = {name: find_data(request, name) for name in _SETS}
+    found = [Case(Path(p).stem, _SETS[name] | {"dataset": p}) for name, p in paths.items() if p]
     return found or [Case(SAMPLE, {"dataset": SAMPLE, "labels": 100})]
+
+
+def find_data(request: Request, name: str) -> str | None:
+    """A file in --data_dir or a folder below it."""
+    folder = request.given.get("data_dir") or os.environ.get("ROBUSTLAB_TEST_DATA")
+    if not folder or request.config.scale == "smoke":
+        return None
+    paths = [*Path(folder).glob(name), *Path(folder).glob(f"*/{name}")]
+    return str(paths[0].absolute()) if paths else None
 
 
 def missing_note(request: Request) -> list[str]:

@@ -1,4 +1,4 @@
-"""What the benchmark and its ablation both show: errors by data set and by contestant."""
+"""What these experiments all show: errors by data set and by contestant."""
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -21,10 +21,10 @@ def error_table(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def plot(rows: pd.DataFrame) -> Figure:
+def plot(rows: pd.DataFrame, errors: dict[str, str] = ERRORS) -> Figure:
     sets, methods = rows.data.unique(), rows.method.unique()
     figure, axes = panels(2, width=5, height=1.6 + 0.13 * len(sets) * (len(methods) + 1))
-    for panel, (y, words) in zip(axes, ERRORS.items(), strict=True):
+    for panel, (y, words) in zip(axes, errors.items(), strict=True):
         for number, method in enumerate(methods):
             places = [i * (len(methods) + 1) + number for i in range(len(sets))]
             seeds = [by_seed(rows, y, data=data, method=method) for data in sets]
@@ -40,7 +40,7 @@ def plot(rows: pd.DataFrame) -> Figure:
 
 
 def doubts(rows: pd.DataFrame) -> list[str]:
-    trained = rows.dropna(subset="l2_error")
+    trained = rows.dropna(subset="collapsed")
     return [
         f"Doubtful: {row.method} on {row.data}, seed {row.seed}: "
         f"{'it collapsed' if row.collapsed else f'the check failed that {row.failed_checks}'}."
