@@ -51,6 +51,8 @@ class BallSettings(MethodSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class L1AdversarialSettings(BallSettings):
+    needs_no_clean_pass = True
+
     l1: L1 = 0.0
     gap_examples: Annotated[
         int,
@@ -140,7 +142,6 @@ class IBPSettings(SemiSupervisedSettings):
             "batch_size": 16 if situation.has_unlabeled_rows else 112,
             "unlabeled_batch_size": 96,
             "augment": 0.0,
-            "batch_norm": "clean",
         }
         threat, usual = _threat_defaults(situation, "linf"), situation.radii["linf"]
         # Past the usual radius, a full overshoot would reach other classes, and a loose bound

@@ -57,6 +57,9 @@ class Situation(NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MethodSettings:
     takes_all_labels: ClassVar[bool] = False  # By default, in place of 1,000.
+    # Whether its loss looks at attacked inputs alone. Passes that are set against each other
+    # must share the statistics of batch norm.
+    needs_no_clean_pass: ClassVar[bool] = False
     of_the_run: ClassVar = {
         "unlabeled_batch_size",
         "weighting",

@@ -32,6 +32,8 @@ _ONE_STEP_SHARE, _ONE_STEP_LEASH = 0.625, 1.6
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DRLSettings(MethodSettings):
+    needs_no_clean_pass = True
+
     gamma: Gamma = 0.8
     target_radius: Annotated[
         float | None,
@@ -47,11 +49,9 @@ class DRLSettings(MethodSettings):
 
     @classmethod
     def defaults_for(cls, situation: Situation) -> dict[str, Any]:
-        asked, usual = situation.asked, situation.radii["l2"]
+        asked, usual = situation.asked, _l2_radius(situation)
         share, ascent = _TARGET_SHARE, {}
         if situation.edition > 1:
-            is_l2 = asked.get("eval_norm", "linf" if "threat" in asked else "l2") == "l2"
-            usual = (is_l2 and asked.get("eval_epsilon")) or usual
             share, ascent = _ONE_STEP_SHARE, {"ascent_steps": 1, "leash": _ONE_STEP_LEASH}
         radius = asked.get("target_radius", share * usual)
         gamma = cls.gamma * (_TARGET_SHARE / radius) ** 2
@@ -130,10 +130,17 @@ class VATSettings(SemiSupervisedSettings):
 
     @classmethod
     def defaults_for(cls, situation: Situation) -> dict[str, Any]:
-        return {"epsilon": cls.epsilon * situation.radii["l2"]}
+        return {"epsilon": cls.epsilon * _l2_radius(situation)}
 
     def search_space(self) -> Space:
         return {"epsilon": Times(1 / 3, 3)}
+
+
+def _l2_radius(situation: Situation) -> float:
+    """The one that the run will be judged at. The first edition always took the usual one."""
+    asked = situation.asked
+    is_l2 = asked.get("eval_norm", "linf" if "threat" in asked else "l2") == "l2"
+    return (situation.edition > 1 and is_l2 and asked.get("eval_epsilon")) or situation.radii["l2"]
 
 
 # From Python the ascent is as long as the paper's; the command's is cut for a quick run.

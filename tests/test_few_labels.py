@@ -50,6 +50,14 @@ def test_methods_get_the_same_defaults(digits_file):
     assert len({tuple(getattr(plan.config, name) for name in shared) for plan in plans}) == 1
 
 
+def test_only_methods_that_compare_no_passes_get_standard_batch_norm(tmp_path):
+    x, y = np.random.default_rng(0).integers(256, size=(40, 20, 9, 3), dtype=np.uint8), [0, 1] * 20
+    modes = [
+        planned(tmp_path, x, y, method=m).config.batch_norm for m in ("ssdrl", "vat", "trades")
+    ]
+    assert modes == ["standard", "clean", "clean"]
+
+
 def test_series_are_told_from_images(tmp_path, digits):
     x, y = waves()
     for series in (x, np.clip(x / 4 + 0.5, 0, 1), x[..., :3]):
