@@ -20,7 +20,7 @@ from flags.options import values_for
 from flags.reproduction import ReproduceConfig
 from storage.formats import read_json, write_json
 from training.isolated import in_background, run_isolated, stop_all
-from training.plan import by_content
+from training.plan import OUTSIDE_IDENTITY, by_content
 
 
 def results_of(jobs: Sequence[Job], config: ReproduceConfig) -> tuple[pd.DataFrame, int]:
@@ -41,10 +41,15 @@ def results_of(jobs: Sequence[Job], config: ReproduceConfig) -> tuple[pd.DataFra
 
 
 def key_of(job: Job) -> str:
-    """The same on any machine: files count by their contents. A changed default changes it."""
+    """The same on any machine: files count by their contents.
+
+    It is made before the data has chosen any default, so it also says which flags were given:
+    `--optimizer=adam` is the flag's own default, and yet another run than none.
+    """
     config = job.run.config()
     data = _digest_of_data(DataConfig(**values_for(DataConfig, vars(config))))
-    edition = {"edition": job.run.edition} if job.run.edition > 1 else {}
+    given = sorted(job.run.asked.keys() - OUTSIDE_IDENTITY)
+    edition = {"edition": job.run.edition, "given": given} if job.run.edition > 1 else {}
     parts = by_content(config.flag_values()), job.options | edition
     described = (sorted(part.items()) for part in parts)
     return f"{job.work.__name__}-{digest_of(data, *described)}"

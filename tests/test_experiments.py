@@ -63,6 +63,12 @@ def test_experiments_share_their_runs():
     assert keys("yin_figure_1") < keys("yin_figure_2")
 
 
+@pytest.mark.parametrize("name", ["ablation", "certified", "few_labels"])
+def test_runs_that_differ_never_share_a_result(name):
+    jobs = CATALOG[name].jobs(parse_reproduce([f"--experiment={name}", "--dataset=mnist_sample"]))
+    assert len(set(map(key_of, jobs))) == len(jobs)
+
+
 def test_the_papers_scale_is_the_papers_protocol():
     def at_paper_scale(name, *flags):
         request = parse_reproduce([f"--experiment={name}", "--scale=paper", *flags])

@@ -38,7 +38,7 @@ from training.defaults import (
 from training.reading import open_teacher, read_data
 
 # These say where things are, where they run or what else to write: a resumed run may change them.
-_OUTSIDE_IDENTITY = {"dataset", "unlabeled_dataset", "validation_dataset", "test_dataset"} | {
+OUTSIDE_IDENTITY = {"dataset", "unlabeled_dataset", "validation_dataset", "test_dataset"} | {
     *("data_dir", "checkpoint_seconds", "report", "distribute", "control")
 }
 
@@ -104,7 +104,7 @@ class Plan:
 def by_content(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that decide a run on given data, with hashes in place of paths."""
     flags = without_idle_flags(flags, TRAIN_FLAGS)
-    described = {f"--{name}": flags[name] for name in flags if name not in _OUTSIDE_IDENTITY}
+    described = {f"--{name}": flags[name] for name in flags if name not in OUTSIDE_IDENTITY}
     if flags["method"] not in METHOD_SETTINGS:
         file, _, described["--method"] = flags["method"].rpartition(":")
         described["the method file's hash"] = _hash_of(Path(file))
