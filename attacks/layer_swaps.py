@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from graph.convolutions import convolve, folds_well, padding_of
+from graph.convolutions import convolve, has_quick_route, padding_of
 
 
 def all_layers(network: keras.Layer) -> list[keras.Layer]:
@@ -55,7 +55,7 @@ def _is_thin(layer: keras.Layer) -> bool:
     return (
         type(layer) is keras.layers.Conv2D
         and layer.built
-        and folds_well(layer.kernel.shape, layer.strides)
+        and has_quick_route(layer.kernel.shape, layer.strides)
         and (layer.groups, layer.dilation_rate, layer.data_format) == (1, (1, 1), "channels_last")
     )
 

@@ -146,12 +146,26 @@ def test_the_networks_own_penalties_count():
 
 @pytest.mark.parametrize("padding", ["same", "valid"])
 @pytest.mark.parametrize(
-    ("shape", "size", "stride"), [((28, 28, 1), 4, 2), ((9, 11, 3), (2, 6), 2), ((10, 8, 2), 3, 3)]
+    ("shape", "size", "stride"),
+    [
+        ((28, 28, 1), 4, 2),
+        ((9, 11, 3), (2, 6), 2),
+        ((10, 8, 2), 3, 3),
+        ((8, 8, 1), 5, 1),
+        ((7, 9, 3), (2, 3), 1),
+    ],
 )
-def test_the_fast_convolution_is_the_same_function(shape, size, stride, padding):
+def test_the_fast_convolution_has_the_same_values_and_gradients(shape, size, stride, padding):
     network = keras.Sequential([keras.Input(shape), keras.layers.Conv2D(5, size, stride, padding)])
-    x = tiny_batch(shape=shape)[0]
+    x = tf.constant(tiny_batch(shape=shape)[0])
+
+    def passes(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.sin(network(x))
+        return [y, *tape.gradient(y, [x, *network.trainable_weights])]
+
     with fast_convolutions(network):
-        traced = tf.function(network).get_concrete_function(tf.constant(x))
+        traced = tf.function(passes).get_concrete_function(tf.TensorSpec([None, *shape]))
     assert "Transpose" in {operation.type for operation in traced.graph.get_operations()}
-    np.testing.assert_allclose(traced(tf.constant(x)), network(x), atol=1e-5)
+    np.testing.assert_allclose(flat(traced(x)), flat(passes(x)), rtol=1e-4, atol=1e-4)
