@@ -13,7 +13,7 @@ from attacks.ascent import Loss, WassersteinAdversary, probe
 from attacks.classifier import Classifier
 from attacks.pgd import fgsm, pgd
 from attacks.pgm import projected_gradient_method
-from attacks.square import DICE, square
+from attacks.square import DICE, square, square_start
 from attacks.worst_case import Found, Problem, finite
 from losses.classification import log_odds_against, targeted_dlr, targeted_margin
 from threat.threat import Threat
@@ -114,10 +114,17 @@ class Attacker:
         start = self.scatter(rows.x, radius)
         return self._attack(("apgd", loss, steps), kernel, rows, radius, [start])
 
-    def square(self, rows: Rows, radius: float, queries: int) -> Found:
-        noise = self.random.random(rows.x.shape, np.float32) * 2 - 1
+    def square(
+        self, rows: Rows, radius: float, queries: int, start: np.ndarray | None = None
+    ) -> Found:
+        def first(problem: Problem, noise: tf.Tensor) -> tf.Tensor:
+            return square_start(problem.ball, noise)
+
+        if start is None:
+            noise = self.random.random(rows.x.shape, np.float32) * 2 - 1
+            start = self._attack(("square start",), first, rows, radius, [noise])
         dice = self.random.random((len(rows), queries, DICE), np.float32)
-        return self._attack(("square", queries), square, rows, radius, [noise, dice])
+        return self._attack(("square", queries), square, rows, radius, [start, dice])
 
     def pgm(self, rows: Rows, radius: float, steps: int) -> Found:
         def kernel(p: Problem) -> Found:

@@ -5,30 +5,39 @@ falls. An input that is not an image is treated as a strip one pixel high.
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from attacks.worst_case import Found, Problem
-from threat.norms import L2, LINF
+from threat.norms import LINF, Ball
 from threat.rows import row_sum, unit_length
 
 _FIRST_SHARE = 0.8  # Of the pixels, in the first windows. The paper's choice for robust models.
 _HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000]) / 10_000
+_ROUNDING = 1e-3
 DICE = 8
 """Uniform numbers that each row needs for each query."""
 
 
-def square(problem: Problem, noise: tf.Tensor, dice: tf.Tensor) -> Found:
-    """`noise` is shaped like the inputs, in [-1, 1]; `dice` is (rows, queries, DICE), in [0, 1)."""
-    ball, queries = problem.ball, tf.shape(dice)[1]
-    shape = tuple(ball.x.shape[1:])
-    grid = shape if len(shape) == 3 else (1, math.prod(shape), 1)
-    # The paper has a search for l-inf and one for l2. Projected, the second serves any norm.
-    first, propose, least_side = _SEARCHES.get(ball.norm, _SEARCHES[L2])
+class _Search(NamedTuple):
+    first: Callable[..., tf.Tensor]
+    propose: Callable[..., tf.Tensor]
+    least_side: int
 
-    def as_image(values: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(values, [-1, *grid])
+
+def square_start(ball: Ball, noise: tf.Tensor) -> tf.Tensor:
+    """The paper's first point. `noise` is shaped like the inputs, in [-1, 1]."""
+    pattern = _search_in(ball).first(tf.sign(_as_image(noise)))
+    return ball.x + ball.radius * tf.reshape(pattern, tf.shape(ball.x))
+
+
+def square(problem: Problem, start: tf.Tensor, dice: tf.Tensor) -> Found:
+    """`dice` is (rows, queries, DICE), in [0, 1)."""
+    ball, queries = problem.ball, tf.shape(dice)[1]
+    grid, (_, propose, least_side) = _as_image(start).shape[1:], _search_in(ball)
 
     def judged(offset: tf.Tensor) -> Found:
         return problem.judge(ball.project(ball.x + tf.reshape(offset, tf.shape(ball.x))))
@@ -36,18 +45,29 @@ def square(problem: Problem, noise: tf.Tensor, dice: tf.Tensor) -> Found:
     def query(t: tf.Tensor, best: Found) -> tuple[tf.Tensor, Found]:
         halvings = tf.reduce_sum(tf.cast(t / queries > _HALVINGS, tf.float32))
         sides = _window_sides(_FIRST_SHARE * 0.5**halvings, grid, least_side)
-        offset = propose(as_image(best.z - ball.x), ball.radius, sides, dice[:, t])
+        offset = propose(_as_image(best.z - ball.x), ball, sides, dice[:, t])
         best = best.or_worse(judged(offset))
         return t + 1, Found(
             tf.ensure_shape(best.z, ball.x.shape), tf.ensure_shape(best.score, [None])
         )
 
-    start = first(tf.sign(as_image(noise)))
     return tf.while_loop(
         lambda t, best: (t < queries) & tf.reduce_any(best.score >= 0),
         query,
-        (0, judged(ball.radius * start)),
+        (0, problem.judge(ball.project(start))),
     )[1]
+
+
+def _search_in(ball: Ball) -> _Search:
+    """The paper has a search for l-inf and one for l2. Projected, the second serves any norm."""
+    if ball.norm is LINF:
+        return _Search(_stripes, _linf_proposal, 1)
+    return _Search(_tiles, _l2_proposal, 3)
+
+
+def _as_image(values: tf.Tensor) -> tf.Tensor:
+    shape = tuple(values.shape[1:])
+    return tf.reshape(values, [-1, *(shape if len(shape) == 3 else (1, math.prod(shape), 1))])
 
 
 def _window_sides(share: tf.Tensor, grid: tuple[int, ...], least: int) -> tf.Tensor:
@@ -75,20 +95,18 @@ def _channel_signs(die: tf.Tensor, channels: int) -> tf.Tensor:
     return (2 * digits - 1)[:, None, None, :]
 
 
-def _linf_proposal(
-    offset: tf.Tensor, radius: tf.Tensor, sides: tf.Tensor, dice: tf.Tensor
-) -> tf.Tensor:
+def _linf_proposal(offset: tf.Tensor, ball: Ball, sides: tf.Tensor, dice: tf.Tensor) -> tf.Tensor:
     """Sets a window to a corner of the ball."""
     window = _inside(_places(offset, sides, dice[:, :2]), sides)
-    signs = _channel_signs(dice[:, 2], offset.shape[-1])
+    rises = _channel_signs(dice[:, 2], offset.shape[-1]) > 0
+    low, high = (_as_image(ball.project(ball.x + side * ball.radius) - ball.x) for side in (-1, 1))
     # A query that changes nothing is wasted: take the opposite corner then.
-    changes = row_sum(tf.cast(window & (offset * signs < 0), tf.float32)) > 0
-    return tf.where(window, radius * tf.where(changes, signs, -signs), offset)
+    moves = tf.abs(tf.where(rises, high, low) - offset) > _ROUNDING * ball.radius
+    changes = row_sum(tf.cast(window & moves, tf.float32)) > 0
+    return tf.where(window, tf.where(tf.equal(rises, changes), high, low), offset)
 
 
-def _l2_proposal(
-    offset: tf.Tensor, radius: tf.Tensor, sides: tf.Tensor, dice: tf.Tensor
-) -> tf.Tensor:
+def _l2_proposal(offset: tf.Tensor, ball: Ball, sides: tf.Tensor, dice: tf.Tensor) -> tf.Tensor:
     """Moves the length in a second window, and any that is unused, into a bump in the first."""
     places, channels = _places(offset, sides, dice[:, :2]), offset.shape[-1]
     first = _inside(places, sides)
@@ -104,7 +122,7 @@ def _l2_proposal(
     sideways = _dipole(*places[::-1], sides[1], sides[0])
     bump = tf.where(first, tf.where(dice[:, 5, None, None, None] < 0.5, upright, sideways), 0.0)
     pattern = unit(bump) * _channel_signs(dice[:, 2], channels) + unit(tf.where(first, offset, 0.0))
-    unused = tf.nn.relu(tf.square(radius) - row_sum(tf.square(offset))) / channels
+    unused = tf.nn.relu(tf.square(ball.radius) - row_sum(tf.square(offset))) / channels
     length = tf.sqrt(squares(tf.where(both, offset, 0.0)) + unused)
     return tf.where(both, length * unit(pattern), offset)
 
@@ -138,6 +156,3 @@ def _tiles(signs: tf.Tensor) -> tf.Tensor:
 
 def _stripes(signs: tf.Tensor) -> tf.Tensor:
     return tf.broadcast_to(signs[:, :1], tf.shape(signs))
-
-
-_SEARCHES = {LINF: (_stripes, _linf_proposal, 1), L2: (_tiles, _l2_proposal, 3)}

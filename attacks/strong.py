@@ -14,12 +14,13 @@ import numpy as np
 from attacks.hunt import Hunt
 from graph.reading import is_linear
 
-LONGEST_STEPS = 50
+LONGEST_STEPS, QUERIES = 50, 300
 
 _TARGETS = 9
 _SCREENING_STEPS = 3
 _LEAST_PAIRS = 32
 _UNTARGETED_SHARE = 0.05
+_POLISHED_SHARE, _LEAST_POLISHED, _POLISHING_ROUNDS = 0.01, 8, 12
 
 
 class _Round(NamedTuple):
@@ -63,6 +64,26 @@ def strong(hunt: Hunt, effort: float = 1.0) -> None:
             pairs["score"] = np.minimum(pairs["score"], found.score.reshape(-1, starts).min(axis=1))
     closest = hunt.standing(budget(_UNTARGETED_SHARE))
     hunt.run("apgd", lambda rows: attacker.apgd(rows, radius, LONGEST_STEPS), closest)
+
+
+def polish(hunt: Hunt, effort: float = 1.0) -> None:
+    """Square from the closest examples' worst points, for as long as its pace could break them.
+
+    Adversarial training can leave a surface so rugged that an ascent stops just short.
+    """
+    examples = hunt.standing(
+        math.ceil(effort * max(_POLISHED_SHARE * len(hunt.rows), _LEAST_POLISHED))
+    )
+    square = functools.partial(
+        hunt.attacker.square, radius=hunt.radius, queries=math.ceil(effort * QUERIES)
+    )
+    first = hunt.scores.copy()
+    for done in range(1, _POLISHING_ROUNDS + 1):
+        attack = functools.partial(square, start=hunt.z[examples])
+        hunt.run("polishing", attack, examples, hunt.targets[examples])
+        left = hunt.scores[examples]
+        pace = (first[examples] - left) / done
+        examples = examples[(left >= 0) & (left < pace * (_POLISHING_ROUNDS - done))]
 
 
 def exact_linear(hunt: Hunt) -> None:

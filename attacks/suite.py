@@ -8,7 +8,7 @@ import numpy as np
 
 from attacks.attacker import Attacker, Rows
 from attacks.hunt import Hunt
-from attacks.strong import LONGEST_STEPS, exact_linear, strong
+from attacks.strong import LONGEST_STEPS, QUERIES, exact_linear, polish, strong
 from attacks.worst_case import Found
 from core.errors import InputError
 from flags.evaluation import ATTACKS, AttackConfig
@@ -21,7 +21,6 @@ PAPER_GAMMAS = (20.0, 10.0, 5.0, 2.0, 1.0, 0.5, 0.2, 0.1, 0.05, 0.02, 0.01)
 _PGD_PATH = 2.5  # Radii that PGD's steps add up to by default (Madry et al., 2018).
 _APGD_TARGETS = 9
 _SECOND_OPINION_SHARE, _LEAST_SECOND_OPINIONS = 0.02, 32
-_QUERIES = 300
 _WORTH_GOING_ON = 0.1
 
 
@@ -52,7 +51,7 @@ class Attack:
         goes on to more examples for as long as it keeps breaking them.
         """
         share = max(_SECOND_OPINION_SHARE * len(hunt.rows), _LEAST_SECOND_OPINIONS)
-        count, queries = (math.ceil(self.config.effort * amount) for amount in (share, _QUERIES))
+        count, queries = (math.ceil(self.config.effort * amount) for amount in (share, QUERIES))
         square = functools.partial(hunt.attacker.square, radius=hunt.radius, queries=queries)
         _while_it_pays(hunt, DOUBLED, self._on(hunt, 2 * max(self.steps, 5)), count)
         _while_it_pays(hunt, BLACK_BOX, square, count)
@@ -83,6 +82,7 @@ class _Strong(Attack):
     def run(self, hunt: Hunt) -> None:
         strong(hunt, self.config.effort)
         self.second_opinions(hunt)
+        polish(hunt, self.config.effort)
 
 
 class _Linear(Attack):

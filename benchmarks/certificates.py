@@ -31,10 +31,9 @@ def load(name: str) -> tuple[keras.Model, np.ndarray, np.ndarray]:
     if name in published.NETWORKS:
         return published.network(name), *published.mnist()
     files = {"mnist_cnn_a_adv": "networks/mnist_cnn_a_200.npz", "mnist_eran_6x100": "mnist.npz"}
-    folder = published.data_folder()
-    with np.load(folder / files.get(name, "cifar10_part.npz")) as arrays:
+    with np.load(published.data_folder() / files.get(name, "cifar10_part.npz")) as arrays:
         x, y = arrays["x_test"] / np.float32(255), arrays["y_test"].ravel().astype(int)
-    return keras.saving.load_model(folder / "networks" / f"{name}.keras"), x, y
+    return published.network(name), x, y
 
 
 def verify(case: str) -> None:

@@ -43,6 +43,8 @@ def mnist(part: str = "test") -> tuple[np.ndarray, np.ndarray]:
 
 
 def network(name: str) -> keras.Model:
+    if name not in NETWORKS:
+        return keras.saving.load_model(data_folder() / "networks" / f"{name}.keras")
     with np.load(data_folder() / "networks" / f"mnist_{name}.npz") as arrays:
         pairs = [(arrays[f"W{i}"], arrays[f"b{i}"]) for i in range(1, len(arrays) // 2 + 1)]
     stack = [keras.Input((28, 28, 1))]

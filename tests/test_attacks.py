@@ -11,6 +11,7 @@ from attacks.apgd import checkpoint_windows
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
 from attacks.hunt import Hunt
+from attacks.strong import polish
 from attacks.worst_case import Found
 from graph.reading import is_linear
 from tests.helpers import (
@@ -170,6 +171,17 @@ def test_two_attacks_that_each_break_one_point_break_both():
     hunt.run("second", lambda rows: Found(rows.x + 2, np.array([1, -1])), np.arange(2))
     assert (list(hunt.z[:, 0]), len(hunt.standing())) == ([1, 2], 0)
     assert hunt.tally == {"first": 1, "second": 1}
+
+
+def test_polishing_breaks_close_examples_that_can_be_broken_and_no_others():
+    weights, x, y = linear_problem(classes=2)
+    attacker = Attacker(Classifier.of(dense_network(weights), x), Threat(LINF, 0.05, UNIT))
+    hunt = Hunt(attacker, Rows.untargeted(x, y), 0.05)
+    hunt.run("short", lambda rows: attacker.fgsm(rows, 0.04), hunt.standing())
+    closest, exact = hunt.standing(8), least_linear_margins(*weights, x, y, 0.05, "linf")
+    polish(hunt)
+    assert hunt.tally["polishing"] > 0
+    np.testing.assert_array_equal(hunt.scores[closest] < 0, exact[closest] < 0)
 
 
 def test_apgd_checkpoints_are_the_papers():
