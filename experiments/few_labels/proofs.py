@@ -111,7 +111,7 @@ def _describe(request: Request) -> str:
     return (
         "Images have --recipe=mnist_certified, and the table has the defaults and 100 labels. The "
         f"exported model is attacked and certified on {examples or 'all'} test examples, with "
-        f"{_SECONDS} s of search for each. The seconds of training leave out the teacher's."
+        f"{_SECONDS} s of search for each. The seconds of training include the teacher's."
     )
 
 
