@@ -1,5 +1,6 @@
 """One training step, as a method sees it."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Sequence
@@ -74,7 +75,17 @@ class Step:
             self.x = box.without_soft_limits().clip(changed, self.x)
 
     def __enter__(self) -> Self:
-        self._tape.__enter__()
+        # A tape that an error here left open would record all that the program does afterwards.
+        with contextlib.ExitStack() as recording:
+            recording.enter_context(self._tape)
+            self._run_clean_pass()
+            recording.pop_all()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._tape.__exit__(*exception)
+
+    def _run_clean_pass(self) -> None:
         masks_key = derive_key(self._key, -1 - self._replica.replica_id_in_sync_group)
         self._passes = Passes(self._network, self.x, self.is_labeled, self._batch_norm, masks_key)
         self.clean_logits = self._passes.clean_logits
@@ -85,10 +96,6 @@ class Step:
         ]
         if penalties:
             self.add_loss("network_penalty", sum(tf.cast(p, tf.float32) for p in penalties))
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        self._tape.__exit__(*exception)
 
     def forward(self, x: tf.Tensor, draw: Any = 0) -> tf.Tensor:
         """Training-mode logits for a perturbed copy of the batch.

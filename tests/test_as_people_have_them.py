@@ -200,9 +200,16 @@ def test_what_xla_cannot_compile_is_found_out():
     )
 
 
-def test_batch_renormalisation_is_refused():
+def test_batch_renormalisation_is_refused_and_leaves_no_tape_open():
     stack = [layers.Flatten(), layers.BatchNormalization(renorm=True), layers.Dense(4)]
     with pytest.raises(robustlab.InputError, match="renorm=True"):
         sgd_gradient(
             robustlab.ERM(keras.Sequential([keras.Input((6, 6, 1)), *stack])), *tiny_batch()
         )
+    weight = tf.Variable(2.0)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def doubled_past_nine(x):  # XLA cannot compile this loop for a tape.
+        return tf.while_loop(lambda z: z < 9, lambda z: [z * weight], [x])[0]
+
+    assert doubled_past_nine(tf.constant(1.0)) == 16
