@@ -63,6 +63,12 @@ class Passes:
     def couples_rows(self) -> bool:
         return self._mode == "per_pass" and bool(self._norms)
 
+    @property
+    def takes_rows_singly(self) -> bool:
+        """Whether a row's logits are the same at any place in a batch, and in any company."""
+        has_own_statistics = self._mode in ("standard", "per_pass") and self._norms
+        return not self._seed_states and not has_own_statistics
+
     def __call__(
         self,
         x: tf.Tensor,

@@ -97,12 +97,18 @@ class Step:
         if penalties:
             self.add_loss("network_penalty", sum(tf.cast(p, tf.float32) for p in penalties))
 
-    def forward(self, x: tf.Tensor, draw: Any = 0) -> tf.Tensor:
+    def forward(self, x: tf.Tensor, draw: Any = 0, only: tf.Tensor | None = None) -> tf.Tensor:
         """Training-mode logits for a perturbed copy of the batch.
 
         Passes with the same `draw` share their dropout masks; `clean_logits` has draw 0.
+        `only` marks the rows whose logits are needed. If it marks any, the others may be skipped.
         """
-        return self._passes(x, draw, self.is_labeled)
+        if only is None or is_under_xla() or not self._passes.takes_rows_singly:
+            return self._passes(x, draw, self.is_labeled)
+        only |= ~tf.reduce_any(only)
+        logits = self._passes(tf.dynamic_partition(x, tf.cast(only, tf.int32), 2)[1])
+        others = tf.stop_gradient(self.clean_logits)
+        return tf.tensor_scatter_nd_update(others, tf.where(only), logits)
 
     def noise(self, distribution: str = "normal", draw: int = 0) -> tf.Tensor:
         """Noise in the shape of `x`: standard "normal", or "uniform" in [-1, 1].

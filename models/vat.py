@@ -50,7 +50,7 @@ class VAT(Method):
         with self.begin_step(data) as step:
             clean = tf.stop_gradient(step.clean_logits)
             z = self.box.clip(step.x + self.epsilon * self._direction(step, clean), step.x)
-            divergence = kl_divergence(clean, step.forward(z))
+            divergence = kl_divergence(clean, step.forward(z, only=~step.is_labeled))
             step.add_loss("labeled_loss", cross_entropy(step.clean_logits, step.labels), "labeled")
             step.add_loss("unlabeled_loss", divergence, "unlabeled")
             stand_in = tf.where(step.count("unlabeled") > 0, 0.0, divergence)
@@ -75,7 +75,7 @@ class VAT(Method):
 
         start = free(step.noise())
         return ascend(
-            lambda z, _: step.forward(z),
+            lambda z, _: step.forward(z, only=~step.is_labeled),
             lambda logits: kl_divergence(clean, logits),
             move,
             step.x + length * start,

@@ -107,6 +107,17 @@ def test_vat_at_radius_zero_has_no_loss_under_dropout():
     assert sgd_gradient(method, *tiny_batch())[1]["unlabeled_loss"] == pytest.approx(0, abs=1e-6)
 
 
+@pytest.mark.parametrize("batch_norm", ["clean", "standard"])
+def test_vat_has_the_same_gradient_when_it_skips_the_labelled_rows(batch_norm, monkeypatch):
+    def gradient():
+        method = robustlab.VAT(tiny_network(batch_norm=True), batch_norm=batch_norm, seed=0)
+        return sgd_gradient(method, *tiny_batch())[0]
+
+    skipping = gradient()
+    monkeypatch.setattr(Passes, "takes_rows_singly", False)
+    np.testing.assert_allclose(skipping, gradient(), atol=1e-4)
+
+
 def test_vat_finds_the_top_eigenvector():
     # With two classes the divergence's Hessian has rank one, along the difference of the kernels.
     network = keras.Sequential([keras.Input((50,)), keras.layers.Dense(2)])
