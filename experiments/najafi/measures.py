@@ -7,7 +7,7 @@ from evaluation.attack_result import AttackResult
 from evaluation.curves import paper_curve
 from evaluation.examples import from_source
 from evaluation.stages import attacker_for
-from evaluation.subject import make_subject
+from evaluation.subject import Subject, make_subject
 from experiments.experiment import Row
 from experiments.runs import shared_run
 from flags.data import DataConfig
@@ -35,18 +35,24 @@ def najafi_errors(
     clean = {name: run.result()[name] for name in ("clean_error", "collapsed")}
     if not attack:
         return [clean]
-    # Not through `evaluate`, which would refuse the paper's radii: they go past the input range.
-    opened, config = open_model(run.path), AttackConfig(attack=attack, kappa=kappa)
-    found = from_source([opened], values_for(DataConfig, request.asked), config)
+    opened = open_model(run.path)
+    found = from_source(
+        [opened], values_for(DataConfig, request.asked), AttackConfig(attack=attack)
+    )
     subject = make_subject(opened, found.limited_to(examples))
+    return [clean | row for row in curve_rows(subject, attack, kappa)]
+
+
+def curve_rows(subject: Subject, attack: str, kappa: float = 1.0) -> list[Row]:
+    """Not through `evaluate`, which would refuse the paper's radii: they pass the input range."""
+    config = AttackConfig(attack=attack, kappa=kappa)
     result = AttackResult.empty(
         subject, list(_RADII if attack == "pgm" else PAPER_GAMMAS), 0, False
     )
     paper_curve(result, attacker_for(subject, config), attack_for(config), lambda _: None)
     curve = zip(result.strengths, result.broken, result.measures["adversarial_loss"], strict=True)
     return [
-        clean
-        | {
+        {
             "strength": strength if attack == "pgm" else 1 / strength,
             "error": broken.mean().item(),
             "adversarial_loss": loss.item(),

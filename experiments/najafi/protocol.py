@@ -37,7 +37,7 @@ class Published(NamedTuple):
 
 
 _LARGE_GAMMAS = (0.2, 0.5, 1, 2, 5, 10, 20)
-_PUBLISHED = {
+PUBLISHED = {
     "paper_mnist": Published(
         (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5),
         {"clean": 0.1, "wasserstein": 0.5, "pgm": 0.02},
@@ -83,11 +83,11 @@ class Protocol:
         named = Path(request.given.get("dataset", "")).name.lower()
         like = "svhn" if "svhn" in named else "cifar10" if "cifar" in named else "mnist"
         recipe = request.given.get("recipe", f"paper_{like}")
-        if recipe not in _PUBLISHED:
-            raise InputError(f"This experiment takes --recipe={', '.join(_PUBLISHED)}.")
+        if recipe not in PUBLISHED:
+            raise InputError(f"This experiment takes --recipe={', '.join(PUBLISHED)}.")
         if clashes := [name for name in _VARIED if name in request.given]:
             raise InputError(f"--{clashes[0]} is for this experiment to vary. Drop it.")
-        self.published, self.is_mnist = _PUBLISHED[recipe], recipe == "paper_mnist"
+        self.published, self.is_mnist = PUBLISHED[recipe], recipe == "paper_mnist"
         self._recipe = read_recipe(recipe)
         self._changes = _SCALES[self.scale] | request.given
         self._changes["dataset"] = dataset_of(request, self._recipe["dataset"])
