@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # For a GPU: make demo EXTRAS=gpu
 EXTRAS ?=
-INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# Python compiles the modules that it imports; compiling all of them would double the wait.
+INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
 .PHONY: demo test pytest lint gpu-test benchmark-tools
 

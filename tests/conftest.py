@@ -16,6 +16,16 @@ import pytest  # noqa: E402
 from tests.helpers import ROOT  # noqa: E402
 
 
+@pytest.fixture(autouse=True)
+def saved_models_only_where_read(request, monkeypatch):
+    """Tracing the SavedModel is a quarter of a small run. Shared runs and commands keep theirs."""
+    if not request.node.get_closest_marker("serves"):
+        monkeypatch.setattr(
+            "storage.exporting.export_saved_model",
+            lambda network, folder, *card: folder.mkdir(exist_ok=True),
+        )
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "ROBUSTLAB_TEST_DATA" not in os.environ:

@@ -40,6 +40,7 @@ def test_the_tutorials_commands(tmp_path):
     )
 
 
+@pytest.mark.serves
 def test_served_image_files_get_the_classes_that_evaluation_sees(sample, tmp_path):
     files = []
     for i, (x, y) in enumerate(zip(sample["x_train"][:90], sample["y_train"], strict=False)):

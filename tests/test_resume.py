@@ -137,7 +137,7 @@ def test_divergence_keeps_a_good_checkpoint_and_exports_nothing(digits_file, tmp
 
 
 def test_the_best_weights_and_the_average_are_what_is_exported(digits_file, tmp_path):
-    plain = {"schedule": "none", "weight_average": 0, "validation_labels": 60}
+    plain = {"schedule": "none", "weight_average": 0, "validation_labels": 0, "optimizer": "adam"}
 
     def run(name, **flags):
         return robustlab.train(dataset=digits_file, out=tmp_path / name, **QUICK | plain | flags)
@@ -152,12 +152,11 @@ def test_the_best_weights_and_the_average_are_what_is_exported(digits_file, tmp_
     )
     assert not np.allclose(first, second)
 
-    best = run("best", keep="best", learning_rate=0.05, validate_every=3)
+    plain |= {"validation_labels": 60, "learning_rate": 0.05}
+    best = run("best", keep="best", validate_every=3)
     history = checkpoints.load_checkpoint(best / "checkpoints").progress["history"]
     step = min(reversed(history), key=lambda row: row["validation_pgd_error"])["step"]
-    np.testing.assert_array_equal(
-        weights_of(best), weights_of(run("until best", steps=step, learning_rate=0.05))
-    )
+    np.testing.assert_array_equal(weights_of(best), weights_of(run("until best", steps=step)))
 
 
 def test_a_newer_format_is_refused(finished, tmp_path):

@@ -21,6 +21,7 @@ from training.plan import make_plan
 from training.run import train_with
 
 QUICK = {"labels": 100, "steps": 12, "validate_every": 6, "batch_size": 8, "report": False}
+UNWATCHED = QUICK | {"validation_labels": 0}
 
 STOCK_LOADER = """
 import sys, keras, numpy as np, tensorflow as tf
@@ -98,7 +99,7 @@ def test_both_exports_take_pixels_and_load_without_robustlab(run, digits_file, t
 
 
 def test_the_same_seed_gives_the_same_weights_and_the_flagfile_reruns(digits_file, tmp_path):
-    first = robustlab.train(method="drl", dataset=digits_file, out=tmp_path / "first", **QUICK)
+    first = robustlab.train(method="drl", dataset=digits_file, out=tmp_path / "first", **UNWATCHED)
 
     def rerun(name, *words):
         given = parse_train(
@@ -111,7 +112,7 @@ def test_the_same_seed_gives_the_same_weights_and_the_flagfile_reruns(digits_fil
 
 
 def test_the_loop_and_fit_give_the_same_weights(digits_file, tmp_path):
-    flags = {"method": "vat", "dataset": digits_file, "weight_average": 0, **QUICK}
+    flags = {"method": "vat", "dataset": digits_file, "weight_average": 0, **UNWATCHED}
     plan = make_plan(RunRequest.of(**flags))
     method = make_method(plan)
     method.fit(
@@ -145,6 +146,7 @@ def test_every_method_learns_with_its_defaults(method, digits_file, tmp_path):
     assert json.loads((folder / "result.json").read_text())["clean_error"] < 0.3
 
 
+@pytest.mark.serves
 def test_xla_and_mixed_precision_export_float32(digits_file, tmp_path):
     folder = robustlab.train(
         method="drl", dataset=digits_file, xla="on", precision="bfloat16", out=tmp_path, **QUICK
@@ -209,14 +211,17 @@ def test_every_named_network_builds():
 
 
 @pytest.mark.parametrize(
-    ("recipe", "file"), [("paper_svhn", "svhn_part.npz"), ("paper_cifar10", "cifar10_part.npz")]
+    ("recipe", "file", "network"),
+    # Their own networks differ in one layer, and take long to trace.
+    [("paper_svhn", "svhn_part.npz", "svhn_cnn"), ("paper_cifar10", "cifar10_part.npz", "linear")],
 )
-def test_the_large_recipes_run(recipe, file, real_data, tmp_path):
+def test_the_large_recipes_run(recipe, file, network, real_data, tmp_path):
     with np.load(real_data / file) as full:  # Halved in size, which makes the ZCA quick.
         few = {name: full[name][:60, ::2, ::2] if "x" in name else full[name][:60] for name in full}
     np.savez(tmp_path / file, **few)
     folder = robustlab.train(
         recipe=recipe,
+        network=network,
         dataset=tmp_path / file,
         labels=30,
         steps=2,

@@ -71,6 +71,8 @@ def test_the_docs_own_method_trains_and_is_evaluated(installed):
         "--method_args=sigma=0.3",
         "--steps=60",
         "--validate_every=60",
+        "--network=mlp",
+        "--noreport",
         "--out=run",
     )
     assert json.loads((home / "run/result.json").read_text())["clean_error"] < 0.4

@@ -31,7 +31,10 @@ def stepped(distribute, make, steps=2, batch=None):
 
 
 def against_one_device(name):
-    one, two = (stepped(how, lambda: method_of(name))[1] for how in ("none", "mirrored"))
+    tf.config.run_functions_eagerly(True)  # Two eager steps are quicker than tracing one.
+    _, one = stepped("none", lambda: method_of(name))
+    tf.config.run_functions_eagerly(False)
+    _, two = stepped("mirrored", lambda: method_of(name))
     return float(np.abs(one).max()), float(np.abs(one - two).max())
 
 

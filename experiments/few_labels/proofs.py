@@ -48,7 +48,7 @@ def _jobs(request: Request) -> list[Job]:
     jobs = [
         job(f"{name}, {epsilon}", variant, seed, recipe | {"epsilon": epsilon})
         for seed in seeds
-        for epsilon in (0.1, 0.3)
+        for epsilon in ((0.1,) if is_smoke else (0.1, 0.3))
         for variant in (_VARIANTS if (seed, epsilon) == (0, 0.1) else (_DEFAULTS, _TWIN))
     ]
     jobs.append(job(f"{name}, all labels, 0.1", _DEFAULTS, 0, recipe | {"labels": "all"}))
