@@ -89,7 +89,7 @@ class Method(keras.Model):
         self.warmup_steps = COUNT.check("warmup_steps", warmup_steps)
         self.augment = float(AUGMENT.check("augment", augment))
         self.seed = SEED.check("seed", random.randrange(2**31) if seed is None else seed)
-        self._terms, self._is_checked = TermMeans(), False
+        self._terms, self._is_checked, self._output_size = TermMeans(), False, 0
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.network(inputs, training=training)
@@ -234,7 +234,9 @@ class Method(keras.Model):
         x = np.asarray(x, np.float32)
         self.box.check(x)
         self._check_network(x.shape, x)
-        return x, as_labels(y, len(x), self(x[:1]).shape[-1])
+        # Found once: an eager pass can take a third as long as a whole compiled step.
+        self._output_size = self._output_size or self(x[:1]).shape[-1]
+        return x, as_labels(y, len(x), self._output_size)
 
     def _checked_stream(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
         """XLA drops assertions from the step, so there the stream has to make them."""
