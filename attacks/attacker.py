@@ -173,11 +173,15 @@ class Attacker:
             signature = [tf.TensorSpec([None, *a.shape[1:]], a.dtype) for a in arrays]
             signature += [tf.TensorSpec([], setting.dtype) for setting in settings]
             self._compiled[name] = tf.function(kernel, input_signature=signature, autograph=False)
+        count, size = len(arrays[0]), self._batch_size
+        if count % size == 1:
+            # For a batch of one, oneDNN may fall back on a convolution that is fifty times slower.
+            arrays = [np.concatenate([a, a[-1:]]) for a in arrays]
         results = [
-            self._compiled[name](*(a[i : i + self._batch_size] for a in arrays), *settings)
-            for i in range(0, len(arrays[0]), self._batch_size)
+            self._compiled[name](*(a[i : i + size] for a in arrays), *settings)
+            for i in range(0, count, size)
         ]
-        return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:count], *results)
 
 
 def _loss(name: str, problem: Problem) -> Loss:
