@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # For a GPU: make demo EXTRAS=gpu
 EXTRAS ?=
-# Python compiles the modules that it imports; compiling all of them would double the wait.
+# Python compiles the modules that it imports; compiling the rest only adds to the wait.
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
 .PHONY: demo test pytest lint gpu-test benchmark-tools
