@@ -59,9 +59,8 @@ class IBP(Method):
         self.adversary = BallAdversary(radius, "linf", ascent_steps, ramp_steps=ramp_steps)
         self.l1 = float(NOT_NEGATIVE.check("l1", l1))
         self.bound_share = float(FRACTION_TO_ONE.check("bound_share", bound_share))
-        read_graph(
-            network, tuple(size or 1 for size in input_shape_of(network))
-        )  # Refuses a layer that has no bound.
+        # This refuses a layer that has no bound.
+        read_graph(network, tuple(size or 1 for size in input_shape_of(network)))
         self.steering = Steering(network) if steer else None
 
     @classmethod

@@ -88,7 +88,8 @@ class _Chunks:
 
     def take(self, i: tf.Tensor, statistics: Statistics) -> _Chunk:
         left = self._count - i * self._size
-        size = self._size if self._is_padded else tf.minimum(self._size, left)
+        # A last pair gets company: oneDNN can take fifty times as long on one row as on two.
+        size = self._size if self._is_padded else tf.minimum(self._size, tf.maximum(left, 2))
         flat = tf.slice(self._order, [i * self._size], [size])
         rows, labels = flat // self._classes, flat % self._classes
         is_real = tf.range(size) < left

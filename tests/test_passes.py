@@ -89,7 +89,8 @@ def test_chunking_is_exact_and_gradients_flow_through_the_statistics(mode):
         losses = -tf.nn.log_softmax(stock(x, training=True))
         objective = tf.reduce_mean(tf.reduce_logsumexp(losses, axis=1))
     expected = flat(tape.gradient(objective, stock.trainable_weights))
-    np.testing.assert_allclose(step(5), expected, atol=1e-5)
+    # Of the 18 further pairs this leaves one, which is padded.
+    np.testing.assert_allclose(step(17), expected, atol=1e-5)
     np.testing.assert_allclose(step(1000), expected, atol=1e-5)
 
 
