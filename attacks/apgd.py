@@ -32,10 +32,8 @@ def apgd(problem: Problem, loss: Loss, start: tf.Tensor, steps: int) -> Found:
             return tf.where(per_row(rows, these), these, others)
 
         is_best = at.value > past.best_value
-        best_z, best_value = (
-            pick(is_best, at.z, past.best_z),
-            pick(is_best, at.value, past.best_value),
-        )
+        best_z = pick(is_best, at.z, past.best_z)
+        best_value = pick(is_best, at.value, past.best_value)
         best_gradient = pick(is_best, at.gradient, past.best_gradient)
         gains = past.gains + tf.cast((at.value > past.previous_value) & (at.t > 0), tf.float32)
 

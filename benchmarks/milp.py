@@ -41,10 +41,8 @@ def _solve(
     for kernel, bias in zip(weights[:-2:2], weights[1:-1:2], strict=True):
         outputs = slice(previous.stop, previous.stop + len(bias))
         switches = slice(outputs.start + hidden, outputs.stop + hidden)
-        middle, spread = (
-            (high + low)[previous] / 2 @ kernel,
-            (high - low)[previous] / 2 @ abs(kernel),
-        )
+        middle = (high + low)[previous] / 2 @ kernel
+        spread = (high - low)[previous] / 2 @ abs(kernel)
         least, most = middle + bias - spread, middle + bias + spread
         low[outputs], high[outputs] = np.maximum(least, 0), np.maximum(most, 0)
         low[switches], high[switches] = least > 0, most > 0

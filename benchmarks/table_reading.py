@@ -20,10 +20,8 @@ _ROWS = 1_000_000
 def main() -> None:
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(_ROWS, 16)).round(4)).add_prefix("number_")
-    frame["count"], frame["kind"] = (
-        random.integers(999, size=_ROWS),
-        random.choice([*"abcde"], _ROWS),
-    )
+    frame["count"] = random.integers(999, size=_ROWS)
+    frame["kind"] = random.choice([*"abcde"], _ROWS)
     frame["label"] = random.choice(["yes", "no", ""], _ROWS)
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder, "table.csv"), index=False)

@@ -79,10 +79,8 @@ class Ladder:
 
     def _tightenings(self, bounds: Bounds, seconds: float) -> Iterator[bool]:
         """Tightens in stages, and says after each which lower lines to try."""
-        allowance, layers = (
-            max(seconds, _LEAST_SECONDS) * _PRODUCTS_PER_SECOND,
-            self._graph.activations,
-        )
+        allowance = max(seconds, _LEAST_SECONDS) * _PRODUCTS_PER_SECOND
+        layers = self._graph.activations
         self._sweep.tighten(bounds)
         narrow = [i for i in layers if self._graph.nodes[i].size <= _NARROW or not bounds.cost(i)]
         for chosen in [layers] if narrow == layers else [[], narrow, layers]:

@@ -35,6 +35,11 @@ class Verdict:
         return self.is_proved or self.counterexample is not None
 
 
+def proved_among(verdicts: dict[int, Verdict], examples: int) -> np.ndarray:
+    """A mask over so many examples. One without a verdict has no proof."""
+    return np.array([i in verdicts and verdicts[i].is_proved for i in range(examples)])
+
+
 class Ledger(dict[str, Verdict]):
     """By a hash of the model, the threat and the example, so that no verdict serves another."""
 
@@ -60,12 +65,10 @@ class Ledger(dict[str, Verdict]):
         try:
             with np.load(file) as archive:
                 stored = dict(archive)
-            for key, *values in zip(
-                *(stored[name].tolist() for name in ("keys", *_FIELDS)), strict=True
-            ):
-                self[key] = Verdict(
-                    **dict(zip(_FIELDS, values, strict=True)), counterexample=stored.get(key)
-                )
+            columns = (stored[name].tolist() for name in ("keys", *_FIELDS))
+            for key, *values in zip(*columns, strict=True):
+                fields = dict(zip(_FIELDS, values, strict=True))
+                self[key] = Verdict(**fields, counterexample=stored.get(key))
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError):
             raise InputError(
                 f"{file} is damaged. Delete it, and the proofs start afresh."

@@ -47,10 +47,8 @@ def _in_processes(
     pool = loky.ProcessPoolExecutor(
         cores(), initializer=_start, initargs=(ladder, os.getpid()), env=_ONE_THREAD
     )
-    pieces, running = (
-        iter(lambda: list(itertools.islice(tasks, at_once)), []),
-        set[concurrent.futures.Future[list[tuple[int, Outcome]]]](),
-    )
+    pieces = iter(lambda: list(itertools.islice(tasks, at_once)), [])
+    running = set[concurrent.futures.Future[list[tuple[int, Outcome]]]]()
     try:
         while True:
             more = itertools.islice(pieces, 2 * cores() - len(running))

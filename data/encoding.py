@@ -50,10 +50,8 @@ def encode(
     sheets: Sequence[Sheet], columns: Sequence[Column], numbers: dict[str, np.ndarray]
 ) -> tuple[np.ndarray, dict[int, str]]:
     """Numbers, with NaN for a gap, and one-hot categories; and by row, one that no column knows."""
-    count, starts = (
-        sum(len(sheet.rows) for sheet in sheets),
-        np.cumsum([0, *(c.width for c in columns)]),
-    )
+    count = sum(len(sheet.rows) for sheet in sheets)
+    starts = np.cumsum([0, *(c.width for c in columns)])
     check_size(sheets[0].path, 4 * count * int(starts[-1]))
     x, unknown = np.zeros((starts[-1], count), np.float32), dict[int, str]()
     for column, start in zip(columns, starts, strict=False):

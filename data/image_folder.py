@@ -15,13 +15,9 @@ from data.image_cache import cached_images
 from data.label_list import labels_by_file
 from flags.data import DataConfig
 
-# Files of the second kind are images too, so they are refused by name and not passed over.
-_IMAGE_ENDINGS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp"} | {
-    ".tif",
-    ".tiff",
-    ".heic",
-    ".avif",
-}
+_READABLE = ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp"
+# The others are images too, so they are refused by name and not passed over.
+_IMAGE_ENDINGS = {*_READABLE, ".tif", ".tiff", ".heic", ".avif"}
 _MOST_IMAGES = 5_000_000
 
 

@@ -18,10 +18,8 @@ def labels_by_file(
 ) -> dict[Path, str]:
     """A file may be named by its path in the folder, by its name, or by that without its ending."""
     header = _header(listing, config)
-    sheet, lookup = (
-        read_sheet(listing, config, header[0], set(header[1])),
-        _lookup(listing.parent, files),
-    )
+    sheet = read_sheet(listing, config, header[0], set(header[1]))
+    lookup = _lookup(listing.parent, files)
     texts = {name: sheet.text(name) for name in sheet.names if name and name != header[0]}
     # A column that counts the rows may match files' stems too, so names with endings weigh more.
     matches = {

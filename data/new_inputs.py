@@ -62,11 +62,9 @@ def _from_table(path: Path, config: DataConfig, expected: Expected) -> NewInputs
             "This model was not trained by robustlab, so it does not know a table's columns by "
             "name. Save its inputs as x in an .npz file."
         )
-    names, notes, used = (
-        [column.name for column in known],
-        list[str](),
-        {name_key(c.name) for c in known},
-    )
+    names = [column.name for column in known]
+    notes = list[str]()
+    used = {name_key(c.name) for c in known}
     sheet = read_sheet(path, config, names[0], text_columns(known), min(len(names), 2), only=used)
     x, columns, doubts = features_of([sheet], names, config, known, notes)
     columns = finish(x, columns, config, notes)
@@ -86,10 +84,8 @@ def _from_table(path: Path, config: DataConfig, expected: Expected) -> NewInputs
 
 def _out_of_range(x: np.ndarray, columns: list[Column]) -> dict[int, str]:
     low, high = feature_limits(columns)
-    is_outside, names = (
-        (x < low) | (x > high),
-        np.repeat([c.name for c in columns], [c.width for c in columns]),
-    )
+    is_outside = (x < low) | (x > high)
+    names = np.repeat([c.name for c in columns], [c.width for c in columns])
     rows = np.flatnonzero(is_outside.any(axis=1)).tolist()
     return {row: f"{names[is_outside[row].argmax()]} is out of range" for row in rows}
 

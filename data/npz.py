@@ -27,9 +27,7 @@ def read_npz(path: Path, keep_labels: Sequence[str] = (), wanted: Any = None) ->
         )
     inputs, notes = _inputs(path, {f"x_{name}": arrays[f"x_{name}"] for name in names}, wanted)
     labels = [_label_names(path, name, arrays) for name in names]
-    parts = np.repeat([PART_NAMES[name] for name in names], [len(x) for x in inputs]).astype(
-        np.int8
-    )
+    parts = np.repeat(np.array([PART_NAMES[n] for n in names], np.int8), list(map(len, inputs)))
     y, class_names = index_names(
         _without_markers(path, np.concatenate(labels), parts, notes, keep_labels)
     )

@@ -87,8 +87,7 @@ def read_sheet(
 ) -> Sheet:
     """The header is found by `known_column`.
 
-    The columns in `texts` are never read as numbers,
-    nor are any outside `only`.
+    The columns in `texts` are never read as numbers, nor are any outside `only`.
     """
     kept = set(map(name_key, texts))
 

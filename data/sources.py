@@ -33,10 +33,8 @@ class Expected(NamedTuple):
         """The size and the channels to read image files at, as far as they are known."""
         shape = self.shape if self.shape and len(self.shape) == 3 else (None,) * 3
         height, width = (config.image_size,) * 2 if config.image_size else shape[:2]
-        return (height, width) if height and width else None, shape[2] if shape[2] in (
-            1,
-            3,
-        ) else None
+        size = (height, width) if height and width else None
+        return size, shape[2] if shape[2] in (1, 3) else None
 
 
 class _Format(NamedTuple):

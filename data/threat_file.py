@@ -59,15 +59,15 @@ def with_stated_threat(columns: Sequence[Column], config: DataConfig) -> list[Co
 def _problem(
     name: str, column: Column | None, values: dict[str, float], way: str, is_repeat: bool
 ) -> str | None:
+    change = values.get("change", -1)
+    lowest, highest = values.get("lowest", -np.inf), values.get("highest", np.inf)
     problems = {
         f"the model has no column {name!r}": column is None,
         f"{name!r} holds categories, which cannot move": column and column.categories is not None,
         f"{name!r} stands twice": is_repeat,
-        "change must be a number, 0 or above, in the column's own units": values.get("change", -1)
-        < 0,
+        "change must be a number, 0 or above, in the column's own units": change < 0,
         f"direction must be up, down or both, not {way!r}": way not in _DIRECTIONS,
-        "lowest must be below highest": values.get("lowest", -np.inf)
-        >= values.get("highest", np.inf),
+        "lowest must be below highest": lowest >= highest,
     }
     return next((words for words, is_so in problems.items() if is_so), None)
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from attacks.attacker import Attacker, Rows
 from certificates.certifier import Certifier, Request
+from certificates.ledger import proved_among
 from core.ranges import NOT_NEGATIVE, NUMBER, POSITIVE, one_of
 from data.labels import as_labels
 from evaluation.array_attacks import checked_sweep, raw_subject
@@ -54,10 +55,8 @@ def certify(
     certifier = Certifier(subject.classifier, subject.sample, within.norm, certificate)
     answers = subject.answers()
     labels = {i: label for i, label in enumerate(subject.labels) if answers[i] == label}
-    verdicts = certifier.certify(
-        Request(fetcher(subject), labels, within, seconds=config.certify_seconds)
-    )
-    return np.array([i in verdicts and verdicts[i].is_proved for i in range(len(answers))])
+    request = Request(fetcher(subject), labels, within, seconds=config.certify_seconds)
+    return proved_among(certifier.certify(request), len(answers))
 
 
 def wasserstein_bound(

@@ -80,9 +80,8 @@ class AttackResult:
         if self.adversarial is not None:
             self.adversarial[level, positions] = z
         if level == self.main:
-            shown = np.flatnonzero(broken & ~self.wrong[positions])[
-                : _GALLERY_SIZE - len(self.gallery)
-            ]
+            room = _GALLERY_SIZE - len(self.gallery)
+            shown = np.flatnonzero(broken & ~self.wrong[positions])[:room]
             self.gallery += map(
                 Exhibit, rows.x[shown], z[shown], rows.labels[shown], self.predict(z[shown])
             )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from certificates.certifier import DEFAULT_SECONDS, Certifier, Request
-from certificates.ledger import Ledger, Verdict
+from certificates.ledger import Ledger, Verdict, proved_among
 from evaluation.attack_result import AttackResult
 from evaluation.checks import check_proofs
 from evaluation.subject import Subject
@@ -76,9 +76,7 @@ def proof_records(
 
 
 def proof_check(result: AttackResult, found: list[dict[int, Verdict]]) -> Any:
-    proved = np.zeros_like(result.broken)
-    for level, verdicts in enumerate(found):
-        proved[level, [i for i, verdict in verdicts.items() if verdict.is_proved]] = True
+    proved = np.array([proved_among(verdicts, len(result.predictions)) for verdicts in found])
     return check_proofs(proved, result.broken)
 
 

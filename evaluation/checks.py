@@ -279,8 +279,7 @@ class Checks:
         return _check(
             "every counted example is valid",
             f"{rejected} of the attack's points failed the final test, and were not counted.",
-            "Its points should be finite, in the ball and the box, and misclassified. "
-            "The model may "
-            "be random, or compute in low precision. The true error is likely higher.",
+            "Its points should be finite, in the ball and the box, and misclassified. The model "
+            "may be random, or compute in low precision. The true error is likely higher.",
             warn=rejected > _NOISE,
         )

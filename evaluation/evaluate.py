@@ -40,8 +40,7 @@ def evaluate(
     Args:
         model: a Keras model, or the path of a run folder, a .keras file or a SavedModel.
         x, y: the raw inputs and their labels; or as `x` a finite `tf.data.Dataset` of both.
-            Without them, the test rows of the option
-            `dataset`, which defaults to the run's.
+            Without them, the test rows of the option `dataset`, which defaults to the run's.
         bounds: `(low, high)` of `x`, as numbers or arrays; None for no limits. The default is
             `(0, 1)` for arrays, and that of eval.py for a `dataset`.
         fixed_features: a mask over one input's features that the adversary may not move.

@@ -105,10 +105,8 @@ def _attacked_rows(result: AttackResult) -> list[dict[str, Any]]:
     def changes(exhibit: Exhibit) -> list[str]:
         sizes = np.abs(exhibit.attacked - exhibit.clean)
         moved = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-        rest = len(moved) - _CHANGES_SHOWN
-        return [change(i, exhibit) for i in moved[:_CHANGES_SHOWN]] + [f"and {rest} more"] * (
-            rest > 0
-        )
+        shown, rest = moved[:_CHANGES_SHOWN], len(moved) - _CHANGES_SHOWN
+        return [change(i, exhibit) for i in shown] + [f"and {rest} more"] * (rest > 0)
 
     return [
         {"label": names[one.label], "prediction": names[one.prediction], "changes": changes(one)}

@@ -46,10 +46,8 @@ def what_it_means(subject: Subject, norm: Norm, radius: float) -> str:
     features, start = math.prod(subject.input_shape), f"At radius {radius:.4g} the attacker may"
     if subject.columns:
         names = [column.name for column in subject.columns if column.categories is None]
-        places, is_fixed = (
-            np.flatnonzero(is_number(subject.columns)),
-            np.broadcast_to(subject.box.fixed, features),
-        )
+        places = np.flatnonzero(is_number(subject.columns))
+        is_fixed = np.broadcast_to(subject.box.fixed, features)
         moves = [
             f"{name} by {amount(radius * subject.unit[place])}"
             for name, place in zip(names, places, strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from attacks.suite import attack_for
 from certificates.certifier import Certifier
-from certificates.ledger import Ledger
+from certificates.ledger import Ledger, proved_among
 from core.atomic import check_writable
 from core.errors import InputError
 from core.progress import log, short_path
@@ -68,11 +68,10 @@ def predict_command(request: PredictRequest) -> None:
     write_columns(
         out, {f"input_{name}" if name in found else name: v for name, v in names.items()} | found
     )
-    for note in (
-        *dataset.notes,
-        *[f"{len(doubts):,} rows have an entry under doubt."] * bool(doubts),
-    ):
+    for note in dataset.notes:
         log.info("Note: %s", note)
+    if doubts:
+        log.info("Note: %s rows have an entry under doubt.", f"{len(doubts):,}")
     common = collections.Counter(found["prediction"]).most_common(_CLASSES_SHOWN)
     log.info("Answers: %s", ", ".join(f"{name} {times:,}" for name, times in common))
     log.info("%s rows are in %s", f"{count:,}", short_path(out))
@@ -94,8 +93,7 @@ def _robustness(subject: Subject, config: AttackConfig) -> dict[str, np.ndarray]
     found = {"broken": result.broken[0]}
     if certifier:
         (verdicts,) = certify_radii(result, certifier, sweep, config.certify_seconds, Ledger())
-        is_proved = [i in verdicts and verdicts[i].is_proved for i in range(len(subject.labels))]
-        found["proved"] = np.array(is_proved) & ~found["broken"]
+        found["proved"] = proved_among(verdicts, len(subject.labels)) & ~found["broken"]
     log.info(what_it_means(subject, threat.norm, threat.radius))
     log.info(
         "Of the answers, %s.", " and ".join(f"{v.sum():,} are {name}" for name, v in found.items())

@@ -57,8 +57,8 @@ class Report:
         lines = [
             *(f"{paragraph}\n" for paragraph in map(self._opening, self.models) if paragraph),
             f"{names} on {header['examples']:,} examples of {header['dataset']}: "
-            f"{header['attack']} "
-            f"attack, {norm_named(header['norm']).label}, {header['input_space']} space",
+            f"{header['attack']} attack, {norm_named(header['norm']).label}, "
+            f"{header['input_space']} space",
             aligned(result_table(self.models)),
             *(f"Note: {note}" for note in header["notes"]),
             *(f"Warning: {warning}" for warning in header["warnings"]),

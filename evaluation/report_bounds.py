@@ -49,10 +49,8 @@ def model_theory(
     if subject.classifier.classes <= _MOST_TABLE_CLASSES:
         rows = subject.spread(_TABLE_ROWS)
         gamma = flags.get("gamma", 1 / l2_radius**2)
-        power, phi = (
-            flags.get("softmin_lambda", -1.0),
-            cross_entropy_table(attacker, rows.x, gamma, flags.get("kappa", 1.0)),
-        )
+        power = flags.get("softmin_lambda", -1.0)
+        phi = cross_entropy_table(attacker, rows.x, gamma, flags.get("kappa", 1.0))
         record["optimism"] = _as_json(
             {
                 "gamma": gamma,
@@ -149,7 +147,8 @@ def _yin_bounds(sample: Subject, epsilon: float | None) -> list[Bound]:
 
 
 def bound_record(bound: Bound) -> dict[str, Any]:
-    return _as_json({"name": bound.name, "value": bound.value, "is_vacuous": bound.is_vacuous}) | {
+    return {
+        **_as_json({"name": bound.name, "value": bound.value, "is_vacuous": bound.is_vacuous}),
         "terms": _as_json(bound.terms),
         "quantities": _as_json(bound.quantities),
         "notes": list(bound.notes),

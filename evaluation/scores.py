@@ -26,11 +26,10 @@ def scores_of(result: AttackResult) -> dict[str, Any]:
         return found | {"auc": None, "calibration_error": None}
     p = probabilities_of(subject)
     is_finite = np.isfinite(p).all()
+    has_enough = is_finite and len(p) >= _LEAST_FOR_CALIBRATION
     return found | {
         "auc": area_under_curve(p, labels) if is_finite and np.ptp(labels) else None,
-        "calibration_error": calibration_error(p, labels)
-        if is_finite and len(p) >= _LEAST_FOR_CALIBRATION
-        else None,
+        "calibration_error": calibration_error(p, labels) if has_enough else None,
     }
 
 

@@ -101,9 +101,9 @@ class Evaluation:
         record = model_record(result, Checks(result, attacker, attack, sweep).run(), attack)
         if self._config.certify:
             add_refusal(record, "Certifying did not finish.")
-        return result, record | ({} if self._config.target else scores_of(result)) | {
-            "seconds": round(time.monotonic() - started, 1)
-        }
+        if not self._config.target:
+            record |= scores_of(result)
+        return result, record | {"seconds": round(time.monotonic() - started, 1)}
 
     def _sweep_of(self, subject: Subject) -> Sweep:
         threat = dataclasses.replace(self._sweep.threat, box=subject.box)

@@ -29,12 +29,11 @@ class Sweep:
 
 
 def sweep_for(subject: Subject, config: AttackConfig, dataset: str = "") -> Sweep:
-    card, name = subject.card, config.norm or (subject.card.eval_norm if subject.card else "linf")
+    card = subject.card
     # A threat file's own radius is 1, unless the model was trained under this very file.
-    is_new = subject.space == "stated" and not (
-        card and card.columns == list(subject.columns or ())
-    )
-    name = config.norm or "linf" if is_new else name
+    has_these_columns = card and card.columns == list(subject.columns or ())
+    is_new = subject.space == "stated" and not has_these_columns
+    name = config.norm or (card.eval_norm if card and not is_new else "linf")
     norm = L2 if config.attack in PAPER_ATTACKS else norm_named(name, "--norm")
     is_own = card and (card.input_space, card.eval_norm) == (subject.space, norm.name)
     own = card.eval_epsilon if card and is_own else None

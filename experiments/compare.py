@@ -43,9 +43,8 @@ def _common(request: Request) -> tuple[dict[str, Any], dict[str, float]]:
     plain = merged({}, given | {"method": "erm"})
     plan = make_plan(dataclasses.replace(plain, validates=bool(request.config.trials)))
     config = plan.config
-    radii = {norm: plan.radii[norm] for norm in ("l2", "linf")} | {
-        config.eval_norm: config.eval_epsilon
-    }
+    radii = {norm: plan.radii[norm] for norm in ("l2", "linf")}
+    radii[config.eval_norm] = config.eval_epsilon
     return given | {name: getattr(config, name) for name in _SHARED}, radii
 
 

@@ -34,11 +34,7 @@ class Estimate(NamedTuple):
         found = found[~np.isnan(found)]
         if len(found) < 2:
             return cls(found[0].item() if len(found) else math.nan, -math.inf, math.inf)
-        half = (
-            stats.t.ppf(1 - 0.025 / among, len(found) - 1)
-            * found.std(ddof=1)
-            / math.sqrt(len(found))
-        )
+        half = stats.t.ppf(1 - 0.025 / among, len(found) - 1) * stats.sem(found)
         return cls(*(float(found.mean() + side * half) for side in (0, -1, 1)))
 
     def __str__(self) -> str:

@@ -74,11 +74,8 @@ def parse_predict(argv: Sequence[str]) -> PredictRequest:
         raise InputError("Pass --model and --dataset.")
     if len(given.get("epsilon", ())) > 1:
         raise InputError("--epsilon takes one radius here.")
-    if (idle := given.keys() & {"norm", "effort"}) and not given.keys() & {
-        "epsilon",
-        "certify",
-        "threat",
-    }:
+    has_radius = given.keys() & {"epsilon", "certify", "threat"}
+    if (idle := given.keys() & {"norm", "effort"}) and not has_radius:
         raise InputError(f"--{min(idle)} does nothing without --epsilon.")
     command = PredictConfig(**values_for(PredictConfig, given))
     return PredictRequest(

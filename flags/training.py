@@ -125,9 +125,7 @@ class TrainConfig(DataConfig):
     shift: Annotated[
         int, Option("Shifts images by up to this many pixels; 1/14 of their side.", COUNT)
     ] = 2
-    flip: Annotated[bool, Option("Mirrors half of the images. On if mirrored ones look alike.")] = (
-        False
-    )
+    flip: Annotated[bool, Option("Mirrors half of the images. On if mirrors look alike.")] = False
     augment: Annotated[
         float,
         Option("The strength of warps and colour changes, or of noise; 1 is usual.", AUGMENT),

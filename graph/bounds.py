@@ -55,10 +55,8 @@ class Bounds:
     def narrow(self, activation: int, units: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
         """Takes better bounds on these inputs of an activation, and hands them on."""
         old_low, old_high = self.of_input(activation)
-        old_low[units], old_high[units] = (
-            np.fmax(old_low[units], low),
-            np.fmin(old_high[units], high),
-        )
+        old_low[units] = np.fmax(old_low[units], low)
+        old_high[units] = np.fmin(old_high[units], high)
         self._lines.clear()
         self._propagate(self.graph.nodes[activation].source + 1)
 

@@ -30,14 +30,10 @@ class Arrays:
         padded = np.zeros((len(x), *np.add(x.shape[1:3], np.sum(padding, 1)), x.shape[3]))
         _inside(padded, padding)[...] = x
         windows = sliding_window_view(padded, kernel.shape[:3], (1, 2, 3))
-        windows, filters = (
-            windows[:, :: strides[0], :: strides[1]],
-            kernel.reshape(-1, kernel.shape[3]),
-        )
-        result, step = (
-            np.empty((*windows.shape[:3], kernel.shape[3])),
-            max(_CACHED // windows[0].size, 1),
-        )
+        windows = windows[:, :: strides[0], :: strides[1]]
+        filters = kernel.reshape(-1, kernel.shape[3])
+        result = np.empty((*windows.shape[:3], kernel.shape[3]))
+        step = max(_CACHED // windows[0].size, 1)
         for start in range(0, len(x), step):
             patches = windows[start : start + step].reshape(-1, len(filters))
             np.matmul(patches, filters, out=result[start : start + step].reshape(len(patches), -1))

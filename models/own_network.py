@@ -9,10 +9,8 @@ from models.export import input_shape_of
 
 HEAD = "new_head"
 
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = (
-    np.array([0.485, 0.456, 0.406]),
-    np.array([0.229, 0.224, 0.225]),
-)
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
+_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
 _CAFFE_MEAN = np.array([103.939, 116.779, 123.68])  # Blue, green, red.
 _SQUASHING = (keras.activations.softmax, keras.activations.sigmoid, keras.activations.log_softmax)
 

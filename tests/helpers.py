@@ -79,11 +79,9 @@ def least_linear_margins(kernel, bias, x, y, radius, norm):
     """The least margin of a linear model over ball and [0, 1] box, by bisection in float64."""
     margins = np.full((len(x), len(bias)), np.inf)
     for rival in range(len(bias)):
-        w, low, high = (
-            kernel.T[y] - kernel[:, rival],
-            np.zeros((len(x), 1)),
-            np.full((len(x), 1), 1e6),
-        )
+        w = kernel.T[y] - kernel[:, rival]
+        low = np.zeros((len(x), 1))
+        high = np.full((len(x), 1), 1e6)
         for _ in range(80):
             t = (low + high) / 2
             fits = np.linalg.norm(np.clip(x - t * w, 0, 1) - x, axis=1, keepdims=True) <= radius

@@ -77,10 +77,8 @@ def test_two_inputs_and_a_fixed_batch_are_named():
 
 
 def test_a_subclass_of_sequential_is_attacked_and_certified(trained, digits):
-    own, (x, y) = (
-        behind(trained, kind=type("Own", (keras.Sequential,), {})),
-        (a[:20] for a in digits[2:]),
-    )
+    own = behind(trained, kind=type("Own", (keras.Sequential,), {}))
+    x, y = (a[:20] for a in digits[2:])
     np.testing.assert_array_equal(
         *(robustlab.certify(m, x, y, 0.02, certificate="crown") for m in (own, trained))
     )

@@ -194,10 +194,8 @@ def test_square_nears_the_gradient_attacks_without_gradients(digits, trained, no
     blind = keras.Sequential(
         [keras.Input(x.shape[1:]), keras.layers.Lambda(tf.stop_gradient), trained]
     )
-    clean, white = (
-        error_of(trained, x, y),
-        error_of(trained, robustlab.pgd(trained, x, y, radius, norm), y),
-    )
+    clean = error_of(trained, x, y)
+    white = error_of(trained, robustlab.pgd(trained, x, y, radius, norm), y)
     black = error_of(trained, robustlab.square_attack(blind, x, y, radius, norm, steps=1500), y)
     assert white > clean + 0.2
     assert black > clean + 0.6 * (white - clean)

@@ -102,10 +102,8 @@ def test_the_sdp_loss_converges_to_that_of_the_certificate(loss):
     method = robustlab.SDP(network, 0.1, l1=0.01, ramp_steps=0, sdp_loss=loss)
     method.compile(keras.optimizers.SGD(0.0))
     method.fit(x, abs(y), batch_size=12, epochs=40, verbose=0)
-    logs, (first, _, second, _) = (
-        method.train_on_batch(x, abs(y), return_dict=True),
-        network.get_weights(),
-    )
+    logs = method.train_on_batch(x, abs(y), return_dict=True)
+    first, _, second, _ = network.get_weights()
     differences = np.float64(second.T[:, None] - second.T).reshape(16, -1)
     table = sdp_upper_bounds(np.float64(first.T), differences).reshape(4, 4)
     worst = network(x).numpy() + 0.1 / 4 * table[abs(y)]

@@ -189,10 +189,8 @@ def test_the_monge_complexity_agrees_with_enumeration():
 
 def test_theorem_3_of_najafi_bounds_a_risk_that_is_known():
     # The margin is 20 |x - 0.5|, at least 6: no move within rho = 0.005 reaches the ramp.
-    good, weak = (
-        dense_network([[[-10, 10]], [5, -5]]),
-        dense_network([[[-0.1, 0.1]], [0.05, -0.05]]),
-    )
+    good = dense_network([[[-10, 10]], [5, -5]])
+    weak = dense_network([[[-0.1, 0.1]], [0.05, -0.05]])
     y = np.arange(4000) % 2
     x = np.float32(0.2 + 0.6 * y)[:, None]
     worst = robustlab.worst_ramp_losses(weak, x[:2], rho=0.005)

@@ -23,7 +23,9 @@ def no_network(monkeypatch):
         yield
 
 
-def test_mnist_from_the_original_files_is_read_whole_and_cached(real_data, tmp_path, monkeypatch):
+def test_mnist_from_its_files_has_the_true_test_part_and_is_cached(
+    real_data, tmp_path, monkeypatch
+):
     # Preparing all 60,000 would take half a minute.
     monkeypatch.setattr("tensorflow_datasets.image_classification.mnist._TRAIN_EXAMPLES", 1500)
     shutil.copytree(

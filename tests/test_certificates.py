@@ -25,10 +25,8 @@ from threat.threat import Threat
 @pytest.mark.parametrize("widths", [(4, 6, 3), (3, 5, 4, 3)])
 def test_no_certified_point_can_be_broken_by_an_exact_search(widths, seed):
     weights, radius = random_weights(widths, seed), 0.12
-    network, x = (
-        dense_network(weights),
-        np.random.default_rng(seed).random((12, widths[0]), np.float32),
-    )
+    network = dense_network(weights)
+    x = np.random.default_rng(seed).random((12, widths[0]), np.float32)
     y = np.argmax(network(x), axis=1)
     exact, graph = exact_margins(weights, x, y, radius), read_arrays(network, x.shape[1:])
     is_robust = np.all(exact > 0, axis=1)

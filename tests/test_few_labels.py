@@ -164,17 +164,15 @@ def tiny_resnet(monkeypatch):
 
 def test_a_resnet_is_computed_by_pytorchs_rules(tiny_resnet):
     def unit(x, name, norm, stride):
-        kernel, of = (
-            tiny_resnet.weights[f"{name}.weight"],
-            lambda p: tiny_resnet.weights[f"{norm}.{p}"][:, None, None],
-        )
+        kernel = tiny_resnet.weights[f"{name}.weight"]
+
+        def of(part):
+            return tiny_resnet.weights[f"{norm}.{part}"][:, None, None]
+
         x = np.pad(x, [(0, 0), *[(kernel.shape[2] // 2,) * 2] * 2])
-        x = np.concatenate([signal.correlate(x, one, "valid") for one in kernel])[
-            :, ::stride, ::stride
-        ]
-        return (x - of("running_mean")) / np.sqrt(of("running_var") + 1e-5) * of("weight") + of(
-            "bias"
-        )
+        x = np.concatenate([signal.correlate(x, one, "valid") for one in kernel])
+        x = (x[:, ::stride, ::stride] - of("running_mean")) / np.sqrt(of("running_var") + 1e-5)
+        return x * of("weight") + of("bias")
 
     image = np.random.default_rng(1).random((16, 16, 3))
     x = np.maximum(

@@ -97,11 +97,9 @@ def turned():
 def table(tmp_path_factory):
     """The class follows the size, whose unit is far from 1. Four labels in five are blank."""
     random = np.random.default_rng(0)
-    size, age, home = (
-        random.normal(5000, 800, 600).round(),
-        random.normal(40, 9, 600).round(1),
-        random.choice(["Sea Side", "hill"], 600),
-    )
+    size = random.normal(5000, 800, 600).round()
+    age = random.normal(40, 9, 600).round(1)
+    home = random.choice(["Sea Side", "hill"], 600)
     age[::17] = np.nan
     labels = np.where(np.arange(600) % 5, "", np.where(size > 5000, "large", "small"))
     path = tmp_path_factory.mktemp("table") / "table.csv"

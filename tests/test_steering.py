@@ -38,10 +38,8 @@ def test_a_steered_step_is_its_formula_whether_rows_are_dropped_or_masked(compil
             for k in range(4)
         ]
     )
-    counts, trust = (
-        ~labeled & (confidence > bars[choice] - 1e-4),
-        beliefs[labeled, y[labeled]].mean(),
-    )
+    counts = ~labeled & (confidence > bars[choice] - 1e-4)
+    trust = beliefs[labeled, y[labeled]].mean()
     shares = np.bincount(y[labeled], minlength=4), np.bincount(choice[~labeled], minlength=4)
     damping = np.minimum(shares[0][choice] / np.maximum(shares[1][choice], 1), 1)
     prior = beliefs**2 / np.sum(beliefs**2, axis=1, keepdims=True)

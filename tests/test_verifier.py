@@ -40,10 +40,8 @@ def task_for(x, label, classes, radius, norm="linf"):
 @pytest.mark.parametrize("widths", [(10, 12, 3), (9, 8, 6, 6, 3), (3, 10, 8, 3)])
 def test_every_row_is_decided_as_an_exact_solver_decides_it(widths, seed):
     weights, radius = random_weights(widths, seed), 0.15
-    network, x = (
-        dense_network(weights),
-        np.random.default_rng(seed).random((12, widths[0]), np.float32),
-    )
+    network = dense_network(weights)
+    x = np.random.default_rng(seed).random((12, widths[0]), np.float32)
     y, graph = np.argmax(network(x), axis=1), read_arrays(network, x.shape[1:])
     for row, label, truth in zip(
         x, y, exact_margins(weights, x, y, radius).min(axis=1), strict=True
@@ -182,10 +180,8 @@ def test_a_layer_without_a_rule_is_refused_before_the_attack(command, tmp_path, 
 def test_two_processes_close_the_gap_on_a_published_network(real_data, monkeypatch):
     monkeypatch.setattr(workers, "cores", lambda: 2)
     monkeypatch.setattr("evaluation.stages.Evaluation._add_bounds", lambda self: None)
-    network, (x, y) = (
-        published.network("salman_LPD_MLP_B_0.1"),
-        (a[:200] for a in published.mnist()),
-    )
+    network = published.network("salman_LPD_MLP_B_0.1")
+    x, y = (a[:200] for a in published.mnist())
     (row,) = robustlab.evaluate(
         network, x, y, attack="fgsm", epsilon=0.1, certify=True, certify_seconds=30
     ).results

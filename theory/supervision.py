@@ -86,9 +86,8 @@ def monge_complexity(
     def massart(count: int) -> float:
         return loss_bound * math.sqrt(2 * math.log(len(tables)) / count) if count else 0.0
 
-    limit = eta * massart(int(is_labeled.sum())) + (1 - eta) * classes * massart(
-        int((~is_labeled).sum())
-    )
+    labeled_rows, unlabeled_rows = int(is_labeled.sum()), int((~is_labeled).sum())
+    limit = eta * massart(labeled_rows) + (1 - eta) * classes * massart(unlabeled_rows)
     return Bound(
         "Najafi, semi-supervised Monge complexity",
         {"eta g_l": eta * labeled, "(1 - eta) g_ul": (1 - eta) * unlabeled},

@@ -85,17 +85,12 @@ def linear_margin_bound(
         distances = np.array([np.abs(matrix - row)[:, :-1].sum(axis=1) for row in matrix])
         logits = logits + epsilon * distances[y]
         by_class = sum(mean_signed_norm(rows[y == label], q) for label in np.unique(y))
-        name, terms = (
-            "Theorem 4",
-            {
-                "complexity of the data": 2 * scale * by_class / count,
-                "complexity of the adversary": 2
-                * scale
-                * epsilon
-                * math.sqrt(classes / count)
-                * dimension ** (1 / q),
-            },
-        )
+        reach = epsilon * math.sqrt(classes / count) * dimension ** (1 / q)
+        name = "Theorem 4"
+        terms = {
+            "complexity of the data": 2 * scale * by_class / count,
+            "complexity of the adversary": 2 * scale * reach,
+        }
     margins = np.asarray(margin_operator(logits, y))
     return Bound(
         f"Yin, {name} (p = {p:g}): {'clean' if epsilon is None else 'robust'} error",
@@ -142,10 +137,8 @@ def adversarial_complexity_floor(
     stack: Stack, x: np.ndarray, y: np.ndarray, epsilon: float
 ) -> Bound:
     """Theorem 6: a lower bound for networks whose spectral norms multiply to this one's."""
-    product, rows = (
-        math.prod(map(_spectral_norm, _matrices(stack))),
-        x.reshape(len(x), -1).astype(np.float64),
-    )
+    product = math.prod(map(_spectral_norm, _matrices(stack)))
+    rows = x.reshape(len(x), -1).astype(np.float64)
     count, dimension = rows.shape
     # relu(t) - relu(-t) makes a linear function of norm W at a product of 2W. Of Theorem 2's
     # two lower sides the first is at least W ||X|| / (n sqrt 2); their weighted mean gives c.

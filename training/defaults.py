@@ -65,15 +65,14 @@ def kind_defaults(request: RunRequest, dataset: Dataset, split: Split) -> dict[s
     steps = max(round(len(split.training) // _ROWS_FOR_A_STEP, -2), _LEAST_STEPS)
     has_own_choice = "warp" in asked or (dataset.is_image and asked.get("shift") == 0)
     has_norms = (kind, network) == ("colour", "cnn")
+    skips_clean_pass = has_norms and request.config().settings.needs_no_clean_pass
     return _EVERY_KIND | {
         "network": network,
         "steps": _BACKBONE_STEPS if is_on_hub(network) else min(steps, _MOST_STEPS[kind]),
         "augment": float((is_warped or not dataset.is_image) and not has_own_choice),
         "flip": is_warped and not has_own_choice and mirrors_look_alike(dataset, split.labeled),
         "optimizer": "muon" if network in NETWORKS else "adam",
-        "batch_norm": "standard"
-        if has_norms and request.config().settings.needs_no_clean_pass
-        else "clean",
+        "batch_norm": "standard" if skips_clean_pass else "clean",
     }
 
 

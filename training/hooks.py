@@ -56,10 +56,8 @@ class PlannedRun:
 
     def train_plainly(self, network: keras.Model, steps: int, title: str) -> None:
         plan = self.plan.but(method="erm", settings=MethodSettings(), steps=steps, decay_steps=None)
-        erm, callbacks = (
-            make_method(plan, network),
-            [StopIfNotFinite(), Progress(range(steps), title)],
-        )
+        erm = make_method(plan, network)
+        callbacks = [StopIfNotFinite(), Progress(range(steps), title)]
         streams = functools.partial(make_stream, plan, make_sampler(plan, erm))
         run_steps(erm, streams, range(steps), steps, callbacks)
 

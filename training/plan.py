@@ -38,9 +38,8 @@ from training.defaults import (
 from training.reading import open_teacher, read_data
 
 # These say where things are, where they run or what else to write: a resumed run may change them.
-OUTSIDE_IDENTITY = {"dataset", "unlabeled_dataset", "validation_dataset", "test_dataset"} | {
-    *("data_dir", "checkpoint_seconds", "report", "distribute", "control")
-}
+_PLACES = "dataset", "unlabeled_dataset", "validation_dataset", "test_dataset", "data_dir"
+OUTSIDE_IDENTITY = {*_PLACES, "checkpoint_seconds", "report", "distribute", "control"}
 
 
 @dataclasses.dataclass(frozen=True)

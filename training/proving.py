@@ -5,6 +5,7 @@ import numpy as np
 
 from attacks.classifier import Classifier
 from certificates.certifier import Certifier, Request
+from certificates.ledger import proved_among
 from core.progress import silence
 from training.plan import Plan
 
@@ -19,4 +20,4 @@ def unproved_rows(
     with silence():
         certifier = Certifier(classifier, x[:16], plan.threat.norm)
         verdicts = certifier.certify(Request(x.__getitem__, right, plan.threat, seconds=seconds))
-    return np.array([i not in verdicts or not verdicts[i].is_proved for i in range(len(rows))])
+    return ~proved_among(verdicts, len(rows))

@@ -163,6 +163,7 @@ def _run(
 
 def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
     config, space, columns = plan.config, plan.space, plan.dataset.columns or ()
+    inputs = dict(zip((c.name for c in columns), input_names(columns), strict=True))
     card = ModelCard(
         class_names=list(plan.dataset.class_names),
         input_space=space.name,
@@ -171,8 +172,7 @@ def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
         eval_epsilon=config.eval_epsilon,
         data_hash=plan.dataset.digest,
         label_column=config.label_column,
-        serving_inputs=dict(zip((c.name for c in columns), input_names(columns), strict=True))
-        or None,
+        serving_inputs=inputs or None,
         columns=list(columns) or None,
         mean=np.ravel(space.mean).tolist() if space.name == "standard" else None,
         deviation=np.ravel(space.deviation).tolist() if space.name == "standard" else None,
@@ -212,7 +212,6 @@ def _edition_for(request: RunRequest) -> int:
 def _folder_for(request: RunRequest, plan: Plan) -> RunFolder:
     """The same command comes back to the same folder, and any other gets its own."""
     name = request.method_name
-    suffix = f"-{digest_of(plan.identity())[:6]}" * (
-        request.but(control=None).asked != {"method": name}
-    )
+    is_bare = request.but(control=None).asked == {"method": name}
+    suffix = "" if is_bare else f"-{digest_of(plan.identity())[:6]}"
     return RunFolder(Path(request.out or f"runs/{name}{suffix}").absolute())

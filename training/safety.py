@@ -59,12 +59,10 @@ class Checkpoints(keras.callbacks.Callback):
 
     def __init__(self, state: RunState, folder: Path, seconds: float, last_step: int) -> None:
         super().__init__()
-        self._state, self._folder, self._seconds, self._last_step = (
-            state,
-            folder,
-            seconds,
-            last_step,
-        )
+        self._state = state
+        self._folder = folder
+        self._seconds = seconds
+        self._last_step = last_step
         self._saved_at = time.monotonic()
         self._signal: int | None = None
         self._handlers: dict[int, Any] = {}

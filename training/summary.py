@@ -17,10 +17,8 @@ _RARE = 10  # The ratio of the commonest class to the rarest.
 
 
 def describe_plan(plan: Plan, method: Method) -> str:
-    uses_unlabeled, replicas = (
-        method.uses_unlabeled and not plan.config.labels_only,
-        method.distribute_strategy.num_replicas_in_sync,
-    )
+    uses_unlabeled = method.uses_unlabeled and not plan.config.labels_only
+    replicas = method.distribute_strategy.num_replicas_in_sync
     config, dataset, split = plan.config, plan.dataset, plan.split
     counts = np.bincount(dataset.y[split.labeled], minlength=len(dataset.class_names))
     classes = [

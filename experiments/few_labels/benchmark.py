@@ -38,9 +38,8 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
         )
         for y, words in ERRORS.items()
     ]
-    means = rows.groupby(["data", "method"])[
-        ["seconds", "balanced_error", "majority_error", "epsilon", "labels"]
-    ].mean()
+    measures = ["seconds", "balanced_error", "majority_error", "epsilon", "labels"]
+    means = rows.groupby(["data", "method"])[measures].mean()
     details = pd.DataFrame(
         {"data": data, "labels": f"{own.labels:.0f}", "l2 radius": f"{own.epsilon:.2g}"}
         | {f"{words} gain": f"{gain(y, data).mean():+.1f}" for y, words in ERRORS.items()}
