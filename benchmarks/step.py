@@ -1,57 +1,43 @@
-"""Times the SSDRL step beside plain PyTorch and the FLOP floor, and measures what skipping costs.
+"""Times the SSDRL step beside PyTorch's and the FLOP floor, and measures what skipping costs.
 
-    TF_ENABLE_ONEDNN_OPTS=0 python -m benchmarks.step [RUN_FOLDER]      and again with 1
-
-The first call trains the supplement's MNIST network into the run folder.
+TF_ENABLE_ONEDNN_OPTS=1 python -m benchmarks.step
 """
 
 import os
-import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 import robustlab
-from benchmarks.timing import hardware, interleaved_medians, print_header, seconds_of
-from benchmarks.torch_ssdrl import TorchSSDRL
-from flags.run_request import RunRequest
-from training.assembly import make_sampler, make_stream
-from training.hooks import make_method
-from training.plan import make_plan
+from benchmarks import published
+from benchmarks.timing import hardware, interleaved_medians, print_header, print_row
+from benchmarks.torch_ssdrl import GAMMA, TorchSSDRL
+from flags.ball_methods import IBPSettings
 
-_RUN: dict[str, Any] = {
-    "method": "fast_ssdrl",
-    "network": "mnist_cnn",
-    "input_space": "signed",
-    "gamma": 0.5,
-    "ascent_steps": 2,
-    "steps": 2000,
-    "batch_size": 64,
-    "learning_rate": 0.004,
-    "warmup_steps": 200,
-    "shift": 0,
-}
+_NETWORK = Path(__file__).parents[1] / "docs/results/paper_mnist/fast_ssdrl.keras"
 _BATCHES = 12
 # Multiply-adds of one pass of one image: three convolutions, and the dense layer.
 _PASS_FLOPS = 2 * (14**2 * 16 * 64 + (7**2 + 4**2) * 16 * 64 * 64 + 640)
-_PASSES = 5 * 2 + 3  # Each ascent step goes forward and back; the weights' gradient takes three.
+# Each ascent step goes forward and back, and the weights' gradient takes three passes.
+_SSDRL_PASSES = 5 * 2 + 3
+_IBP_PASSES = IBPSettings.ascent_steps * 2 + 3 * 3  # The attacked point, the middle and the radius.
+
+_Step = Callable[[int], float]
 
 
-def main(folder: str = "runs/benchmark-step") -> None:
-    run = robustlab.train(**_RUN, out=folder)
-    network = keras.saving.load_model(run / "model.keras").layers[-1]
-    plan = make_plan(RunRequest.of(**_RUN))
-    stream = make_stream(plan, make_sampler(plan, make_method(plan)), first_step=_RUN["steps"])
-    batches = list(stream.take(_BATCHES).as_numpy_iterator())
-    test = plan.split.test
-    error = np.mean(network.predict(plan.inputs(test), verbose=0).argmax(1) != plan.dataset.y[test])
+def main() -> None:
+    network = keras.saving.load_model(_NETWORK).layers[-1]
+    x, y = (part[: 128 * _BATCHES] for part in published.mnist("train"))
+    y[::2] = -1
+    batches = list(zip(np.split(2 * x - 1, _BATCHES), np.split(y, _BATCHES), strict=True))
     print(f"{hardware()}, TF_ENABLE_ONEDNN_OPTS={os.environ.get('TF_ENABLE_ONEDNN_OPTS')}")
-    print(f"The network's test error is {error:.2%}.\n")
-    ascents = _print_skipping(network, batches)
-    _print_times(network, batches, ascents)
+    _print_skipping(network, batches)
+    _print_times(network, batches)
 
 
 def _method(
@@ -59,14 +45,14 @@ def _method(
 ) -> Any:
     twin = keras.models.clone_model(network)
     twin.set_weights(network.get_weights())
+    if kind is not robustlab.IBP:
+        options["gamma"] = GAMMA
     method = kind(twin, bounds=(-1.0, 1.0), **options)
     method.compile(optimizer)
     return method
 
 
-def _print_skipping(network: keras.Model, batches: list[Any]) -> float:
-    """Returns the ascents for each unlabelled row at the default tolerance."""
-
+def _print_skipping(network: keras.Model, batches: list[Any]) -> None:
     def gradients(method: Any) -> tuple[np.ndarray, float]:
         found, ascents = [], []
         for x, y in batches:
@@ -88,37 +74,47 @@ def _print_skipping(network: keras.Model, batches: list[Any]) -> float:
     for name, (found, ascents) in cases.items():
         error = np.mean(np.linalg.norm(found - exact, axis=1) / np.linalg.norm(exact, axis=1))
         print(f"| {name} | {ascents:.2f} | {error:.1%} |")
-    return cases["label_tolerance=0.01"][1]
 
 
-def _print_times(network: keras.Model, batches: list[Any], ascents: float) -> None:
-    def ours(kind: type[robustlab.Method]) -> Callable[[int], object]:
-        method = _method(kind, network, keras.optimizers.Adam(0.0))
-        return lambda i: method.train_on_batch(*batches[i % _BATCHES], return_dict=True)["loss"]
+def _print_times(network: keras.Model, batches: list[Any]) -> None:
+    def ours(kind: type[robustlab.Method], **options: Any) -> tuple[_Step, float]:
+        method = _method(kind, network, keras.optimizers.Adam(0.0), **options)
+        logs = pd.DataFrame(method.train_on_batch(*b, return_dict=True) for b in batches).mean()
+        rows = 64 * (1 + logs.get("ascents", logs.get("counted", 1)))
+        passes = rows * (_IBP_PASSES if kind is robustlab.IBP else _SSDRL_PASSES)
+        teachers = 128 * ("counted" in logs)
 
-    def theirs(fast: bool) -> Callable[[int], object]:
-        model = TorchSSDRL(network.get_weights(), fast)
-        return lambda i: model.step(*batches[i % _BATCHES])
+        def step(i: int) -> float:
+            return method.train_on_batch(*batches[i % _BATCHES], return_dict=True)["loss"]
+
+        return step, passes + teachers
+
+    def theirs(fast: bool, compiled: bool = False) -> tuple[_Step, float]:
+        model = TorchSSDRL(network.get_weights(), fast, compiled)
+        rows = 64 * (2 if fast else 11)
+        return lambda i: model.step(*batches[i % _BATCHES]), rows * _SSDRL_PASSES
 
     steps = {
-        "PyTorch SSDRL, every label": (theirs(fast=False), 10.0),
-        "PyTorch F-SSDRL": (theirs(fast=True), 1.0),
-        "robustlab ssdrl": (ours(robustlab.SSDRL), ascents),
-        "robustlab fast_ssdrl": (ours(robustlab.FastSSDRL), 1.0),
+        "PyTorch SSDRL, every label": theirs(fast=False),
+        "PyTorch SSDRL, compiled": theirs(fast=False, compiled=True),
+        "PyTorch F-SSDRL": theirs(fast=True),
+        "PyTorch F-SSDRL, compiled": theirs(fast=True, compiled=True),
+        "ssdrl, every label": ours(robustlab.SSDRL, label_tolerance=0),
+        "ssdrl": ours(robustlab.SSDRL),
+        "fast_ssdrl": ours(robustlab.FastSSDRL),
+        "fast_ssdrl, steered": ours(robustlab.FastSSDRL, steer=True),
+        "ibp": ours(robustlab.IBP, ramp_steps=0),
     }
-    times = interleaved_medians({name: step for name, (step, _) in steps.items()}, _BATCHES)
     square = tf.random.normal((2048, 2048))
-    peak = 2 * 2048**3 / min(seconds_of(lambda: (square @ square).numpy()) for _ in range(8))
-    print_header("Step", "ms", f"FLOP floor at {peak / 1e9:.0f} GFLOP/s, ms", "Loss of one batch")
-    for name, (step, labels) in steps.items():
-        floor = 64 * (1 + labels) * _PASSES * _PASS_FLOPS / peak
-        print(f"| {name} | {1000 * times[name]:.0f} | {1000 * floor:.0f} | {step(0):.3f} |")
-    torch_full, _, full, fast = times.values()
-    print(
-        f"\nssdrl is {torch_full / full:.1f} times as fast as PyTorch's, and costs "
-        f"{full / fast:.2f} times fast_ssdrl."
-    )
+    timed = {name: step for name, (step, _) in steps.items()}
+    times = interleaved_medians(timed | {"product": lambda _: (square @ square).numpy()}, _BATCHES)
+    peak = 2 * 2048**3 / times["product"]
+    floor_title = f"FLOP floor at {peak / 1e9:.0f} GFLOP/s, ms"
+    print_header("Step", "ms", floor_title, "Times the floor", "Loss of one batch")
+    for name, (step, passes) in steps.items():
+        ms, floor = 1000 * times[name], 1000 * passes * _PASS_FLOPS / peak
+        print_row(name, round(ms), round(floor), f"{ms / floor:.2f}", f"{step(0):.3f}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

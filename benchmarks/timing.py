@@ -14,7 +14,8 @@ def hardware() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    return f"{loky.cpu_count()} cores of {names[0] if names else platform.processor()}"
+    cores = loky.cpu_count()
+    return f"{cores} core{'s' * (cores > 1)} of {names[0] if names else platform.processor()}"
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -26,13 +27,14 @@ def seconds_of(work: Callable[[], object]) -> float:
 def interleaved_medians(steps: dict[str, Callable[[int], object]], rounds: int) -> dict[str, float]:
     """Median seconds of each step. They take turns, so a busy moment slows all alike."""
     times: dict[str, list[float]] = {name: [] for name in steps}
-    for number in range(rounds + 2):
+    for number in range(rounds + 1):
         for name, step in steps.items():
-            time.sleep(0.05)  # Lets the other library's threads stop spinning.
+            # Untimed: the other library's threads stop spinning, and no core falls asleep.
+            step(number)
             started = time.perf_counter()
             step(number)
             times[name].append(time.perf_counter() - started)
-    return {name: float(np.median(values[2:])) for name, values in times.items()}
+    return {name: float(np.median(values[1:])) for name, values in times.items()}
 
 
 def peak_megabytes() -> float:
