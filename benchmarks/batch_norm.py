@@ -18,7 +18,9 @@ _STEPS, _SEEDS = 500, 3
 
 
 def errors(batch_norm: str, seed: int) -> tuple[float, float]:
-    plan = make_plan(RunRequest.of(method="fast_ssdrl", seed=seed))
+    plan = make_plan(
+        RunRequest.of(method="fast_ssdrl", validation_labels=1000, batch_size=32, seed=seed)
+    )
     batches = make_stream(plan, make_sampler(plan, make_method(plan)))
     stack = [keras.Input((28, 28, 1))]
     for filters in (16, 32):

@@ -27,8 +27,6 @@ def measure(run: Path, *flags: str) -> str:
         f"--out={run}",
         "--method=fast_ssdrl",
         "--labels=1000",
-        "--validation_labels=0",
-        "--noreport",
         *flags,
     ]
     peak, started = 0.0, time.monotonic()
@@ -36,17 +34,11 @@ def measure(run: Path, *flags: str) -> str:
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             status = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-            peak = max(
-                [
-                    peak,
-                    *(int(line.split()[1]) / 1024 for line in status if line.startswith("RssAnon")),
-                ]
-            )
+            sizes = [int(line.split()[1]) / 1024 for line in status if line.startswith("RssAnon")]
+            peak = max([peak, *sizes])
             if (run / "history.csv").exists():
-                rows.setdefault(
-                    int((run / "history.csv").read_text().splitlines()[-1].partition(",")[0]),
-                    time.monotonic(),
-                )
+                last = (run / "history.csv").read_text().splitlines()[-1]
+                rows.setdefault(int(last.partition(",")[0]), time.monotonic())
             time.sleep(0.02)
     assert process.returncode == 0
     step = np.median(np.diff(list(rows.values())) / np.diff(list(rows)))
