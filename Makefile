@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # For a GPU: make demo EXTRAS=gpu
 EXTRAS ?=
+# Where this is set, as in many containers, each start would compile TensorFlow again.
+unexport PYTHONDONTWRITEBYTECODE
 # Python compiles the modules that it imports; compiling the rest only adds to the wait.
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
