@@ -68,9 +68,11 @@ def ascend(
     done = 0
     if first is not None and steps != 0:
         (start, memory), done = move(first, memory), 1
-    _, z, memory = tf.while_loop(
-        lambda t, *_: t < steps, iterate, (done, start, memory), parallel_iterations=1
-    )
+    z = start
+    if tf.is_tensor(steps) or steps > done:  # A loop that never runs would still be traced.
+        _, z, memory = tf.while_loop(
+            lambda t, *_: t < steps, iterate, (done, z, memory), parallel_iterations=1
+        )
     return tf.stop_gradient(z), tf.nest.map_structure(tf.stop_gradient, memory)
 
 

@@ -11,6 +11,7 @@ from threat.norms import Ball
 from threat.rows import per_row
 
 _TINY = 1e-30
+_CLASSES = tf.TensorSpec([None], tf.int32)
 
 
 class Found(NamedTuple):
@@ -35,12 +36,8 @@ class Problem:
     targets: tf.Tensor
 
     def judge(self, z: tf.Tensor, logits: tf.Tensor | None = None) -> Found:
-        """Any wrong class counts, whatever the target. So does an output that is not a number."""
         logits = self.forward(z, 0) if logits is None else logits
-        is_wrong = tf.argmax(logits, -1, tf.int32) != self.labels
-        depth = tf.minimum(margin(logits, self.labels), -_TINY)
-        score = tf.where(is_wrong, depth, targeted_margin(logits, self.labels, self.targets))
-        return Found(z, tf.where(tf.reduce_any(tf.math.is_nan(logits), -1), -_TINY, score))
+        return Found(z, _score(logits, self.labels, self.targets))
 
     def search(
         self, loss: Loss, move: Move, start: tf.Tensor, steps: int | tf.Tensor, memory: Any = ()
@@ -59,6 +56,16 @@ class Problem:
         end = probe(self.forward, loss, z)
         worst = worst.or_worse(self.judge(z, end.logits))
         return worst.or_worse(self.judge(self.ball.farthest(finite(end.gradient))))
+
+
+# Traced once, and not at each of its uses in each attack.
+@tf.function(input_signature=[tf.TensorSpec([None, None]), _CLASSES, _CLASSES], autograph=False)
+def _score(logits: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """Any wrong class counts, whatever the target. So does an output that is not a number."""
+    is_wrong = tf.argmax(logits, -1, tf.int32) != labels
+    depth = tf.minimum(margin(logits, labels), -_TINY)
+    score = tf.where(is_wrong, depth, targeted_margin(logits, labels, targets))
+    return tf.where(tf.reduce_any(tf.math.is_nan(logits), -1), -_TINY, score)
 
 
 def finite(gradient: tf.Tensor) -> tf.Tensor:

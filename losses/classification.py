@@ -24,7 +24,8 @@ def margin(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 
 def is_label(labels: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
     """A mask with the shape of `table` that is true at each row's label."""
-    return tf.cast(labels, tf.int32)[:, None] == tf.range(tf.shape(table)[-1])
+    classes = tf.convert_to_tensor(table).shape[-1] or tf.shape(table)[-1]
+    return tf.one_hot(tf.cast(labels, tf.int32), classes, True, False)
 
 
 def label_entry(table: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
