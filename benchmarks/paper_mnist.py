@@ -46,8 +46,7 @@ def main(*attacked: str) -> None:
         theirs = PUBLISHED["paper_mnist"].errors["fast_ssdrl" if method == "ssdrl" else method]
         print_row(NAMES[method], f"{error:.2%}", f"{theirs}%")
     for method in attacked:
-        # The paper's radii and gammas are in the signed space, which the last layer takes.
-        signed = x[:_EXAMPLES] * np.float32(255 / 128) - 1
+        signed = published.signed(x[:_EXAMPLES])  # The last layer is the network that takes these.
         rows = _stored(method, _attack(models[method].layers[-1], signed, y[:_EXAMPLES]))
         (_FOLDER / "curves.png").write_bytes(as_png(_curves(rows)))
         (_FOLDER / "bands.png").write_bytes(as_png(_bands(rows)))

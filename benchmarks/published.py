@@ -42,6 +42,11 @@ def mnist(part: str = "test") -> tuple[np.ndarray, np.ndarray]:
         return arrays[f"x_{part}"] / np.float32(255), arrays[f"y_{part}"].astype(np.int32)
 
 
+def signed(pixels: np.ndarray) -> np.ndarray:
+    """From [0, 1] to the space of Najafi et al., in which their radii and gammas are."""
+    return pixels * np.float32(255 / 128) - 1
+
+
 def network(name: str) -> keras.Model:
     if name not in NETWORKS:
         return keras.saving.load_model(data_folder() / "networks" / f"{name}.keras")

@@ -34,7 +34,8 @@ def main() -> None:
     network = keras.saving.load_model(_NETWORK).layers[-1]
     x, y = (part[: 128 * _BATCHES] for part in published.mnist("train"))
     y[::2] = -1
-    batches = list(zip(np.split(2 * x - 1, _BATCHES), np.split(y, _BATCHES), strict=True))
+    x = published.signed(x)
+    batches = list(zip(np.split(x, _BATCHES), np.split(y, _BATCHES), strict=True))
     print(f"{hardware()}, TF_ENABLE_ONEDNN_OPTS={os.environ.get('TF_ENABLE_ONEDNN_OPTS')}")
     _print_skipping(network, batches)
     _print_times(network, batches)

@@ -12,7 +12,7 @@ GAMMA, _ASCENT_STEPS = 0.1, 5
 
 
 class TorchSSDRL:
-    """With the Keras network's weights; gamma 0.1, lambda -1, five steps, inputs in [-1, 1]."""
+    """With the Keras network's weights, at lambda -1, for inputs in [-1, 1]."""
 
     def __init__(self, weights: list[np.ndarray], fast: bool, compiled: bool = False) -> None:
         self.network = nn.Sequential(
