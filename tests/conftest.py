@@ -9,21 +9,39 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 gc.set_threshold(100_000, 20, 100)
 
 from pathlib import Path  # noqa: E402
+from types import SimpleNamespace  # noqa: E402
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
+from matplotlib.figure import Figure  # noqa: E402
 
 from tests.helpers import ROOT  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
-def saved_models_only_where_read(request, monkeypatch):
-    """Tracing the SavedModel is a quarter of a small run. Shared runs and commands keep theirs."""
+def exports_only_where_read(request, monkeypatch):
+    """The SavedModel and the plot are a third of a small run. Shared runs and commands get both."""
+    monkeypatch.setattr("training.run.plot_history", lambda history: Figure())
     if not request.node.get_closest_marker("serves"):
         monkeypatch.setattr(
             "storage.exporting.export_saved_model",
             lambda network, folder, *card: folder.mkdir(exist_ok=True),
         )
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """For a test that reads none of an attack's checks, which trace several attacks more."""
+    monkeypatch.setattr("evaluation.stages.Checks", lambda *_: SimpleNamespace(run=list))
+    monkeypatch.setattr("attacks.suite.Attack.second_opinions", lambda self, hunt: None)
+
+
+@pytest.fixture
+def one_step_attack(unchecked, monkeypatch):
+    """For a test that passes attacked errors on, and does not judge their size."""
+    from attacks.suite import _Fgsm
+
+    monkeypatch.setattr("attacks.suite._Strong.run", _Fgsm.run)
 
 
 @pytest.fixture(scope="session")

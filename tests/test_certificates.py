@@ -132,6 +132,7 @@ def test_the_report_holds_the_band_and_the_bounds(trained, digits, tmp_path):
         assert words in page
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_report_on_a_model_without_certificates_says_why(digits, tmp_path):
     report = robustlab.evaluate(
         keras.Sequential([keras.Input((14, 14, 1)), layers.Flatten(), layers.Dense(10, "mish")]),
@@ -146,6 +147,7 @@ def test_a_report_on_a_model_without_certificates_says_why(digits, tmp_path):
     assert "Wasserstein bound" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_broken_certificate_fails_its_check(trained, digits, monkeypatch):
     def prove_all(self, request, ledger):
         return dict.fromkeys(request.labels, Verdict("crown", is_proved=True))

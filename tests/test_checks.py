@@ -55,6 +55,7 @@ def test_saturated_outputs_hide_nothing(tail, trained, digits, plain_error):
     assert doubts == {}
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_huge_logits_do_not_stop_cross_entropy_attacks_either(trained, digits):
     error, _ = judged(wrapped(trained, layers.Rescaling(1e4)), digits, attack="pgd")
     assert error == pytest.approx(judged(trained, digits, attack="pgd")[0], abs=0.025)

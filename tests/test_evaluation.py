@@ -130,6 +130,7 @@ def test_the_page_in_a_browser(report_folder, tmp_path):
     assert set(sources) == {"data:image"}
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_run_its_file_and_its_saved_model_agree_in_one_report(run, named_file, tmp_path):
     models = [f"--model={run / name}" for name in ("", "model.keras", "saved_model")]
     report = run_eval(
@@ -143,6 +144,7 @@ def test_a_run_its_file_and_its_saved_model_agree_in_one_report(run, named_file,
         run_eval(*models, f"--out={tmp_path}")
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_new_data_is_mapped_by_class_name(run, digits, tmp_path):
     x, y = digits[2][:100], digits[3][:100]
     np.savez(tmp_path / "some.npz", x_test=x[y > 4], y_test=np.char.upper(NAMES[y[y > 4]]))
@@ -155,6 +157,7 @@ def test_new_data_is_mapped_by_class_name(run, digits, tmp_path):
         robustlab.evaluate(run, dataset=tmp_path / "other.npz")
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_without_a_test_part_a_model_is_never_scored_on_its_training_rows(digits, tmp_path):
     np.savez(tmp_path / "all.npz", x_train=digits[0][:200], y_train=digits[1][:200])
     run = robustlab.train(
@@ -175,6 +178,7 @@ def test_without_a_test_part_a_model_is_never_scored_on_its_training_rows(digits
         robustlab.evaluate(run)
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_the_papers_attacks_report_true_values_not_running_means(trained, digits, tmp_path):
     x, y = digits[2:]
     report = robustlab.evaluate(trained, x, y, attack="wasserstein", gamma=[1, 20])
@@ -190,6 +194,7 @@ def test_the_papers_attacks_report_true_values_not_running_means(trained, digits
 
 
 @pytest.mark.parametrize("activation", [None, "sigmoid"])
+@pytest.mark.usefixtures("unchecked")
 def test_a_single_output_is_two_classes(activation):
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, activation)])
     model.set_weights([np.float32([[100]]), np.float32([-50])])
@@ -197,6 +202,7 @@ def test_a_single_output_is_two_classes(activation):
     assert (report.clean_error, report.results[0]["robust_error"]) == (0, 0.5)
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_examples_grouped_by_class_are_sampled_across_classes(trained, digits):
     order = np.argsort(digits[3])
     report = robustlab.evaluate(
@@ -255,6 +261,7 @@ def test_someone_elses_report_is_not_overwritten(model_file, tmp_path):
         run_eval(f"--model={model_file}", f"--out={tmp_path}")
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_the_stored_run_of_format_1_still_opens_and_counts_as_finished(tmp_path, caplog):
     stored = shutil.copytree(ROOT / "tests/fixtures/run_format_1", tmp_path / "run")
     expected = json.loads((stored / "result.json").read_text())
@@ -275,6 +282,7 @@ def test_the_default_attack_beats_published_pgd_and_respects_the_truth(real_data
     assert 0.1339 < report.results[0]["robust_error"] <= published.NETWORKS[name].most
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_model_for_grey_levels_is_attacked_in_pixels(trained, digits):
     scaled = keras.Sequential([keras.Input((14, 14, 1)), keras.layers.Rescaling(1 / 255), trained])
     plain, other = (
@@ -284,6 +292,7 @@ def test_a_model_for_grey_levels_is_attacked_in_pixels(trained, digits):
     assert other.results[0]["robust_error"] == plain.results[0]["robust_error"] > plain.clean_error
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_single_logit_between_0_and_1_is_not_taken_for_a_probability():
     network = dense_network([[[0.2], [0.2]], [0.05]])
     x = np.random.default_rng(0).random((20, 2))

@@ -38,8 +38,8 @@ def run(digits, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [name for name in CATALOG if name != "compare"])
-def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, name, monkeypatch):
-    monkeypatch.setattr("evaluation.checks.Checks.run", lambda self: [])  # The comparison has them.
+@pytest.mark.usefixtures("one_step_attack")
+def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, name):
     folder, said = run(name)
     rows = pd.read_csv(folder / "results.csv")
     measures = rows.filter(regex="error|adversarial")
@@ -90,6 +90,7 @@ def test_a_given_kappa_reaches_the_attack_too():
     assert {job.options["kappa"] for job in CATALOG["najafi_a2"].jobs(request)} == {0.25}
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_comparison_in_two_shards_with_an_own_method(run):
     own = f"{ROOT}/examples/noisy_consistency.py:NoisyConsistency"
     flags = "compare", f"--methods=erm,{own}", "--labels=100"
@@ -108,6 +109,7 @@ def test_a_comparison_in_two_shards_with_an_own_method(run):
         run("yin_figure_1", out="compare")
 
 
+@pytest.mark.usefixtures("one_step_attack")
 def test_a_comparison_without_unlabelled_rows_says_so(run):
     assert "No row was unlabelled" in run("compare", "--methods=drl", out="all_labels")[1]
 

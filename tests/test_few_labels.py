@@ -79,6 +79,7 @@ def test_images_are_mirrored_only_where_that_keeps_their_class(tmp_path, digits)
     assert not planned(tmp_path, either_way, y * 2 + is_mirrored).config.flip
 
 
+@pytest.mark.usefixtures("one_step_attack")
 def test_a_series_is_learnt_beside_its_control_and_evaluated_from_its_file(tmp_path, monkeypatch):
     np.savez(tmp_path / "series.npz", **dict(zip(("x_train", "y_train"), waves(1000), strict=True)))
     flags = {"dataset": tmp_path / "series.npz", "labels": 40, "steps": 60, "report": False}

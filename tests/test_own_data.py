@@ -41,6 +41,7 @@ def test_the_tutorials_commands(tmp_path):
 
 
 @pytest.mark.serves
+@pytest.mark.usefixtures("unchecked")
 def test_served_image_files_get_the_classes_that_evaluation_sees(sample, tmp_path):
     files = []
     for i, (x, y) in enumerate(zip(sample["x_train"][:90], sample["y_train"], strict=False)):
@@ -132,6 +133,7 @@ def test_a_table_trains_toward_a_radius_and_ends_with_a_report(table):
     assert "--target_radius=" in (run / "flags.cfg").read_text()
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_served_columns_match_evaluation_and_fixed_columns_stay(table, tmp_path):
     path, run, columns, labels = table
     (tmp_path / "new.csv").write_text(path.read_text().replace(",\n", ",large\n", 1))
@@ -163,6 +165,7 @@ def test_served_columns_match_evaluation_and_fixed_columns_stay(table, tmp_path)
     assert list(np.abs(attacked - clean).max(axis=0).round(4)) == [0.5, 0, 0, 0, 0]
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_an_edited_file_is_never_scored_on_rows_that_were_trained_on(table, tmp_path):
     path, run, _, _ = table
     header, *lines = path.read_text().splitlines()
@@ -200,6 +203,7 @@ def test_copies_in_the_test_part_and_a_class_without_test_rows_are_named(digits,
     assert re.search("No test example has the class.* 7", plan.doubts[1])
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_class_weights_save_one_rare_class_in_200(tmp_path):
     random = np.random.default_rng(0)
     y = (np.arange(8000) % 200 == 0).astype(int)

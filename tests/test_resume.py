@@ -109,6 +109,7 @@ def test_someones_own_files_and_a_second_process(finished, digits_file, tmp_path
     assert (done.returncode, "Another process" in done.stderr) == (2, True)
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_an_edited_method_file_counts_as_other_settings(digits_file, tmp_path):
     file = shutil.copy(ROOT / "examples/noisy_consistency.py", tmp_path)
     flags = QUICK | {

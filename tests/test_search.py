@@ -74,6 +74,7 @@ def test_two_workers_resume_after_a_kill_and_leave_the_best_run(digits_file, tmp
         robustlab.tune(dataset=digits_file, out=tmp_path, range=rates, **QUICK)
 
 
+@pytest.mark.usefixtures("one_step_attack")
 def test_hyperband_goes_on_from_its_parent_on_the_whole_schedule(
     digits_file, tmp_path, trials_in_process
 ):
@@ -115,6 +116,7 @@ def test_a_chief_finishes_the_trial_of_a_worker_that_dies(digits_file, tmp_path)
     assert [row["failure"] for row in rows_of(tmp_path)] == ["", ""]
 
 
+@pytest.mark.usefixtures("one_step_attack")
 def test_the_hypermodel_works_with_a_stock_tuner(digits, digits_file, tmp_path, trials_in_process):
     hypermodel = robustlab.HyperModel(dataset=digits_file, **QUICK)
     tuner = keras_tuner.RandomSearch(hypermodel, hypermodel.objective, 1, 1, directory=tmp_path)
@@ -126,6 +128,7 @@ def test_the_hypermodel_works_with_a_stock_tuner(digits, digits_file, tmp_path, 
     assert error_of(tuner.get_best_models()[0], *digits[2:]) == clean_error < 0.6
 
 
+@pytest.mark.usefixtures("one_step_attack")
 def test_the_stored_search_of_format_1_is_concluded_from_its_trials(tmp_path):
     stored = ROOT / "tests/fixtures/search_format_1"
     folder = shutil.copytree(stored, tmp_path / "search")
