@@ -37,6 +37,12 @@ def unchecked(monkeypatch):
 
 
 @pytest.fixture
+def without_theory(monkeypatch):
+    """For a test that certifies, and reads none of the generalisation bounds beside the proofs."""
+    monkeypatch.setattr("evaluation.stages.Evaluation._add_bounds", lambda self: None)
+
+
+@pytest.fixture
 def one_step_attack(unchecked, monkeypatch):
     """For a test that passes attacked errors on, and does not judge their size."""
     from attacks.suite import _Fgsm

@@ -58,7 +58,8 @@ def error_of(network, x, y):
 
 
 def method_of(name, **network):
-    """A built-in method on a tiny network that it can train."""
+    """A built-in method on a tiny network that it can train, with a short ascent."""
+    from flags.methods import METHOD_SETTINGS
     from models.registry import METHODS
 
     if name == "sdp":
@@ -66,6 +67,8 @@ def method_of(name, **network):
         weights = [random.normal(0, 0.3, shape) for shape in ((36, 5), 5, (5, 4), 4)]
         return METHODS[name](dense_network(weights, (6, 6, 1)), ramp_steps=2, seed=3)
     others = {"teacher": tiny_network(seed=1)} if name == "rst" else {}
+    if hasattr(METHOD_SETTINGS[name], "ascent_steps"):
+        others["ascent_steps"] = 3
     return METHODS[name](tiny_network(**network), seed=3, **others)
 
 

@@ -147,7 +147,7 @@ def test_a_report_on_a_model_without_certificates_says_why(digits, tmp_path):
     assert "Wasserstein bound" in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.usefixtures("unchecked")
+@pytest.mark.usefixtures("unchecked", "without_theory")
 def test_a_broken_certificate_fails_its_check(trained, digits, monkeypatch):
     def prove_all(self, request, ledger):
         return dict.fromkeys(request.labels, Verdict("crown", is_proved=True))

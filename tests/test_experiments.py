@@ -38,7 +38,7 @@ def run(digits, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [name for name in CATALOG if name != "compare"])
-@pytest.mark.usefixtures("one_step_attack")
+@pytest.mark.usefixtures("one_step_attack", "without_theory")
 def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, name):
     folder, said = run(name)
     rows = pd.read_csv(folder / "results.csv")

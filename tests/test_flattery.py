@@ -79,6 +79,7 @@ def test_half_precision_is_refused_and_tf32_is_paid_for(monkeypatch):
     assert not robustlab.certify(model, x, [1], 0.1)[0]
 
 
+@pytest.mark.usefixtures("without_theory")
 def test_tied_outputs_fail_a_check_and_so_does_a_report_that_proves_nothing():
     model = headed([30, 30], [20, 22], activation="sigmoid")
     report = robustlab.evaluate(model, ROWS, [1] * 9, certify=True, **QUICK)

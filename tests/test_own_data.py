@@ -60,6 +60,7 @@ def test_served_image_files_get_the_classes_that_evaluation_sees(sample, tmp_pat
         dataset=tmp_path / "images",
         data_dir=tmp_path,
         image_size=12,
+        validation_labels=0,
         steps=20,
         report=False,
         out=tmp_path / "run",
@@ -220,6 +221,7 @@ def test_class_weights_save_one_rare_class_in_200(tmp_path):
             batch_size=256,
             learning_rate=0.05,
             class_weights=weights,
+            validation_labels=0,
             report=False,
             out=tmp_path / weights,
         )

@@ -116,6 +116,7 @@ def test_an_edited_method_file_counts_as_other_settings(digits_file, tmp_path):
         "method": f"{file}:NoisyConsistency",
         "dataset": digits_file,
         "steps": 2,
+        "validation_labels": 0,
         "out": tmp_path / "run",
     }
     robustlab.train(**flags)

@@ -22,7 +22,7 @@ def space_of(*words):
 
 @pytest.mark.parametrize("method", METHOD_SETTINGS)
 def test_each_method_starts_at_its_defaults_and_keeps_one_threat(method):
-    space, hp = space_of(f"--method={method}"), keras_tuner.HyperParameters()
+    space, hp = space_of(f"--method={method}", "--shift=0"), keras_tuner.HyperParameters()
     assert make_plan(space.run_with(space.draw(hp))).identity() == space.plan.identity()
     hp.values = {one.name: one.random_sample(seed) for seed, one in enumerate(hp.space, 1)}
     other = make_plan(space.run_with(space.draw(hp))).config

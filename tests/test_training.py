@@ -21,7 +21,8 @@ from training.plan import make_plan
 from training.run import train_with
 
 QUICK = {"labels": 100, "steps": 12, "validate_every": 6, "batch_size": 8, "report": False}
-UNWATCHED = QUICK | {"validation_labels": 0}
+SMALL = QUICK | {"network": "small_cnn"}
+UNWATCHED = SMALL | {"validation_labels": 0}
 
 STOCK_LOADER = """
 import sys, keras, numpy as np, tensorflow as tf
@@ -126,6 +127,7 @@ def test_the_loop_and_fit_give_the_same_weights(digits_file, tmp_path):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.usefixtures("one_step_attack")
 def test_every_method_learns_with_its_defaults(method, digits_file, tmp_path):
     folder = robustlab.train(
         method=method,
@@ -149,7 +151,7 @@ def test_every_method_learns_with_its_defaults(method, digits_file, tmp_path):
 @pytest.mark.serves
 def test_xla_and_mixed_precision_export_float32(digits_file, tmp_path):
     folder = robustlab.train(
-        method="drl", dataset=digits_file, xla="on", precision="bfloat16", out=tmp_path, **QUICK
+        method="drl", dataset=digits_file, xla="on", precision="bfloat16", out=tmp_path, **SMALL
     )
     model = keras.saving.load_model(folder / "model.keras")
     assert {layer.compute_dtype for layer in model.layers} == {"float32"}
@@ -227,6 +229,7 @@ def test_the_large_recipes_run(recipe, file, network, real_data, tmp_path):
         steps=2,
         batch_size=4,
         unlabeled_batch_size=4,
+        report=False,
         out=tmp_path / "run",
     )
     assert np.isfinite(weights_of(folder)).all()

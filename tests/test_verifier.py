@@ -137,11 +137,10 @@ def command(tmp_path):
     return run
 
 
-@pytest.mark.usefixtures("unchecked")
+@pytest.mark.usefixtures("unchecked", "without_theory")
 def test_a_larger_budget_goes_on_from_the_ledger_and_finds_count_as_errors(
     command, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("evaluation.stages.Evaluation._add_bounds", lambda self: None)
     (first,), report = command("--certify_seconds=0").results, command("--certify_seconds=20")
     (row,) = report.results
     assert first["undecided"] > row["undecided"] == 0
@@ -177,10 +176,9 @@ def test_a_layer_without_a_rule_is_refused_before_the_attack(command, tmp_path, 
         command(model="odd")
 
 
-@pytest.mark.usefixtures("unchecked")
+@pytest.mark.usefixtures("unchecked", "without_theory")
 def test_two_processes_close_the_gap_on_a_published_network(real_data, monkeypatch):
     monkeypatch.setattr(workers, "cores", lambda: 2)
-    monkeypatch.setattr("evaluation.stages.Evaluation._add_bounds", lambda self: None)
     network = published.network("salman_LPD_MLP_B_0.1")
     x, y = (a[:200] for a in published.mnist())
     (row,) = robustlab.evaluate(

@@ -83,6 +83,7 @@ def masks_differ():
 
 def whole_runs(dataset, folder):
     flags = {"dataset": dataset, "labels": 100, "steps": 10, "optimizer": "sgd", "report": False}
+    flags |= {"network": "small_cnn"}
     runs = [
         robustlab.train(warmup_steps=2, distribute=how, out=folder / how, **flags)
         for how in ("none", "mirrored")
