@@ -105,7 +105,7 @@ def _bands(rows: pd.DataFrame) -> Figure:
         draw_means(panel, strong, "strength", "error", color=color, label="strong attack")
         draw_means(panel, pgm, "strength", "error", color="black", linestyle=":", label="PGM")
         label_axes(panel, strong, "pgm", "error")
-        panel.get_legend().remove()
+        panel.legend().remove()
         panel.set(title=NAMES[method], xlabel="l2 radius", yscale="log", ylim=(0.5, 100))
         panel.yaxis.set_major_formatter("{x:g}")
     axes[0].legend(frameon=False, fontsize="small", loc="lower right")
