@@ -3,9 +3,9 @@
 import re
 
 import keras
-import numpy as np
 import pytest
 
+from benchmarks import published
 from tests.helpers import ROOT
 
 
@@ -13,8 +13,7 @@ from tests.helpers import ROOT
 def test_a_shipped_network_has_the_error_that_the_docs_give(method, real_data):
     path = f"results/paper_mnist/{method}.keras"
     claimed = re.search(rf"\({path}\) \| ([\d.]+) \|", (ROOT / "docs/results.md").read_text())
-    with np.load(real_data / "mnist.npz") as arrays:
-        x, y = arrays["x_test"] / np.float32(255), arrays["y_test"]
+    x, y = published.mnist()
     logits = keras.saving.load_model(ROOT / "docs" / path).predict(x, 500, verbose=0)
     # Another CPU's rounding may move an image that lies on the boundary.
-    assert 100 * np.mean(logits.argmax(1) != y) == pytest.approx(float(claimed[1]), abs=0.015)
+    assert 100 * (logits.argmax(1) != y).mean() == pytest.approx(float(claimed[1]), abs=0.015)
