@@ -92,6 +92,7 @@ def _curves(rows: pd.DataFrame) -> Figure:
             draw_means(panel, run, "strength", measure, color=COLOR_OF[method], label=NAMES[method])
         label_axes(panel, found, attack, measure)
         panel.set_title(f"Figure {title}")
+        panel.legend(frameon=False, fontsize="small")
     return figure
 
 
@@ -105,7 +106,6 @@ def _bands(rows: pd.DataFrame) -> Figure:
         draw_means(panel, strong, "strength", "error", color=color, label="strong attack")
         draw_means(panel, pgm, "strength", "error", color="black", linestyle=":", label="PGM")
         label_axes(panel, strong, "pgm", "error")
-        panel.legend().remove()
         panel.set(title=NAMES[method], xlabel="l2 radius", yscale="log", ylim=(0.5, 100))
         panel.yaxis.set_major_formatter("{x:g}")
     axes[0].legend(frameon=False, fontsize="small", loc="lower right")

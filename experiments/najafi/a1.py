@@ -40,6 +40,7 @@ def _conclude(protocol: Protocol, rows: pd.DataFrame) -> Findings:
     axes[2].set_title(f"SSDRL at gamma {_GAMMA_OF_LAMBDAS:g}")
     for panel in axes:
         label_axes(panel, rows, "wasserstein", "error")
+        panel.legend(frameon=False, fontsize="small")
     means = usual.groupby(["method", "gamma", "seed"], as_index=False).error.mean()
     tables = {
         "Error (%), as a mean over the attack's strengths": table_of_means(

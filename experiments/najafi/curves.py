@@ -32,7 +32,6 @@ def label_axes(panel: Axes, rows: pd.DataFrame, attack: str, measure: str) -> No
     panel.set(xlabel=STRENGTHS[attack], ylabel=_MEASURES[measure])
     if measure == "adversarial_loss":
         panel.set_yscale("log")
-    panel.legend(frameon=False, fontsize="small")
 
 
 def attack_findings(protocol: Protocol, rows: pd.DataFrame, attack: str, measure: str) -> Findings:
@@ -45,6 +44,7 @@ def attack_findings(protocol: Protocol, rows: pd.DataFrame, attack: str, measure
     for method, run in chosen.groupby("method", sort=False):
         draw_means(panel, run, "strength", measure, color=COLOR_OF[method], label=NAMES[method])
     label_axes(panel, rows, attack, measure)
+    panel.legend(frameon=False, fontsize="small")
     table = table_of_means(chosen.replace({"method": NAMES}), "strength", "method", measure)
     note = (
         f"Bold lines and the table have gamma {protocol.published.best_gamma[attack]:g}, the "
