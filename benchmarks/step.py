@@ -18,6 +18,7 @@ from benchmarks import published
 from benchmarks.timing import hardware, interleaved_medians, print_header, print_row
 from benchmarks.torch_ssdrl import GAMMA, TorchSSDRL
 from flags.ball_methods import IBPSettings
+from models.devices import set_precision
 
 _NETWORK = Path(__file__).parents[1] / "docs/results/paper_mnist/fast_ssdrl.keras"
 _BATCHES = 12
@@ -42,10 +43,15 @@ def main() -> None:
 
 
 def _method(
-    kind: type[robustlab.Method], network: keras.Model, optimizer: Any, **options: Any
+    kind: type[robustlab.Method],
+    network: keras.Model,
+    optimizer: Any,
+    precision: str = "float32",
+    **options: Any,
 ) -> Any:
     twin = keras.models.clone_model(network)
     twin.set_weights(network.get_weights())
+    set_precision(twin, precision)
     if kind is not robustlab.IBP:
         options["gamma"] = GAMMA
     method = kind(twin, bounds=(-1.0, 1.0), **options)
@@ -104,6 +110,7 @@ def _print_times(network: keras.Model, batches: list[Any]) -> None:
         "ssdrl": ours(robustlab.SSDRL),
         "fast_ssdrl": ours(robustlab.FastSSDRL),
         "fast_ssdrl, steered": ours(robustlab.FastSSDRL, steer=True),
+        "fast_ssdrl, bfloat16": ours(robustlab.FastSSDRL, precision="bfloat16"),
         "ibp": ours(robustlab.IBP, ramp_steps=0),
     }
     square = tf.random.normal((2048, 2048))
