@@ -69,9 +69,6 @@ def method_of(name, **network):
     others = {"teacher": tiny_network(seed=1)} if name == "rst" else {}
     if hasattr(METHOD_SETTINGS[name], "ascent_steps"):
         others["ascent_steps"] = 3
-    if name in ("trades", "rst"):
-        # Their first gradient is nearly 0, so rounding can flip the sign that l-inf steps by.
-        others |= {"norm": "l2", "epsilon": 0.5}
     return METHODS[name](tiny_network(**network), seed=3, **others)
 
 

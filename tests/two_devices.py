@@ -30,11 +30,18 @@ def stepped(distribute, make, steps=2, batch=None):
     return method, flat(method.network.get_weights()) - before
 
 
+def comparable(name):
+    if name != "trades":
+        return method_of(name)
+    # Its first gradient is nearly 0, so rounding can flip the sign that l-inf steps by.
+    return robustlab.TRADES(tiny_network(), epsilon=0.5, norm="l2", ascent_steps=3, seed=3)
+
+
 def against_one_device(name):
     tf.config.run_functions_eagerly(True)  # Two eager steps are quicker than tracing one.
-    _, one = stepped("none", lambda: method_of(name))
+    _, one = stepped("none", lambda: comparable(name))
     tf.config.run_functions_eagerly(False)
-    _, two = stepped("mirrored", lambda: method_of(name))
+    _, two = stepped("mirrored", lambda: comparable(name))
     return float(np.abs(one).max()), float(np.abs(one - two).max())
 
 
