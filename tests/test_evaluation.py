@@ -263,7 +263,7 @@ def test_someone_elses_report_is_not_overwritten(model_file, tmp_path):
 
 @pytest.mark.usefixtures("unchecked")
 def test_the_stored_run_of_format_1_still_opens_and_counts_as_finished(tmp_path, caplog):
-    stored = shutil.copytree(ROOT / "tests/fixtures/run_format_1", tmp_path / "run")
+    stored = shutil.copytree(ROOT / "tests/fixtures/1f359c5/run", tmp_path / "run")
     expected = json.loads((stored / "result.json").read_text())
     for path in (stored, stored / "saved_model"):
         assert (

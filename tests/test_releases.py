@@ -28,12 +28,12 @@ FOLDER = "runs/ssdrl-01602a"
 @pytest.fixture
 def stopped(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return shutil.copytree(FIXTURES / "stopped_run_format_1", tmp_path / FOLDER)
+    return shutil.copytree(FIXTURES / "1f359c5/stopped_run_format_1", tmp_path / FOLDER)
 
 
 def assert_ends_as_in_the_release(run):
     """Another processor rounds otherwise, and Adam makes much of that where a gradient is tiny."""
-    expected = flat(list(np.load(FIXTURES / "stopped_run_format_1_weights.npz").values()))
+    expected = flat(list(np.load(FIXTURES / "1f359c5/stopped_run_weights.npz").values()))
     assert np.quantile(np.abs(weights_of(run.path) - expected), 0.99) < 1e-5
 
 
@@ -51,7 +51,7 @@ def test_its_flagfile_reruns_to_the_same_weights(stopped):
 
 
 def test_a_run_of_the_second_edition_opens_and_reruns(tmp_path):
-    stored = FIXTURES / "run_edition_2"
+    stored = FIXTURES / "5bd2d54/run"
     again = train_with(parse_train([f"--flagfile={stored}/flags.cfg", f"--out={tmp_path}"]))
     assert np.quantile(np.abs(weights_of(again.path) - weights_of(stored)), 0.9) < 1e-4
     assert open_model(stored).run.result()["additions"][0] == "steering"

@@ -130,7 +130,7 @@ def test_the_hypermodel_works_with_a_stock_tuner(digits, digits_file, tmp_path, 
 
 @pytest.mark.usefixtures("one_step_attack")
 def test_the_stored_search_of_format_1_is_concluded_from_its_trials(tmp_path):
-    stored = ROOT / "tests/fixtures/search_format_1"
+    stored = ROOT / "tests/fixtures/1f359c5/search"
     folder = shutil.copytree(stored, tmp_path / "search")
     (folder / "trials.csv").unlink()  # As if it had been stopped after its last trial.
     flags = {"network": "linear", "steps": 10, "labels": 100, "validation_labels": 50}
