@@ -25,7 +25,7 @@ lint: .venv/with-dev
 	$(BIN)/lint-imports
 
 gpu-test: .venv/with-dev .venv/with-gpu
-	$(BIN)/python -m pytest -m gpu --capture=no tests/test_gpu.py
+	$(BIN)/python -m pytest -m gpu --capture=no tests/models/test_gpu.py
 
 benchmark-tools: .venv/with-benchmarks
 

@@ -8,12 +8,14 @@ from flags.reproduction import parse_reproduce
 
 
 def main(argv: Sequence[str]) -> None:
-    request = parse_reproduce(argv)
+    arguments = parse_reproduce(argv)
     with quiet_start():
         from experiments.catalog import listing, reproduce
+        from experiments.request import Request
         from models.devices import prepare_devices
 
         prepare_devices()
+    request = Request.of(arguments)
     print(reproduce(request) if request.config.experiment else listing(request))
 
 

@@ -4,18 +4,20 @@ import sys
 from collections.abc import Sequence
 
 from flags.console import quiet_start, run_command
-from flags.run_request import parse_train
+from flags.help import wants_full_help
+from flags.training import parse_train, train_help
 
 
 def main(argv: Sequence[str]) -> None:
-    request = parse_train(argv)
+    arguments = parse_train(argv)
     with quiet_start():
-        from models.devices import prepare_devices
-        from training.cluster import cluster_for
-        from training.run import train_with
+        from models.registry import SIGNATURES
+        from training.command import begin, carry_out
 
-        prepare_devices(lambda: cluster_for(request.config().distribute))
-    train_with(request)
+        if wants_full_help(argv):
+            raise train_help(SIGNATURES)
+        request = begin(arguments)
+    carry_out(request, arguments)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def ascend(
 
 
 class WassersteinAdversary(NamedTuple):
-    """Pays `gamma/2 ||z - x||^2` to move an input; with a `leash`, it goes no farther in l2."""
+    """Moves an input at a penalty of `gamma/2 ||z - x||^2`, and no farther than a `leash`."""
 
     gamma: tf.Tensor | float
     kappa: float

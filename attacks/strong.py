@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from attacks.hunt import Hunt
+from attacks.state import AttackState
 from graph.reading import is_linear
 
 LONGEST_STEPS, QUERIES = 50, 300
@@ -40,53 +40,53 @@ _ROUNDS = (
 )
 
 
-def strong(hunt: Hunt, effort: float = 1.0) -> None:
+def strong(state: AttackState, effort: float = 1.0) -> None:
     """The gradient stages. Their cost is about proportional to `effort`."""
-    attacker, radius, scale = hunt.attacker, hunt.radius, math.sqrt(effort)
-    if is_linear(attacker.classifier.network, hunt.rows.x.shape[1:]):
-        exact_linear(hunt)
+    attacker, radius, scale = state.attacker, state.radius, math.sqrt(effort)
+    if is_linear(attacker.classifier.network, state.rows.x.shape[1:]):
+        exact_linear(state)
         return
 
     def budget(per_example: float) -> int:
-        return math.ceil(scale * max(per_example * len(hunt.rows), _LEAST_PAIRS))
+        return math.ceil(scale * max(per_example * len(state.rows), _LEAST_PAIRS))
 
     screen = functools.partial(
         attacker.scouted_pgd, radius=radius, steps=math.ceil(scale * _SCREENING_STEPS)
     )
-    pairs = hunt.run_on_each_rival("screening", screen, most=math.ceil(max(scale, 1) * _TARGETS))
+    pairs = state.run_on_each_rival("screening", screen, most=math.ceil(max(scale, 1) * _TARGETS))
     for share, steps, waves, starts in _ROUNDS:
         attack = functools.partial(attacker.scouted_pgd, radius=radius, steps=steps)
         for _ in range(math.ceil(scale * waves)):
-            pairs = pairs[hunt.scores[pairs["example"]] >= 0]
+            pairs = pairs[state.scores[pairs["example"]] >= 0]
             pairs = pairs[np.argsort(pairs["score"], kind="stable")[: budget(share)]]
             runs = np.repeat(pairs, starts)
-            found = hunt.run("restarts", attack, runs["example"], runs["target"])
+            found = state.run("restarts", attack, runs["example"], runs["target"])
             pairs["score"] = np.minimum(pairs["score"], found.score.reshape(-1, starts).min(axis=1))
-    closest = hunt.standing(budget(_UNTARGETED_SHARE))
-    hunt.run("apgd", lambda rows: attacker.apgd(rows, radius, LONGEST_STEPS), closest)
+    closest = state.standing(budget(_UNTARGETED_SHARE))
+    state.run("apgd", lambda rows: attacker.apgd(rows, radius, LONGEST_STEPS), closest)
 
 
-def polish(hunt: Hunt, effort: float = 1.0) -> None:
+def polish(state: AttackState, effort: float = 1.0) -> None:
     """Square from the closest examples' worst points, for as long as its pace could break them.
 
     Adversarial training can leave a surface so rugged that an ascent stops just short.
     """
-    examples = hunt.standing(
-        math.ceil(effort * max(_POLISHED_SHARE * len(hunt.rows), _LEAST_POLISHED))
+    examples = state.standing(
+        math.ceil(effort * max(_POLISHED_SHARE * len(state.rows), _LEAST_POLISHED))
     )
     square = functools.partial(
-        hunt.attacker.square, radius=hunt.radius, queries=math.ceil(effort * QUERIES)
+        state.attacker.square, radius=state.radius, queries=math.ceil(effort * QUERIES)
     )
-    first = hunt.scores.copy()
+    first = state.scores.copy()
     for done in range(1, _POLISHING_ROUNDS + 1):
-        attack = functools.partial(square, start=hunt.z[examples])
-        hunt.run("polishing", attack, examples, hunt.targets[examples])
-        left = hunt.scores[examples]
+        attack = functools.partial(square, start=state.z[examples])
+        state.run("polishing", attack, examples, state.targets[examples])
+        left = state.scores[examples]
         pace = (first[examples] - left) / done
         examples = examples[(left >= 0) & (left < pace * (_POLISHING_ROUNDS - done))]
 
 
-def exact_linear(hunt: Hunt) -> None:
+def exact_linear(state: AttackState) -> None:
     """On a linear model, one full step against each wrong class finds the true worst point."""
-    attack = functools.partial(hunt.attacker.fgsm, radius=hunt.radius, loss="margin")
-    hunt.run_on_each_rival("exact", attack, most=hunt.attacker.classifier.classes)
+    attack = functools.partial(state.attacker.fgsm, radius=state.radius, loss="margin")
+    state.run_on_each_rival("exact", attack, most=state.attacker.classifier.classes)

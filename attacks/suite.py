@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from attacks.attacker import Attacker, Rows
-from attacks.hunt import Hunt
+from attacks.state import AttackState
 from attacks.strong import LONGEST_STEPS, QUERIES, exact_linear, polish, strong
 from attacks.worst_case import Found
 from core.errors import InputError
@@ -31,7 +31,7 @@ class Attack:
     usual_steps = 1
     is_ensemble = False  # Whatever the second opinions and the checks break counts too.
     is_black_box = False
-    is_priced = False  # Its strength is a gamma, and no radius.
+    is_penalized = False  # Its strength is a gamma, and no radius.
 
     def __init__(self, config: AttackConfig) -> None:
         self.config, self.steps = config, config.steps or self.usual_steps
@@ -40,21 +40,21 @@ class Attack:
         """One run. For an attack that has no steps, the one that checks it with more."""
         return attacker.pgd(rows, strength, steps, (2.0, 0.0))
 
-    def run(self, hunt: Hunt) -> None:
+    def run(self, state: AttackState) -> None:
         for _ in range(self.config.restarts):
-            self._from_one_start(hunt)
+            self._from_one_start(state)
 
-    def second_opinions(self, hunt: Hunt) -> None:
+    def second_opinions(self, state: AttackState) -> None:
         """Gives the examples that came closest twice the steps, and then the Square attack.
 
         If either breaks many, the first attack was too weak or the gradients mislead, so it
         goes on to more examples for as long as it keeps breaking them.
         """
-        share = max(_SECOND_OPINION_SHARE * len(hunt.rows), _LEAST_SECOND_OPINIONS)
+        share = max(_SECOND_OPINION_SHARE * len(state.rows), _LEAST_SECOND_OPINIONS)
         count, queries = (math.ceil(self.config.effort * amount) for amount in (share, QUERIES))
-        square = functools.partial(hunt.attacker.square, radius=hunt.radius, queries=queries)
-        _while_it_pays(hunt, DOUBLED, self._on(hunt, 2 * max(self.steps, 5)), count)
-        _while_it_pays(hunt, BLACK_BOX, square, count)
+        square = functools.partial(state.attacker.square, radius=state.radius, queries=queries)
+        _while_it_pays(state, DOUBLED, self._on(state, 2 * max(self.steps, 5)), count)
+        _while_it_pays(state, BLACK_BOX, square, count)
 
     def describe(self) -> str:
         """A phrase for a paper's account of its evaluation."""
@@ -64,11 +64,11 @@ class Attack:
     def starts(self) -> str:
         return f"{self.config.restarts} random start{'s' * (self.config.restarts > 1)}"
 
-    def _from_one_start(self, hunt: Hunt) -> None:
-        hunt.run(self.config.attack, self._on(hunt, self.steps), np.sort(hunt.standing()))
+    def _from_one_start(self, state: AttackState) -> None:
+        state.run(self.config.attack, self._on(state, self.steps), np.sort(state.standing()))
 
-    def _on(self, hunt: Hunt, steps: int) -> Callable[[Rows], Found]:
-        return lambda rows: self.once(hunt.attacker, rows, hunt.radius, steps)
+    def _on(self, state: AttackState, steps: int) -> Callable[[Rows], Found]:
+        return lambda rows: self.once(state.attacker, rows, state.radius, steps)
 
 
 class _Strong(Attack):
@@ -79,26 +79,26 @@ class _Strong(Attack):
         "cross-entropy and the gradient-free Square attack, at effort {self.config.effort:g}"
     )
 
-    def run(self, hunt: Hunt) -> None:
-        strong(hunt, self.config.effort)
-        self.second_opinions(hunt)
-        polish(hunt, self.config.effort)
+    def run(self, state: AttackState) -> None:
+        strong(state, self.config.effort)
+        self.second_opinions(state)
+        polish(state, self.config.effort)
 
 
 class _Linear(Attack):
     words = "the exact attack on a linear model"
 
-    def run(self, hunt: Hunt) -> None:
-        if not is_linear(hunt.attacker.classifier.network, hunt.rows.x.shape[1:]):
+    def run(self, state: AttackState) -> None:
+        if not is_linear(state.attacker.classifier.network, state.rows.x.shape[1:]):
             raise InputError("The model is not a linear Keras model. Use --attack=strong.")
-        exact_linear(hunt)
+        exact_linear(state)
 
 
 class _Fgsm(Attack):
     words = "FGSM, a single gradient step"
 
-    def run(self, hunt: Hunt) -> None:
-        hunt.run("fgsm", lambda rows: hunt.attacker.fgsm(rows, hunt.radius), hunt.standing())
+    def run(self, state: AttackState) -> None:
+        state.run("fgsm", lambda rows: state.attacker.fgsm(rows, state.radius), state.standing())
 
 
 class _Pgd(Attack):
@@ -120,14 +120,14 @@ class _Apgd(Attack):
     def once(self, attacker: Attacker, rows: Rows, strength: float, steps: int) -> Found:
         return attacker.apgd(rows, strength, steps)
 
-    def _from_one_start(self, hunt: Hunt) -> None:
+    def _from_one_start(self, state: AttackState) -> None:
         if self.config.loss != "dlr":
-            super()._from_one_start(hunt)
+            super()._from_one_start(state)
         if self.config.loss != "cross_entropy":
             dlr = functools.partial(
-                hunt.attacker.apgd, radius=hunt.radius, steps=self.steps, loss="dlr"
+                state.attacker.apgd, radius=state.radius, steps=self.steps, loss="dlr"
             )
-            hunt.run_on_each_rival("apgd-dlr", dlr, _APGD_TARGETS)
+            state.run_on_each_rival("apgd-dlr", dlr, _APGD_TARGETS)
 
     def describe(self) -> str:
         losses = {"cross_entropy": "cross-entropy", "dlr": "the targeted DLR loss"}
@@ -152,7 +152,7 @@ class _Pgm(Attack):
 
 
 class _Wasserstein(Attack):
-    usual_steps, is_priced = PAPER_STEPS, True
+    usual_steps, is_penalized = PAPER_STEPS, True
     words = (
         "the Wasserstein ascent of Najafi et al. (2019), with {self.steps} steps and kappa "
         "{self.config.kappa:g}"
@@ -170,11 +170,13 @@ def attack_for(config: AttackConfig) -> Attack:
     return _ATTACKS[config.attack](config)
 
 
-def _while_it_pays(hunt: Hunt, stage: str, attack: Callable[[Rows], Found], count: int) -> None:
-    waiting = hunt.standing()
+def _while_it_pays(
+    state: AttackState, stage: str, attack: Callable[[Rows], Found], count: int
+) -> None:
+    waiting = state.standing()
     while len(waiting):
         examples, waiting = waiting[:count], waiting[count:]
-        found = hunt.run(stage, attack, examples, hunt.targets[examples])
+        found = state.run(stage, attack, examples, state.targets[examples])
         if np.mean(found.score < 0) < _WORTH_GOING_ON:
             return
         count *= 4

@@ -9,10 +9,10 @@ from keras import layers
 
 import robustlab
 from benchmarks.timing import hardware, print_header
-from flags.run_request import RunRequest
 from training.assembly import make_sampler, make_stream
 from training.hooks import make_method
 from training.plan import make_plan
+from training.request import RunRequest
 
 _STEPS, _SEEDS = 500, 3
 
@@ -35,6 +35,8 @@ def errors(batch_norm: str, seed: int) -> tuple[float, float]:
         gamma=0.8,
         ascent_steps=2,
         warmup_steps=100,
+        steer=False,
+        augment=0,
         batch_norm=batch_norm,
         seed=seed,
     )

@@ -15,7 +15,8 @@ def measure(classes: int) -> tuple[float, float]:
     random = np.random.default_rng(0)
     x = random.random((128, 28, 28, 1), np.float32)
     y = np.where(np.arange(128) % 2, -1, random.integers(classes, size=128))
-    method = robustlab.SSDRL(robustlab.build_network("mnist_cnn", (28, 28, 1), classes))
+    network = robustlab.build_network("mnist_cnn", (28, 28, 1), classes)
+    method = robustlab.SSDRL(network, gamma=0.5, ascent_steps=5, steer=False)
     method.compile("adam")
     return method.train_on_batch(x, y, return_dict=True)["ascents"], peak_megabytes()
 

@@ -17,7 +17,6 @@ import robustlab
 from benchmarks import published
 from benchmarks.timing import hardware, interleaved_medians, print_header, print_row
 from benchmarks.torch_ssdrl import GAMMA, TorchSSDRL
-from flags.ball_methods import IBPSettings
 from models.devices import set_precision
 
 _NETWORK = Path(__file__).parents[1] / "docs/results/paper_mnist/fast_ssdrl.keras"
@@ -26,7 +25,7 @@ _BATCHES = 12
 _PASS_FLOPS = 2 * (14**2 * 16 * 64 + (7**2 + 4**2) * 16 * 64 * 64 + 640)
 # Each ascent step goes forward and back, and the weights' gradient takes three passes.
 _SSDRL_PASSES = 5 * 2 + 3
-_IBP_PASSES = IBPSettings.ascent_steps * 2 + 3 * 3  # The attacked point, the middle and the radius.
+_IBP_PASSES = 2 + 3 * 3  # The attacked point, the middle and the radius.
 
 _Step = Callable[[int], float]
 
@@ -53,7 +52,7 @@ def _method(
     twin.set_weights(network.get_weights())
     set_precision(twin, precision)
     if kind is not robustlab.IBP:
-        options["gamma"] = GAMMA
+        options = {"gamma": GAMMA, "ascent_steps": 5, "steer": False} | options
     method = kind(twin, bounds=(-1.0, 1.0), **options)
     method.compile(optimizer)
     return method
@@ -111,7 +110,7 @@ def _print_times(network: keras.Model, batches: list[Any]) -> None:
         "fast_ssdrl": ours(robustlab.FastSSDRL),
         "fast_ssdrl, steered": ours(robustlab.FastSSDRL, steer=True),
         "fast_ssdrl, bfloat16": ours(robustlab.FastSSDRL, precision="bfloat16"),
-        "ibp": ours(robustlab.IBP, ramp_steps=0),
+        "ibp": ours(robustlab.IBP, epsilon=0.1, ramp_steps=0),
     }
     square = tf.random.normal((2048, 2048))
     timed = {name: step for name, (step, _) in steps.items()}

@@ -25,7 +25,7 @@ def main() -> None:
     frame["label"] = random.choice(["yes", "no", ""], _ROWS)
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder, "table.csv"), index=False)
-        config = DataConfig(dataset=str(path), exact_cells=True)
+        config = DataConfig(dataset=str(path))
         theirs = timeit.timeit(lambda: pd.read_csv(path), number=1)
         ours = timeit.timeit(lambda: load_dataset(config), number=1)
     print(f"{hardware()}\npandas {theirs:.1f} s, robustlab {ours:.1f} s: {ours / theirs:.1f} times")

@@ -25,7 +25,7 @@ class TorchSSDRL:
             parameter.data = torch.tensor(moved.copy())
         self.network.to(memory_format=torch.channels_last)
         self._fast = fast
-        self._objective = torch.compile(self._priced_loss) if compiled else self._priced_loss
+        self._objective = torch.compile(self._penalized_loss) if compiled else self._penalized_loss
         self._guess = torch.compile(self.network) if compiled else self.network
         self._optimizer = torch.optim.Adam(self.network.parameters(), lr=0.0)
 
@@ -59,7 +59,7 @@ class TorchSSDRL:
             z = (z + gradient / (GAMMA * (t + 1))).clamp(-1, 1)
         return self._objective(weights, z.detach(), x, y)
 
-    def _priced_loss(
+    def _penalized_loss(
         self, weights: Mapping[str, torch.Tensor], z: torch.Tensor, x: torch.Tensor, y: torch.Tensor
     ) -> torch.Tensor:
         logits = torch.func.functional_call(self.network, dict(weights), z)

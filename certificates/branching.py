@@ -79,32 +79,34 @@ class Search:
         return np.stack(subproblems, axis=1), which, np.array(bounds)
 
     def _split(self, batch: np.ndarray, which: np.ndarray, floors: np.ndarray) -> None:
-        bends = np.where(
+        unstable = np.where(
             self._at_kink, (batch[LOW] < 0) & (batch[HIGH] > 0), batch[LOW] < batch[HIGH]
         )
-        is_leaf = ~bends.any(axis=1)
+        is_leaf = ~unstable.any(axis=1)
         if is_leaf.any():
             leaves = self._dual(batch[:, is_leaf], which[is_leaf])
             self._file(leaves, which[is_leaf], _LEAF_STEPS, floors[is_leaf], is_last=True)
         if not is_leaf.all():
             batch, which, floors = batch[:, ~is_leaf], which[~is_leaf], floors[~is_leaf]
-            halves = self._halves(batch, self._choose(batch, which, bends[~is_leaf]))
+            halves = self._halves(batch, self._choose(batch, which, unstable[~is_leaf]))
             which, floors = np.tile(which, 2), np.tile(floors, 2)
             self._file(self._dual(halves, which), which, _STEPS, floors)
             self.splits += len(which) // 2
 
-    def _choose(self, batch: np.ndarray, which: np.ndarray, bends: np.ndarray) -> np.ndarray:
+    def _choose(self, batch: np.ndarray, which: np.ndarray, unstable: np.ndarray) -> np.ndarray:
         """Tries the units that seem to cost most, with one pass each (De Palma et al., 2021)."""
         (dual := self._dual(batch, which)).bound()
         losses = np.concatenate([lines.losses() for lines in dual.lines], axis=2)
-        ranked = np.argsort(np.where(bends, -losses, np.inf), axis=2)[..., :_CANDIDATES]
+        ranked = np.argsort(np.where(unstable, -losses, np.inf), axis=2)[..., :_CANDIDATES]
         candidates = np.concatenate(ranked.transpose(0, 2, 1))
         scores = []
         for units in candidates:
             sides = (
                 self._dual(self._halves(batch, units), np.tile(which, 2)).bound()[0].reshape(2, -1)
             )
-            scores.append(np.where(bends[np.arange(len(units)), units], sides.sum(axis=0), -np.inf))
+            scores.append(
+                np.where(unstable[np.arange(len(units)), units], sides.sum(axis=0), -np.inf)
+            )
         return candidates[np.argmax(scores, axis=0), np.arange(len(which))]
 
     def _halves(self, batch: np.ndarray, units: np.ndarray) -> np.ndarray:

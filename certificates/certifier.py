@@ -9,12 +9,13 @@ import numpy as np
 
 from attacks.classifier import Classifier
 from attacks.layer_swaps import all_layers
-from certificates.ladder import Ladder, Outcome, Task
-from certificates.ledger import Ledger, Verdict
+from certificates.batching import verify
+from certificates.cache import ProofCache, Verdict
 from certificates.sdp import SDPCertificate, has_one_hidden_layer
-from certificates.workers import climb, cores
+from certificates.verifiers import Outcome, Task, Verifiers
 from core.errors import InputError
 from core.progress import progress_bar
+from core.workers import cores
 from data.dataset import digest_of
 from graph.bounds import Bounds
 from graph.builder import NotCertifiable
@@ -42,7 +43,7 @@ class Request:
     """Attributes:
     fetch: from an example's number to its input.
     labels: by number, for those examples that the model gets right when clean.
-    broken: those that an attack has broken. They get the cheap rungs, as a check on these.
+    broken: those that an attack has broken. They get the cheap verifiers, as a check on these.
     seconds: for each example. None shares `total_seconds` among those that need a search.
     """
 
@@ -68,7 +69,7 @@ class Certifier:
         self, classifier: Classifier, sample: np.ndarray, norm: Norm, certificate: str | None = None
     ) -> None:
         self._graph = graph = _checked_graph(classifier, sample)
-        self._classifier, self._ladder = classifier, Ladder(graph, uses_tf32())
+        self._classifier, self._verifiers = classifier, Verifiers(graph, uses_tf32())
         self._sdps: dict[bytes, SDPCertificate] = {}
         self._saturates = graph.squashing == "sigmoid" and classifier.scores(sample).shape[1] > 1
         self._gap = _SIGMOID_GAP if self._saturates else _SQUASHED_GAP * bool(graph.squashing)
@@ -87,33 +88,32 @@ class Certifier:
             _VERSION, *_contents(graph), self.certificates, self._gap, uses_tf32()
         )
 
-    def certify(self, request: Request, ledger: Ledger | None = None) -> dict[int, Verdict]:
+    def certify(self, request: Request, cache: ProofCache) -> dict[int, Verdict]:
         """Each rival may be ruled out by another certificate."""
-        ledger = Ledger() if ledger is None else ledger
         keys = {i: self._key(request, i) for i in request.labels}
-        known = {i: ledger[key] for i, key in keys.items() if key in ledger}
+        known = {i: cache[key] for i, key in keys.items() if key in cache}
         verdicts = {i: verdict for i, verdict in known.items() if verdict.is_settled}
         found = self._bound(request, [i for i in keys if i not in verdicts])
         for i, outcome in found.items():
-            verdicts[i] = Verdict(outcome.rung, not outcome.is_open.any(), outcome.seconds)
+            verdicts[i] = Verdict(outcome.verifier, not outcome.is_open.any(), outcome.seconds)
             if verdicts[i].is_proved:
-                ledger.enter(keys[i], verdicts[i])
+                cache.enter(keys[i], verdicts[i])
         left = [i for i in found if not verdicts[i].is_proved and i not in request.broken]
         if (seconds := self._budget(request, len(left))) and left:
             verdicts |= {i: known[i] for i in left if i in known and known[i].budget >= seconds}
             left = [i for i in left if verdicts[i].budget < seconds]
             tasks = ((i, self._task(request, i, seconds).only(found[i].is_open)) for i in left)
-            for i, outcome in self._climb("search", "Searching for proofs", tasks, len(left)):
+            for i, outcome in self._verify("search", "Searching for proofs", tasks, len(left)):
                 point = self._confirmed(request, i, outcome.counterexample)
                 spent = found[i].seconds + outcome.seconds
                 verdicts[i] = Verdict(
-                    outcome.rung, not outcome.is_open.any(), spent, seconds, point
+                    outcome.verifier, not outcome.is_open.any(), spent, seconds, point
                 )
-                ledger.enter(keys[i], verdicts[i])
+                cache.enter(keys[i], verdicts[i])
         return verdicts
 
     def _bound(self, request: Request, numbers: list[int]) -> dict[int, Outcome]:
-        """The rungs that need no search."""
+        """The verifiers that need no search."""
         by_sdp = {"sdp", "lemma_1"} & {*self.certificates}
         if len(by_sdp) == len(self.certificates):
             found = {i: self._only_saturation(request, i) for i in numbers}
@@ -122,14 +122,16 @@ class Certifier:
             seconds = share if request.seconds is None else max(request.seconds, 1)
             seconds = math.inf if self.certificates == ["crown"] else seconds
             tasks = ((i, self._task(request, i, seconds)) for i in numbers)
-            found = dict(self._climb("bound", "Bounding", tasks, len(numbers)))
+            found = dict(self._verify("bound", "Bounding", tasks, len(numbers)))
         if self.certificates == ["linear"]:
-            return {i: outcome._replace(rung="linear") for i, outcome in found.items()}
+            return {i: outcome._replace(verifier="linear") for i, outcome in found.items()}
         return found | self._by_sdp(request, found, *by_sdp) if by_sdp else found
 
     def _only_saturation(self, request: Request, number: int) -> Outcome:
         task, rivals = self._task(request, number, 0), self._graph.classes - 1
-        rest: Any = self._ladder.bound(task.only(np.s_[rivals:])).is_open if self._saturates else []
+        rest: Any = (
+            self._verifiers.bound(task.only(np.s_[rivals:])).is_open if self._saturates else []
+        )
         return Outcome(np.array([True] * rivals + [*rest]), "sdp")
 
     def _by_sdp(self, request: Request, found: dict[int, Outcome], name: str) -> dict[int, Outcome]:
@@ -152,7 +154,7 @@ class Certifier:
             )
             is_open = found[i].is_open.copy()
             is_open[: len(others)] &= ~(sdp.margins(bounds, request.labels[i])[others] > self._gap)
-            better[i] = found[i]._replace(is_open=is_open, rung=name)
+            better[i] = found[i]._replace(is_open=is_open, verifier=name)
         return better
 
     def _budget(self, request: Request, examples: int) -> float:
@@ -170,11 +172,11 @@ class Certifier:
             offsets = np.append(offsets, np.full(len(units), _SIGMOID_REACH))
         return Task(Region.around(request.fetch(number), request.threat), goals, offsets, seconds)
 
-    def _climb(
-        self, rung: str, title: str, tasks: Any, count: int
+    def _verify(
+        self, stage: str, title: str, tasks: Any, count: int
     ) -> Iterator[tuple[int, Outcome]]:
         with progress_bar(title, count, "example") as bar:
-            for found in climb(self._ladder, rung, tasks):
+            for found in verify(self._verifiers, stage, tasks):
                 bar.update()
                 yield found
 

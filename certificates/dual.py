@@ -7,10 +7,10 @@ import numpy as np
 from certificates.problem import Problem, Rows
 from certificates.relaxations import lines_for
 
-LOW, HIGH, SLOPE, PRICE = range(4)
+LOW, HIGH, SLOPE, BETA = range(4)
 """A batch of subproblems is an array of (these four, subproblems, units), in float32."""
 
-_SLOPE_RATE, _PRICE_RATE = 0.2, 1.0
+_SLOPE_RATE, _BETA_RATE = 0.2, 1.0
 
 
 class Dual:
@@ -29,7 +29,7 @@ class Dual:
 
     def start_afresh(self) -> None:
         for lines, part in zip(self.lines, self._parts, strict=True):
-            part[SLOPE], part[PRICE] = lines.first_slope, 0
+            part[SLOPE], part[BETA] = lines.first_slope, 0
 
     def bound(self) -> tuple[np.ndarray, np.ndarray]:
         """The bounds, and the inputs at which the relaxed network reaches them."""
@@ -88,22 +88,22 @@ class Dual:
         return gradients
 
     def _rates(self, span: slice) -> np.ndarray:
-        """A price has the units of the weights that it is added to."""
+        """A beta has the units of the weights that it is added to."""
         sizes = np.abs(self._on_units[:, span])
-        prices = _PRICE_RATE * (sizes + sizes.mean(axis=1, keepdims=True)) / 2
-        return np.stack([np.full_like(prices, _SLOPE_RATE), prices])
+        betas = _BETA_RATE * (sizes + sizes.mean(axis=1, keepdims=True)) / 2
+        return np.stack([np.full_like(betas, _SLOPE_RATE), betas])
 
     def _keep_within_limits(self) -> None:
         for lines, part in zip(self.lines, self._parts, strict=True):
             for values, (least, most) in zip(
-                part[SLOPE:], (lines.slope_limits, lines.price_limits), strict=True
+                part[SLOPE:], (lines.slope_limits, lines.beta_limits), strict=True
             ):
                 np.minimum(np.maximum(values, least, out=values), most, out=values)
 
 
 class Ascent(NamedTuple):
     """Attributes:
-    batch: the subproblems with their best slopes and prices.
+    batch: the subproblems with their best slopes and betas.
     bounds: in float32, and so no proof.
     points: the mean of the relaxed minimisers, which is a good start for an attack.
     """

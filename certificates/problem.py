@@ -1,4 +1,4 @@
-"""One example's network, cut down to the units that bend within its region.
+"""One example's network, cut down to the neurons that are unstable within its region.
 
 All other units are linear there, so they fold into dense matrices. What is left is the same
 for every architecture, and is worked on in large matrix products.

@@ -1,6 +1,6 @@
 """One layer's part in the dual bound of a batch of subproblems.
 
-Each unit has a free `slope` (alpha-CROWN, Xu et al. 2021) and a `price` on its input staying in
+Each unit has a free `slope` (alpha-CROWN, Xu et al. 2021) and a `beta` on its input staying in
 its range (beta-CROWN, Wang et al. 2021). Any values within their limits give a sound bound.
 """
 
@@ -22,22 +22,20 @@ class ReluLines:
         self._upper, self._offset = leak + (1 - leak) * share, (leak - 1) * share * bottom
         on, off = is_on.astype(low.dtype), is_off.astype(low.dtype)
         self.slope_limits = leak + (1 - leak) * on, 1 - (1 - leak) * off
-        self.price_limits = -1e30 * on, 1e30 * off
+        self.beta_limits = -1e30 * on, 1e30 * off
         self.first_slope = function.slope(low + high)
 
-    def backward(
-        self, weights: np.ndarray, slope: np.ndarray, price: np.ndarray
-    ) -> tuple[Any, Any]:
+    def backward(self, weights: np.ndarray, slope: np.ndarray, beta: np.ndarray) -> tuple[Any, Any]:
         """From weights on the outputs to weights on the inputs, and a constant."""
         self._falling = np.minimum(weights, 0)
         self._rising, self._slope = weights - self._falling, slope
         carried = self._rising * slope
         carried += self._falling * self._upper
-        carried += price
+        carried += beta
         return carried, np.vecdot(self._falling, self._offset)
 
     def forward(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The relaxed outputs, and the bound's gradients in the slopes and the prices."""
+        """The relaxed outputs, and the bound's gradients in the slopes and the betas."""
         below = self._slope * z
         gap = self._upper * z + self._offset - below
         gap *= self._falling < 0
@@ -53,21 +51,19 @@ class CurveLines:
 
     def __init__(self, function: Function, low: np.ndarray, high: np.ndarray) -> None:
         self._function, self._low, self._high = function, low, high
-        self.slope_limits, self.price_limits = (-0.2, 1.2), (-1e30, 1e30)
+        self.slope_limits, self.beta_limits = (-0.2, 1.2), (-1e30, 1e30)
         self.first_slope = chord_slope(function, low, high)
 
-    def backward(
-        self, weights: np.ndarray, slope: np.ndarray, price: np.ndarray
-    ) -> tuple[Any, Any]:
+    def backward(self, weights: np.ndarray, slope: np.ndarray, beta: np.ndarray) -> tuple[Any, Any]:
         sign = np.copysign(1, weights)
         least, self._touch = self._function.least(sign, slope, self._low, self._high)
-        self._weights, self._slope, self._price, self._offset = weights, slope, price, sign * least
-        charge = np.maximum(price * self._low, price * self._high).sum(axis=1)
-        return weights * slope + price, np.vecdot(weights, self._offset) - charge
+        self._weights, self._slope, self._beta, self._offset = weights, slope, beta, sign * least
+        charge = np.maximum(beta * self._low, beta * self._high).sum(axis=1)
+        return weights * slope + beta, np.vecdot(weights, self._offset) - charge
 
     def forward(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        low, high, price = self._low, self._high, self._price
-        edge = np.where(price > 0, high, np.where(price < 0, low, np.clip(z, low, high)))
+        low, high, beta = self._low, self._high, self._beta
+        edge = np.where(beta > 0, high, np.where(beta < 0, low, np.clip(z, low, high)))
         return self._slope * z + self._offset, self._weights * (z - self._touch), z - edge
 
     def losses(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,1 +1,1 @@
-"""Errors, value ranges, atomic writes and progress. Imports no TensorFlow."""
+"""Errors, defaults, value ranges, atomic writes, progress and workers. Imports no TensorFlow."""

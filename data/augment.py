@@ -30,7 +30,7 @@ class Augmentation:
     def check(self, shape: tuple[int, ...]) -> None:
         if self != Augmentation() and (len(shape) != 3 or math.prod(shape) < 6):
             raise InputError(
-                f"--shift, --flip and --warp are for images, and the inputs have the shape {shape}."
+                f"Shifts, flips and warps are for images, and the inputs have the shape {shape}."
             )
 
     def __call__(self, x: tf.Tensor, dice: tf.Tensor) -> tf.Tensor:

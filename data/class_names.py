@@ -10,7 +10,7 @@ import pandas as pd
 
 from core.errors import InputError
 from data.labels import UNLABELED
-from data.numbers import GAPS
+from data.numbers import MISSING
 
 
 def index_names(names: Sequence[str] | np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -34,7 +34,7 @@ def unlabeled_markers(
     """Those of `names` that stand for no label. -1 does, except beside +1 alone."""
     kept, is_sign = set(map(str.lower, kept)), "+" in names
     names = {name for name in names if name.lower() not in kept}
-    markers = {name for name in names if name.lower() in GAPS - {"-"} or name in also}
+    markers = {name for name in names if name.lower() in MISSING - {"-"} or name in also}
     markers -= {"-"} if is_sign else set()
     if names - markers == {"-1", "1"}:
         notes.append("The labels are -1 and +1: read as two classes, none unlabelled by -1.")

@@ -9,8 +9,8 @@ import numpy as np
 from core.errors import InputError
 from data.class_names import refuse_lookalikes
 from data.columns import Column, name_key, plain_text
-from data.numbers import GAPS, possible_marks, starts_like_a_number
-from data.sheets import Sheet, Text, is_gap
+from data.numbers import MISSING, possible_marks, starts_like_a_number
+from data.sheets import Sheet, Text, is_missing
 from flags.data import DataConfig
 
 MOST_CATEGORIES = 1_000
@@ -30,14 +30,14 @@ class Survey:
     def __init__(self, name: str, sheets: Sequence[Sheet]) -> None:
         self.name, self._sheets, self.first = name, sheets, dict[str, Place]()
         self.rows = sum(len(sheet.rows) for sheet in sheets)
-        self.gaps = sum(int(is_gap(sheet[name]).sum()) for sheet in sheets)
+        self.missing = sum(int(is_missing(sheet[name]).sum()) for sheet in sheets)
         for sheet in sheets:
             for kind, place in _first_of_each_kind(sheet, name).items():
                 self.first.setdefault(kind, place)
 
     @property
     def counts_rows(self) -> bool:
-        if self.gaps or self.first.keys() != {"whole"} or self.rows <= _FEW_CATEGORIES:
+        if self.missing or self.first.keys() != {"whole"} or self.rows <= _FEW_CATEGORIES:
             return False
         parts = [sheet[self.name] for sheet in self._sheets]
         if any(not isinstance(part, Text) and part.dtype.kind == "f" for part in parts):
@@ -45,11 +45,9 @@ class Survey:
         numbers = (p.each(_count, float) if isinstance(p, Text) else p for p in parts)
         return bool(np.all(np.diff(np.concatenate(list(numbers))) == 1))
 
-    def categories(self, is_exact: bool) -> set[str]:
+    def categories(self) -> set[str]:
         cells = {cell for sheet in self._sheets for cell in sheet.text(self.name).distinct}
-        if is_exact:
-            return set(map(plain_text, cells)) - {""}
-        return {name_key(cell) for cell in cells if cell.lower() not in GAPS}
+        return set(map(plain_text, cells)) - {""}
 
 
 def decimal_mark(surveys: Sequence[Survey], sheet: Sheet, given: str | None) -> str:
@@ -81,8 +79,8 @@ def column_of(survey: Survey, config: DataConfig, notes: list[str]) -> Column:
     name, first = survey.name, survey.first
     is_declared = name_key(name) in map(name_key, config.categorical_columns)
     if not is_declared and "text" not in first and "odd" not in first:
-        return Column(name, flags_gaps=survey.gaps > 0)
-    categories = survey.categories(config.exact_cells)
+        return Column(name, flags_missing=survey.missing > 0)
+    categories = survey.categories()
     # Such as 3G and 4G, or 18-25 and over 25. Amounts with units would be many.
     are_codes = first.keys() <= {"odd", "text"} and len(categories) <= min(
         _FEW_CATEGORIES, survey.rows / 4
@@ -123,7 +121,7 @@ def _first_of_each_kind(sheet: Sheet, name: str) -> dict[str, Place]:
         return {kind: Place(sheet, row, str(cells[row]).replace(".", sheet.decimal))}
     codes: dict[str, int] = {}
     for code, cell in enumerate(cells.distinct):
-        if cell.lower() not in GAPS:
+        if cell.lower() not in MISSING:
             codes.setdefault(_kind(cell), code)
     return {
         kind: Place(sheet, int(np.argmax(cells.codes == code)), cells.distinct[code])

@@ -19,7 +19,7 @@ class Column:
     """Attributes:
     categories: None for a number. Else one feature for each; anything else gives all zeros.
     fill: stands in for a missing number.
-    flags_gaps: whether a second feature says that the number was missing.
+    flags_missing: whether a second feature says that the number was missing.
     is_fixed: whether the adversary must leave the number alone. Other features it always must.
     origin: is taken off a number first, where float32 would lose its digits. `fill` is after that.
     lowest, highest: the adversary takes no number beyond these. They are in the column's units.
@@ -30,7 +30,7 @@ class Column:
     name: str
     categories: list[str] | None = None
     fill: float = 0.0
-    flags_gaps: bool = False
+    flags_missing: bool = False
     is_fixed: bool = False
     origin: float = 0.0
     lowest: float | None = None
@@ -40,7 +40,7 @@ class Column:
 
     @property
     def width(self) -> int:
-        return 1 + self.flags_gaps if self.categories is None else len(self.categories)
+        return 1 + self.flags_missing if self.categories is None else len(self.categories)
 
     def spellings(self) -> dict[str, int]:
         """Each category's place by its own spelling and, where that is clear, by looser ones."""

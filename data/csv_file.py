@@ -18,14 +18,17 @@ from core.errors import InputError
 from core.progress import progress_bar
 from data.columns import name_key
 from data.dataset import check_size
-from data.numbers import GAPS, possible_marks
+from data.numbers import MISSING, possible_marks
 
 MOST_LINES_ABOVE_THE_HEADER = 30
 
 _DELIMITERS = ",;\t|"
 _MOST_BYTES = 2 * 2**30
 _CELLS_AT_ONCE = 2**21
-_GAP_SPELLINGS = [*{f(gap) for gap in GAPS for f in (str.lower, str.upper, str.title)}, "NaN"]
+_MISSING_SPELLINGS = [
+    *{f(word) for word in MISSING for f in (str.lower, str.upper, str.title)},
+    "NaN",
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +72,7 @@ class CsvFile:
             "names": range(len(self.names)),
             "usecols": places,
             "dtype": dict.fromkeys(as_text, object),
-            "na_values": dict.fromkeys(set(places) - as_text, _GAP_SPELLINGS),
+            "na_values": dict.fromkeys(set(places) - as_text, _MISSING_SPELLINGS),
             "chunksize": max(_CELLS_AT_ONCE // len(self.names), 1),
             "decimal": decimal,
             "nrows": most and most + 1,
@@ -101,7 +104,7 @@ class CsvFile:
                     raise self._refusal(
                         line, "a cell that ends here has swallowed rows. Is a quote left open"
                     )
-                is_blank = all(cell.strip().lower() in GAPS for cell in cells)
+                is_blank = all(cell.strip().lower() in MISSING for cell in cells)
                 if not is_blank and (
                     any(map(str.strip, cells[width:])) or any(self.names[len(cells) :])
                 ):

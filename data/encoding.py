@@ -8,19 +8,19 @@ import numpy as np
 from data.class_names import tidy_name
 from data.columns import Column, plain_text
 from data.dataset import check_size
-from data.numbers import GAPS, read_number
+from data.numbers import MISSING, read_number
 from data.sheets import Sheet, Text
 
 _LARGEST = float(np.finfo(np.float32).max)
 _FAR_FROM_ZERO = 1e4  # Standard deviations. From here float32 keeps under three digits of them.
-_GAP, _UNKNOWN = -1, -2
+_MISSING, _UNKNOWN = -1, -2
 
 
 def numbers_in(sheets: Sequence[Sheet], name: str, decimal: str) -> np.ndarray:
-    """In float64, with NaN for a gap."""
+    """In float64, with NaN for a missing value."""
 
     def number(cell: str) -> float:
-        value = np.nan if cell.lower() in GAPS else read_number(cell, decimal)
+        value = np.nan if cell.lower() in MISSING else read_number(cell, decimal)
         return np.inf if value is None else value
 
     found = []
@@ -49,7 +49,7 @@ def with_origin(column: Column, numbers: np.ndarray) -> Column:
 def encode(
     sheets: Sequence[Sheet], columns: Sequence[Column], numbers: dict[str, np.ndarray]
 ) -> tuple[np.ndarray, dict[int, str]]:
-    """Numbers, with NaN for a gap, and one-hot categories; and by row, one that no column knows."""
+    """Numbers (NaN if missing) and one-hot categories; and by row, one that no column knows."""
     count = sum(len(sheet.rows) for sheet in sheets)
     starts = np.cumsum([0, *(c.width for c in columns)])
     check_size(sheets[0].path, 4 * count * int(starts[-1]))
@@ -76,6 +76,8 @@ def _places(text: Text, column: Column) -> np.ndarray:
     def place(cell: str) -> int:
         tidy, plain = tidy_name(cell), plain_text(cell)
         forms = (form for form in (tidy, tidy.lower(), plain, plain.lower()) if form in spellings)
-        return next(map(spellings.__getitem__, forms), _GAP if plain.lower() in GAPS else _UNKNOWN)
+        return next(
+            map(spellings.__getitem__, forms), _MISSING if plain.lower() in MISSING else _UNKNOWN
+        )
 
     return text.each(place, int)

@@ -1,6 +1,9 @@
 """Decodes image files once, in parallel, into a memory-mapped uint8 array that runs share."""
 
+import contextlib
+import contextvars
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,28 +24,48 @@ _MOST_PIXELS = 80_000_000  # In one file.
 _LARGEST_SIZE_KEPT, _DEFAULT_SIZE = 48, 32
 _GREY_MODES = {"1", "L", "LA", "I", "I;16"}
 
+_scratch = contextvars.ContextVar("scratch", default="")
+
 
 def cached_images(
     files: list[Path], size: tuple[int, ...] | None, channels: int | None, folder: Path
 ) -> tuple[np.ndarray, np.ndarray]:
     """The images and their fingerprints. What is not given is chosen from the files."""
     stamps = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
-    folder.mkdir(parents=True, exist_ok=True)
     shape = _shape(files, size, channels)
     array = folder / f"images-{digest_of(_VERSION, shape, stamps)}.npy"
-    receipt = array.with_suffix(".fingerprints.npy")  # Written last.
-    with filelock.FileLock(array.with_suffix(".lock")):
-        if not (
-            receipt.exists()
-            and array.exists()
-            and array.stat().st_size > len(files) * np.prod(shape)
-        ):
-            for leftover in folder.glob(f"{array.stem}*{PARTIAL}"):
-                leftover.unlink()
-            _write(array, files, shape)
-            with replacing(receipt) as out:
-                np.save(out, fingerprints_of(np.asarray(np.load(array, mmap_mode="r"))))
-    return np.load(array, mmap_mode="r"), np.load(receipt)
+
+    def is_whole() -> bool:
+        is_there = _receipt(array).exists() and array.exists()
+        return is_there and bool(array.stat().st_size > len(files) * np.prod(shape))
+
+    if not is_whole():
+        array = Path(_scratch.get() or folder, array.name)
+        array.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(array.with_suffix(".lock")):
+            if not is_whole():
+                for leftover in array.parent.glob(f"{array.stem}*{PARTIAL}"):
+                    leftover.unlink()
+                _write(array, files, shape)
+                with replacing(_receipt(array)) as out:
+                    np.save(out, fingerprints_of(np.asarray(np.load(array, mmap_mode="r"))))
+    return np.load(array, mmap_mode="r"), np.load(_receipt(array))
+
+
+@contextlib.contextmanager
+def without_new_caches() -> Iterator[None]:
+    """Images that no cache holds yet are decoded into a temporary folder."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        token = _scratch.set(folder)
+        try:
+            yield
+        finally:
+            _scratch.reset(token)
+
+
+def _receipt(array: Path) -> Path:
+    """It is written last."""
+    return array.with_suffix(".fingerprints.npy")
 
 
 def _shape(

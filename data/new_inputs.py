@@ -21,12 +21,12 @@ from flags.data import DataConfig, is_path
 class NewInputs(NamedTuple):
     """Attributes:
     names: by heading, what tells the rows apart: a file name, a table's IDs, or a row's number.
-    doubts: by row, what the model has never seen.
+    warnings: by row, what the model has never seen.
     """
 
     dataset: Dataset
     names: dict[str, list[str] | range]
-    doubts: dict[int, str]
+    warnings: dict[int, str]
 
 
 def read_new_inputs(config: DataConfig, expected: Expected) -> NewInputs:
@@ -66,7 +66,7 @@ def _from_table(path: Path, config: DataConfig, expected: Expected) -> NewInputs
     notes = list[str]()
     used = {name_key(c.name) for c in known}
     sheet = read_sheet(path, config, names[0], text_columns(known), min(len(names), 2), only=used)
-    x, columns, doubts = features_of([sheet], names, config, known, notes)
+    x, columns, warnings = features_of([sheet], names, config, known, notes)
     columns = finish(x, columns, config, notes)
     ids: dict[str, list[str] | range] = {"row": list(map(str, sheet.rows + 1))}
     if blank := sheet.rows[-1] + 1 - len(x):
@@ -78,7 +78,7 @@ def _from_table(path: Path, config: DataConfig, expected: Expected) -> NewInputs
         if is_spare and isinstance(cells, Text):
             ids[name or "index"] = cells.each(str, object).tolist()
     return NewInputs(
-        _unlabeled(x, notes, tuple(columns)), ids, _out_of_range(x, list(known)) | doubts
+        _unlabeled(x, notes, tuple(columns)), ids, _out_of_range(x, list(known)) | warnings
     )
 
 

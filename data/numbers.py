@@ -2,7 +2,7 @@
 
 import re
 
-GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-"})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-"})
 """Cells, in lower case, that say a value is missing."""
 
 

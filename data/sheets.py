@@ -13,7 +13,7 @@ from core.extras import import_extra
 from data.columns import name_key
 from data.csv_file import MOST_LINES_ABOVE_THE_HEADER, CsvFile, is_header, no_such_header
 from data.dataset import check_size
-from data.numbers import GAPS, possible_marks
+from data.numbers import MISSING, possible_marks
 from flags.data import DataConfig
 
 TABLE_ENDINGS = ".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet"
@@ -42,7 +42,7 @@ class Text(NamedTuple):
 
 
 Cells = Text | np.ndarray
-"""Numbers are int64, or float64 with NaN for a gap."""
+"""Numbers are int64, or float64 with NaN for a missing value."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,9 +105,9 @@ def read_sheet(
     return _checked(_without_blank_rows(sheet))
 
 
-def is_gap(cells: Cells) -> np.ndarray:
+def is_missing(cells: Cells) -> np.ndarray:
     return (
-        cells.each(lambda cell: cell.lower() in GAPS)
+        cells.each(lambda cell: cell.lower() in MISSING)
         if isinstance(cells, Text)
         else np.isnan(cells)
     )
@@ -124,7 +124,7 @@ def _read_csv(path: Path, config: DataConfig, known: str, is_text: IsText, least
             i: {
                 possible_marks(cell)
                 for cell in Text.of(frame[i]).distinct
-                if cell.lower() not in GAPS
+                if cell.lower() not in MISSING
             }
             for i in places
             if not is_text(file.names[i])
@@ -212,7 +212,7 @@ def _as_text(cell: Any) -> str:
 def _without_blank_rows(sheet: Sheet) -> Sheet:
     is_blank = np.ones(len(sheet.rows), bool)
     for cells in sheet.columns:
-        is_blank = is_blank & is_gap(cells) if is_blank.any() else is_blank
+        is_blank = is_blank & is_missing(cells) if is_blank.any() else is_blank
     if not is_blank.any():
         return sheet
 

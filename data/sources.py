@@ -49,9 +49,7 @@ def load_dataset(config: DataConfig, expected: Expected | None = None) -> Datase
         config = dataclasses.replace(config, dataset=str(_SAMPLE_FILE))
     path = Path(config.dataset)
     found = _format_of(path)
-    for name in sorted(
-        flags_of(DataConfig).keys() - {"dataset", "data_dir", "exact_cells", *found.flags}
-    ):
+    for name in sorted(flags_of(DataConfig).keys() - {"dataset", "data_dir", *found.flags}):
         if getattr(config, name):
             raise InputError(f"--{name} does nothing for {path.name}, which is {found.words}.")
     if odd := [source.path for source in _sources(config) if _format_of(source.path) != found]:
@@ -59,8 +57,8 @@ def load_dataset(config: DataConfig, expected: Expected | None = None) -> Datase
     return found.read(config, expected or Expected())
 
 
-def is_table(path: Path) -> bool:
-    return path.name.lower().endswith(TABLE_ENDINGS)
+def is_table(path: Path | str) -> bool:
+    return str(path).lower().endswith(TABLE_ENDINGS)
 
 
 def _format_of(path: Path) -> _Format:

@@ -4,14 +4,12 @@ import dataclasses
 
 import numpy as np
 
+from core.defaults import ALL
 from core.errors import InputError
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, digest_of
-from flags.training import TrainConfig
 
 _TEST_SHARE = 0.2
 _MOST_HELD_OUT_FOR_TEST = 10_000
-_VALIDATION_SHARE = 0.1
-_MOST_VALIDATION_LABELS = 1_000
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Its multiples spread evenly over 64 bits.
 
 
@@ -33,52 +31,44 @@ class Split:
         return digest_of(*(rows.astype(np.int64) for rows in dataclasses.astuple(self)))
 
 
-def split_for(dataset: Dataset, config: TrainConfig, has_validation_size: bool = True) -> Split:
-    labels = config.labels if isinstance(config.labels, int) else None
-    validation = config.validation_labels if has_validation_size else None
-    return split_rows(dataset, labels, validation, config.split_seed, config.stratify)
-
-
 def split_rows(
-    dataset: Dataset, labels: int | None, validation_labels: int | None, seed: int, stratify: bool
+    dataset: Dataset, labels: int | str, validation_labels: int, seed: int, stratify: bool
 ) -> Split:
     """Takes labelled rows from the front of one seeded order, and validation from its back.
 
-    So the seed alone decides which rows are labelled, and more labels only add rows. None
-    stands for all labels, and for a tenth of them, at most 1,000, as validation.
+    So the seed alone decides which rows are labelled, and more labels only add rows. `labels`
+    may be "all".
     """
-    test = rows_for_testing(dataset)
-    pool = np.setdiff1d(dataset.labeled_rows(TRAIN), test)
+    test, pool = rows_for_testing(dataset), available_rows(dataset)
     if len(np.unique(dataset.y[pool])) < 2:
         raise InputError("Training needs labelled examples of at least two classes.")
     pool = _shuffled(pool, dataset.y, seed, stratify)
     validation = _shuffled(dataset.labeled_rows(VALIDATION), dataset.y, 0, stratify=True)
     if len(validation):
-        validation = validation[
-            : _MOST_VALIDATION_LABELS if validation_labels is None else validation_labels
-        ]
+        validation = validation[:validation_labels]
     else:
-        if validation_labels is None:
-            spare = len(pool) if labels is None else max(len(pool) - labels, 0)
-            validation_labels = min(
-                int(_VALIDATION_SHARE * len(pool)), _MOST_VALIDATION_LABELS, spare
-            )
         if validation_labels >= len(pool):
             raise InputError(
                 f"--validation_labels={validation_labels} leaves none of the {len(pool):,} "
                 "labelled training rows to train on."
             )
         pool, validation = np.split(pool, [len(pool) - validation_labels])
-    if labels is not None and labels > len(pool):
+    count = len(pool) if labels == ALL else int(labels)
+    if count > len(pool):
         raise InputError(
             f"--labels={labels} is more than the {len(pool):,} labelled rows that are left beside "
             "validation and test. Pass fewer, or --labels=all."
         )
-    labeled = pool[:labels]
+    labeled = pool[:count]
     taken = np.concatenate([labeled, validation, test])
     return Split(
         labeled, np.setdiff1d(np.flatnonzero(dataset.parts == TRAIN), taken), validation, test
     )
+
+
+def available_rows(dataset: Dataset) -> np.ndarray:
+    """The labelled rows that training and validation may share."""
+    return np.setdiff1d(dataset.labeled_rows(TRAIN), rows_for_testing(dataset))
 
 
 def rows_for_testing(dataset: Dataset) -> np.ndarray:
@@ -117,16 +107,16 @@ def _in_proportion(rows: np.ndarray, y: np.ndarray) -> np.ndarray:
     return rows[np.argsort(places, kind="stable")]
 
 
-def doubts_about(dataset: Dataset, test: np.ndarray, trained_on: np.ndarray) -> list[str]:
+def warnings_about(dataset: Dataset, test: np.ndarray, trained_on: np.ndarray) -> list[str]:
     """Why errors on these rows may be too low. `trained_on` holds fingerprints."""
-    doubts = []
+    warnings = []
     if seen := int(np.isin(dataset.fingerprints[test], trained_on).sum()):
-        doubts.append(
+        warnings.append(
             f"{seen:,} of the {len(test):,} test inputs are also among the training inputs. "
             "If they are copies, the errors are too low."
         )
     absent = np.setdiff1d(np.arange(len(dataset.class_names)), dataset.y[test])
     if names := [dataset.class_names[label] for label in absent]:
         listed = ", ".join(names[:10]) + " and more" * (len(names) > 10)
-        doubts.append(f"No test example has the class {listed}: the errors say nothing about it.")
-    return doubts
+        warnings.append(f"No test example has the class {listed}: the errors say nothing about it.")
+    return warnings

@@ -118,6 +118,7 @@ def batches(
     seed: int = 0,
     sample_weight: ArrayLike | None = None,
     first_step: int = 0,
+    transform: Transform | None = None,
 ) -> tf.data.Dataset:
     """Endless batches of `batch_size` labelled and `unlabeled_batch_size` unlabelled rows.
 
@@ -140,4 +141,6 @@ def batches(
         )
     weights = None if sample_weight is None else np.asarray(sample_weight).reshape(len(y))
     # An infinite cardinality makes `fit` ask for steps_per_epoch, in place of never ending.
-    return stream(x, y, sampler, weights=weights, first_step=first_step).repeat()
+    return stream(
+        x, y, sampler, weights=weights, transform=transform, first_step=first_step
+    ).repeat()

@@ -12,7 +12,7 @@ from data.columns import Column, name_key, plain_text
 from data.csv_file import looks_like_data
 from data.dataset import TRAIN, Dataset, Source, Stacked, digest_of
 from data.encoding import encode, numbers_in, with_origin
-from data.sheets import Sheet, is_gap, read_sheet
+from data.sheets import Sheet, is_missing, read_sheet
 from data.splits import rows_for_testing
 from data.threat_file import with_stated_threat
 from flags.data import DataConfig
@@ -25,7 +25,10 @@ _NO_LABEL = "None", "none", "NONE", "-"
 def read_table(
     sources: Sequence[Source], config: DataConfig, known: Sequence[Column] | None
 ) -> Dataset:
-    """`known` are the columns of a trained model: they are found by name and encoded as then."""
+    """`known` are the columns of a trained model: they are found by name and encoded as then.
+
+    One whose `fill` is NaN takes it from the training rows.
+    """
     label, notes = config.label_column or USUAL_LABEL, list[str]()
     texts = {label, *config.drop_columns, *config.categorical_columns, *text_columns(known)}
     first = read_sheet(sources[0].path, config, label, texts)
@@ -55,9 +58,9 @@ def read_table(
     parts = np.repeat([source.part for source in sources], list(map(len, labels))).astype(np.int8)
     x, columns, _ = features_of(sheets, names, config, known, notes)
     dataset = Dataset(Stacked([x]), y, parts, class_names, digest="")
-    if not known:
+    if not known or any(np.isnan(column.fill) for column in known):
         training = np.setdiff1d(np.flatnonzero(parts == TRAIN), rows_for_testing(dataset), True)
-        columns = _fitted(x[training], columns, config.exact_cells)
+        columns = _fitted(x[training], columns, has_limits=not known)
     columns = finish(x, columns, config, notes)
     digest = digest_of(x, y, parts, class_names)
     return dataclasses.replace(dataset, digest=digest, notes=tuple(notes), columns=tuple(columns))
@@ -74,13 +77,13 @@ def features_of(
     known: Sequence[Column] | None,
     notes: list[str],
 ) -> tuple[np.ndarray, list[Column], dict[int, str]]:
-    """With NaN for a gap. Also the columns, and the rows that have a category that they lack."""
+    """NaN marks a missing value. Also the columns, and the rows with a category that they lack."""
     surveys = [Survey(name, sheets) for name in names if name not in text_columns(known)]
     columns = list(known or _columns(surveys, config, notes))
     numeric = {column.name for column in columns if column.categories is None}
     decimal = decimal_mark([s for s in surveys if s.name in numeric], sheets[0], config.decimal)
     numbers = {c.name: numbers_in(sheets, c.name, decimal) for c in columns if c.name in numeric}
-    if config.exact_cells and not known:
+    if not known:
         columns = [with_origin(c, numbers[c.name]) if c.name in numeric else c for c in columns]
     x, unknown = encode(sheets, columns, numbers)
     if unknown:
@@ -92,14 +95,14 @@ def features_of(
 def finish(
     x: np.ndarray, columns: list[Column], config: DataConfig, notes: list[str]
 ) -> list[Column]:
-    """Fills the gaps of `x` in place, and returns the columns under the threat asked for."""
-    gaps, start = np.isnan(x), 0
-    for column in columns if gaps.any() else ():
-        x[gaps[:, start], start] = column.fill
-        x[gaps[:, start], start + 1 : start + column.width] = 1
+    """Fills in missing values in place, and returns the columns under the threat asked for."""
+    missing, start = np.isnan(x), 0
+    for column in columns if missing.any() else ():
+        x[missing[:, start], start] = column.fill
+        x[missing[:, start], start + 1 : start + column.width] = 1
         start += column.width
-    if gaps.any():
-        notes.append(f"{gaps.sum():,} missing numbers are filled with their column's median.")
+    if missing.any():
+        notes.append(f"{missing.sum():,} missing numbers are filled with their column's median.")
     named = set(map(name_key, config.fixed_columns))
     columns = with_stated_threat(columns, config) if config.threat else columns
     return [
@@ -110,9 +113,9 @@ def finish(
 def _feature_names(sheet: Sheet, left_out: set[str]) -> list[str]:
     # pandas writes its index as a first column without a name.
     for name, cells in zip(sheet.names[1:], sheet.columns[1:], strict=True):
-        if not name and not (gaps := is_gap(cells)).all():
+        if not name and not (missing := is_missing(cells)).all():
             raise sheet.refusal(
-                int(gaps.argmin()),
+                int(missing.argmin()),
                 "a value stands in a column without a name. Name it, or delete it",
             )
     names = [name for name in sheet.names if name_key(name) not in left_out]
@@ -124,7 +127,7 @@ def _feature_names(sheet: Sheet, left_out: set[str]) -> list[str]:
 def _columns(surveys: list[Survey], config: DataConfig, notes: list[str]) -> list[Column]:
     columns = []
     for survey in surveys:
-        if survey.gaps == survey.rows:
+        if survey.missing == survey.rows:
             notes.append(f"Column {survey.name!r} is empty, and is left out.")
         elif survey.counts_rows:
             notes.append(f"Column {survey.name!r} only counts the rows, and is left out.")
@@ -154,6 +157,6 @@ def _fitted(training: np.ndarray, columns: list[Column], has_limits: bool) -> li
 def _label_names(cells: list[str], config: DataConfig, notes: list[str]) -> list[str]:
     names = set(cells)
     # Beside a single other class, None is a class.
-    words = _NO_LABEL if config.exact_cells and len(names - {"", *_NO_LABEL}) > 1 else ()
+    words = _NO_LABEL if len(names - {"", *_NO_LABEL}) > 1 else ()
     markers = unlabeled_markers(names, notes, words, config.keep_labels)
     return merge_spellings(["" if cell in markers else cell for cell in cells], notes)

@@ -172,8 +172,8 @@ def _worst_points(subject: Subject, sweep: Sweep, config: AttackConfig) -> np.nd
 
 
 def checked_sweep(subject: Subject, config: AttackConfig) -> Sweep:
-    """These functions give no report, so a doubt about the radius goes to the log."""
+    """These functions give no report, so a warning about the radius goes to the log."""
     sweep = sweep_for(subject, config)
-    if config.epsilon and (doubt := sweep.threat.doubt(subject.spread(SAMPLE_SIZE).x)):
-        log.warning("Warning: %s", doubt)
+    if config.epsilon and (warning := sweep.threat.warning(subject.spread(SAMPLE_SIZE).x)):
+        log.warning("Warning: %s", warning)
     return sweep

@@ -12,12 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from attacks.attacker import Attacker, Rows
-from certificates.certifier import Certifier, Request
-from certificates.ledger import proved_among
 from core.ranges import NOT_NEGATIVE, NUMBER, POSITIVE, one_of
 from data.labels import as_labels
 from evaluation.array_attacks import checked_sweep, raw_subject
-from evaluation.certification import fetcher
+from evaluation.certification import proved_rows
 from evaluation.evaluate import Model
 from evaluation.report_bounds import default_gammas, theorem_3, wasserstein_for
 from evaluation.stages import attacker_for
@@ -52,11 +50,7 @@ def certify(
     )
     subject = raw_subject(model, x, y, **threat)
     within = checked_sweep(subject, config).threat
-    certifier = Certifier(subject.classifier, subject.sample, within.norm, certificate)
-    answers = subject.answers()
-    labels = {i: label for i, label in enumerate(subject.labels) if answers[i] == label}
-    request = Request(fetcher(subject), labels, within, seconds=config.certify_seconds)
-    return proved_among(certifier.certify(request), len(answers))
+    return proved_rows(subject, within, config.certify_seconds, certificate)
 
 
 def wasserstein_bound(

@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from certificates.cache import ProofCache, Verdict, proved_among
 from certificates.certifier import DEFAULT_SECONDS, Certifier, Request
-from certificates.ledger import Ledger, Verdict, proved_among
 from evaluation.attack_result import AttackResult
 from evaluation.checks import check_proofs
 from evaluation.subject import Subject
 from evaluation.sweep import Sweep
+from threat.threat import Threat
 
 _BROKEN_ONES_TRIED = 32
 _MOMENTS = 24
 
 
-def fetcher(subject: Subject) -> Any:
+def _fetcher(subject: Subject) -> Any:
     """Gives one example's input. They are asked for in order, so a block at a time is read."""
     size, held = max(2**18 // int(np.prod(subject.input_shape)), 1), dict[int, np.ndarray]()
 
@@ -33,27 +34,43 @@ def fetcher(subject: Subject) -> Any:
 
 
 def certify_radii(
-    result: AttackResult, certifier: Certifier, sweep: Sweep, seconds: float | None, ledger: Ledger
+    result: AttackResult,
+    certifier: Certifier,
+    sweep: Sweep,
+    seconds: float | None,
+    cache: ProofCache | None = None,
 ) -> list[dict[int, Verdict]]:
     """By radius and example. Counterexamples join `result`.
 
     An example without a proof at one radius is not tried at a larger one.
     """
     subject, found, spare = result.subject, [], DEFAULT_SECONDS
-    left, fetch = np.flatnonzero(~result.wrong), fetcher(subject)
+    left, fetch = np.flatnonzero(~result.wrong), _fetcher(subject)
     for level, radius in enumerate(sweep.radii):
         is_broken, started = result.broken[level, left], time.monotonic()
         broken = left[is_broken][:_BROKEN_ONES_TRIED].tolist()
         labels = {i: subject.labels[i] for i in sorted([*left[~is_broken].tolist(), *broken])}
         share = max(spare, 0) / (len(sweep.radii) - level)
         request = Request(fetch, labels, sweep.threat.at(radius), frozenset(broken), seconds, share)
-        found.append(verdicts := certifier.certify(request, ledger))
+        verdicts = certifier.certify(request, ProofCache() if cache is None else cache)
+        found.append(verdicts)
         spare -= min(time.monotonic() - started, share)
         for i, verdict in verdicts.items():
             if verdict.counterexample is not None:
                 result.add(radius, np.array([i]), verdict.counterexample[None])
         left = np.array([i for i in labels if verdicts[i].is_proved], int)
     return found
+
+
+def proved_rows(
+    subject: Subject, threat: Threat, seconds: float | None, certificate: str | None = None
+) -> np.ndarray:
+    """Which examples are right and proved robust, with no attack beforehand."""
+    certifier = Certifier(subject.classifier, subject.sample, threat.norm, certificate)
+    result = AttackResult.empty(subject, [threat.radius], 0, False)
+    result.predictions[:] = subject.answers()
+    (verdicts,) = certify_radii(result, certifier, Sweep(threat, [threat.radius]), seconds)
+    return proved_among(verdicts, len(subject.labels))
 
 
 def proof_records(
@@ -69,7 +86,7 @@ def proof_records(
             "proved": len(proofs) / count,
             "undecided": (count - len(proofs) - broken.sum().item()) / count,
             "broken_by_verifier": (broken & ~attacked).sum().item(),
-            "proofs": dict(collections.Counter(one.rung for one in proofs)),
+            "proofs": dict(collections.Counter(one.verifier for one in proofs)),
             "certify_seconds": budget,
             "band": _band(proofs, finds, broken, budget),
         }

@@ -12,7 +12,7 @@ import numpy as np
 
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import SMALLEST_PROBABILITY
-from attacks.hunt import Hunt
+from attacks.state import AttackState
 from attacks.suite import BLACK_BOX, DOUBLED, PAPER_STEPS, Attack, attack_for
 from attacks.worst_case import Found
 from evaluation.attack_result import AttackResult
@@ -199,13 +199,17 @@ class Checks:
     @functools.cached_property
     def _sample_tally(self) -> collections.Counter[str]:
         """The paper's attacks ask for no second opinions, so these are asked about PGM here."""
-        hunt = Hunt(self._attacker, self._rows, self._radius)
-        hunt.run("clean", lambda rows: self._attacker.pgm(rows, 0.0, PAPER_STEPS), hunt.standing())
-        hunt.run(
-            "pgm", lambda rows: self._attacker.pgm(rows, hunt.radius, PAPER_STEPS), hunt.standing()
+        state = AttackState(self._attacker, self._rows, self._radius)
+        state.run(
+            "clean", lambda rows: self._attacker.pgm(rows, 0.0, PAPER_STEPS), state.standing()
         )
-        attack_for(AttackConfig(attack="pgd", steps=PAPER_STEPS)).second_opinions(hunt)
-        return hunt.tally
+        state.run(
+            "pgm",
+            lambda rows: self._attacker.pgm(rows, state.radius, PAPER_STEPS),
+            state.standing(),
+        )
+        attack_for(AttackConfig(attack="pgd", steps=PAPER_STEPS)).second_opinions(state)
+        return state.tally
 
     def _monotone(self) -> Check:
         errors = np.array([np.sum(self._wrong | self._raw[radius]) for radius in self._radii])
@@ -224,11 +228,11 @@ class Checks:
             attacker = Attacker(attacker.classifier, threat)
         width = box.width if box.is_bounded else 10 * max(np.ptp(x), 1)
         radius = float(width) * self._attacker.threat.norm.diagonal(x[0].size)
-        hunt = Hunt(attacker, self._rows, radius)
+        state = AttackState(attacker, self._rows, radius)
         for size in (0.1, 0.01, 1.0):
             attack = functools.partial(self._from_clean, attacker, radius=radius, size=size)
-            hunt.run_on_each_rival("unbounded", attack, most=3)
-        left, is_held = hunt.scores >= 0, box.fixed.any()
+            state.run_on_each_rival("unbounded", attack, most=3)
+        left, is_held = state.scores >= 0, box.fixed.any()
         return _check(
             "an unbounded attack succeeds",
             f"With the whole input range to move in, {self._share(left)} examples are still right.",
@@ -253,10 +257,10 @@ class Checks:
         )
 
     def _has_room(self) -> Check:
-        doubt = self._attacker.threat.at(self._radii[-1]).doubt(self._rows.x)
-        detail = doubt or "The largest radius is 0, or a thousandth of the inputs' range or more."
+        warning = self._attacker.threat.at(self._radii[-1]).warning(self._rows.x)
+        detail = warning or "The largest radius is 0, or a thousandth of the inputs' range or more."
         advice = "So weak an adversary says next to nothing about robustness."
-        return _check("the adversary has room", detail, advice, warn=doubt)
+        return _check("the adversary has room", detail, advice, warn=warning)
 
     def _not_constant(self) -> Check:
         predicted, present = (

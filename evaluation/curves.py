@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from attacks.attacker import Attacker
-from attacks.hunt import Hunt
+from attacks.state import AttackState
 from attacks.suite import Attack
 from evaluation.attack_result import AttackResult
 from theory.wasserstein import loss_and_cost
@@ -27,18 +27,18 @@ def radius_curve(
         for level, radius in enumerate(result.strengths):
             standing = np.flatnonzero(~broken)
             if len(standing) and radius > 0:
-                hunt = Hunt(attacker, rows[standing], radius)
-                attack.run(hunt)
-                claimed = np.flatnonzero(hunt.scores < 0)
+                state = AttackState(attacker, rows[standing], radius)
+                attack.run(state)
+                claimed = np.flatnonzero(state.scores < 0)
                 confirmed = result.confirm(
-                    hunt.rows[claimed], hunt.z[claimed], attacker.threat.at(radius)
+                    state.rows[claimed], state.z[claimed], attacker.threat.at(radius)
                 )
-                z[standing], broken[standing[claimed[confirmed]]] = hunt.z, True
-                z[standing[claimed[~confirmed]]] = hunt.rows.x[claimed[~confirmed]]
+                z[standing], broken[standing[claimed[confirmed]]] = state.z, True
+                z[standing[claimed[~confirmed]]] = state.rows.x[claimed[~confirmed]]
                 result.rejected += int(np.sum(~confirmed))
                 if not attack.is_ensemble and is_checked and level == result.main:
-                    attack.second_opinions(hunt)
-                result.tallies[level] += hunt.tally
+                    attack.second_opinions(state)
+                result.tallies[level] += state.tally
             result.record(level, positions, rows, z, broken)
             advance(len(positions))
 
@@ -46,13 +46,13 @@ def radius_curve(
 def paper_curve(result: AttackResult, attacker: Attacker, attack: Attack, advance: Advance) -> None:
     """The attacks of Najafi et al.: the last iterate, on every example, each strength on its own.
 
-    The adversarial loss is cross-entropy; under the Wasserstein attack, less the transport's price.
+    The adversarial loss is cross-entropy; under the Wasserstein attack, less the penalty.
     """
     losses, distances = np.zeros((2, *result.broken.shape))
     for positions, rows in result.subject.blocks():
         result.predictions[positions] = result.predict(rows.x)
         for level, strength in enumerate(result.strengths):
-            radius, gamma = (np.inf, strength) if attack.is_priced else (strength, 0.0)
+            radius, gamma = (np.inf, strength) if attack.is_penalized else (strength, 0.0)
             found = attack.once(attacker, rows, strength, attack.steps)
             confirmed = result.confirm(rows, found.z, attacker.threat.at(radius))
             result.rejected += int(np.sum((found.score < 0) & ~confirmed))

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from certificates.ledger import Ledger
+from certificates.cache import ProofCache
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
 from evaluation.examples import UNSTATED, arrays_in, from_arrays, from_source
@@ -19,7 +19,7 @@ from evaluation.stages import Evaluation
 from flags.data import DataConfig
 from flags.evaluation import AttackConfig, EvalRequest, attack_config
 from flags.options import flags_of
-from flags.parsing import checked_keywords
+from flags.parsing import parse_keywords
 from storage.opening import Opened, open_model
 from threat.box import Bounds
 
@@ -56,13 +56,13 @@ def evaluate(
         examples = from_arrays(x, y, (0.0, 1.0) if bounds is UNSTATED else bounds, fixed_features)
     else:
         data = {name: options.pop(name) for name in flags_of(DataConfig) if name in options}
-        config, data = attack_config(**options), checked_keywords(data, flags_of(DataConfig))
+        config, data = attack_config(**options), parse_keywords(data, flags_of(DataConfig)).typed
         examples = from_source(models, data, config, bounds, fixed_features)
     evaluation = Evaluation(models, examples, config)
     for refusal in evaluation.refusals:
         log.warning("There will be no certified error. %s", refusal)
     report = evaluation.attack()
-    if config.certify and (failure := evaluation.certify(Ledger())):
+    if config.certify and (failure := evaluation.certify(ProofCache())):
         log.warning(failure)
     return report
 
@@ -78,12 +78,12 @@ def evaluate_command(request: EvalRequest) -> Report:
     evaluation = Evaluation(models, examples, config)
     for refusal in evaluation.refusals:
         raise InputError(f"{refusal} Drop --certify to attack it all the same.")
-    ledger = Ledger(folder / "proofs.npz" if config.certify else None)
+    cache = ProofCache(folder / "proofs.npz" if config.certify else None)
     report, failure = evaluation.attack(), None
     try:
         if config.certify:
             report.save(folder)
-            failure = evaluation.certify(ledger)
+            failure = evaluation.certify(cache)
     finally:
         log.info("%s", report)
     report.save(folder)

@@ -14,12 +14,11 @@ from data.columns import fixed_features
 from data.dataset import TEST, Dataset, check_size
 from data.labels import UNLABELED, as_labels
 from data.sources import load_dataset
-from data.splits import doubts_about, rows_for_testing, split_for
+from data.splits import rows_for_testing, split_rows, warnings_about
 from evaluation.subject import Examples
 from flags.data import DataConfig
 from flags.evaluation import AttackConfig
 from flags.options import values_for
-from flags.run_request import RunRequest
 from storage.opening import Opened
 from threat.box import Bounds, Box
 
@@ -74,11 +73,7 @@ def source_of(models: Sequence[Opened], given: dict[str, Any]) -> DataConfig:
     if "threat" in given:
         flags.pop("fixed_columns", None)
     if (card := models[0].card) and card.columns:
-        flags |= {
-            "label_column": card.label_column,
-            "keep_labels": tuple(card.class_names),
-            "exact_cells": True,
-        }
+        flags |= {"label_column": card.label_column, "keep_labels": tuple(card.class_names)}
     return DataConfig(**values_for(DataConfig, flags | given))
 
 
@@ -128,7 +123,10 @@ def from_source(
 
     run, training = models[0].run, None
     if run and is_own_data[0]:
-        training = examples(split_for(dataset, RunRequest(run.flags()).config()).labeled)
+        of_the_split = map(
+            run.flags().get, ("labels", "validation_labels", "split_seed", "stratify")
+        )
+        training = examples(split_rows(dataset, *of_the_split).labeled)  # type: ignore[arg-type]
     return dataclasses.replace(examples(rows), training=training, source=source.dataset)
 
 
@@ -152,7 +150,7 @@ def _test_rows(
                 "The data has no test part, so its labelled rows were used. If the model was "
                 "trained on any of them, these errors are too low."
             )
-    return rows, tuple(notes), (*warnings, *doubts_about(dataset, rows, seen))
+    return rows, tuple(notes), (*warnings, *warnings_about(dataset, rows, seen))
 
 
 def _refuse_other_spaces(models: Sequence[Opened], in_pixels: bool) -> None:

@@ -16,16 +16,16 @@ MOST_CLASSES_DRAWN = 30
 def plot_errors(header: dict[str, Any], models: list[dict[str, Any]]) -> Figure:
     """Error against the attack's strength; beside it the adversarial loss, where there is one."""
     has_loss = "adversarial_loss" in models[0]["results"][0]
-    is_priced = header["attack"] == "wasserstein"
+    is_penalized = header["attack"] == "wasserstein"
     figure, axes = panels(1 + has_loss, width=5.2 if has_loss else 7, height=3.8)
     for model in models:
         results = model["results"]
-        strengths = [1 / row["gamma"] if is_priced else row["epsilon"] for row in results]
+        strengths = [1 / row["gamma"] if is_penalized else row["epsilon"] for row in results]
         if has_loss:
             axes[1].plot(
                 strengths, np.array([row["adversarial_loss"] for row in results], float), marker="o"
             )
-        if not is_priced and strengths[0] > 0:
+        if not is_penalized and strengths[0] > 0:
             clean = {
                 "robust_error": model["clean_error"],
                 "interval": model["clean_interval"],
@@ -56,8 +56,8 @@ def plot_errors(header: dict[str, Any], models: list[dict[str, Any]]) -> Figure:
     for panel, label in zip(
         axes, ("error (%), with its 95% interval", "mean adversarial loss"), strict=False
     ):
-        panel.set(xlabel="1 / gamma" if is_priced else radius, ylabel=label)
-        if is_priced:
+        panel.set(xlabel="1 / gamma" if is_penalized else radius, ylabel=label)
+        if is_penalized:
             plain_log_axis(panel, min(strengths), max(strengths))
         panel.set_ylim(bottom=0)
     axes[0].legend(frameon=False)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from attacks.suite import attack_for
+from certificates.cache import proved_among
 from certificates.certifier import Certifier
-from certificates.ledger import Ledger, proved_among
 from core.atomic import check_writable
 from core.errors import InputError
 from core.progress import log, short_path
@@ -39,7 +39,7 @@ def predict_command(request: PredictRequest) -> None:
     own = opened.run.flags() if opened.run else {}
     data = {"decimal": own.get("decimal")} | data
     source = DataConfig(**data, label_column=opened.card.label_column if opened.card else None)
-    dataset, names, doubts = read_new_inputs(source, opened.expected)
+    dataset, names, warnings = read_new_inputs(source, opened.expected)
     bounds, count = (0.0, 1.0) if dataset.is_pixels else None, len(dataset.y)
     examples = Examples(
         Path(command.dataset).name,
@@ -64,14 +64,14 @@ def predict_command(request: PredictRequest) -> None:
         for name, p in zip(subject.class_names, probabilities.T, strict=True)
     }
     if dataset.columns:
-        found["doubt"] = [doubts.get(row, "") for row in range(count)]
+        found["doubt"] = [warnings.get(row, "") for row in range(count)]
     write_columns(
         out, {f"input_{name}" if name in found else name: v for name, v in names.items()} | found
     )
     for note in dataset.notes:
         log.info("Note: %s", note)
-    if doubts:
-        log.info("Note: %s rows have an entry under doubt.", f"{len(doubts):,}")
+    if warnings:
+        log.info("Note: %s rows have an entry under doubt.", f"{len(warnings):,}")
     common = collections.Counter(found["prediction"]).most_common(_CLASSES_SHOWN)
     log.info("Answers: %s", ", ".join(f"{name} {times:,}" for name, times in common))
     log.info("%s rows are in %s", f"{count:,}", short_path(out))
@@ -92,7 +92,7 @@ def _robustness(subject: Subject, config: AttackConfig) -> dict[str, np.ndarray]
             log.warning("Warning: %s %s", check.detail, check.advice)
     found = {"broken": result.broken[0]}
     if certifier:
-        (verdicts,) = certify_radii(result, certifier, sweep, config.certify_seconds, Ledger())
+        (verdicts,) = certify_radii(result, certifier, sweep, config.certify_seconds)
         found["proved"] = proved_among(verdicts, len(subject.labels)) & ~found["broken"]
     log.info(what_it_means(subject, threat.norm, threat.radius))
     log.info(

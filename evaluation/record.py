@@ -27,7 +27,7 @@ def model_record(result: AttackResult, checks: list[Check], attack: Attack) -> d
     labels, names = result.subject.labels, result.subject.class_names
     present, by_class = np.unique(labels), result.by_class
     results: list[dict[str, Any]] = [
-        ({"epsilon": None, "gamma": strength} if attack.is_priced else {"epsilon": strength})
+        ({"epsilon": None, "gamma": strength} if attack.is_penalized else {"epsilon": strength})
         | {
             "robust_error": broken.mean().item(),
             "interval": list(interval(broken.mean(), len(labels))),
@@ -76,8 +76,8 @@ def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack) -> str
         limits = "and may take no column beyond its limits, or against its direction"
     fixed = f" {held} of its features may not be moved." if held else ""
     reach = (
-        "at a price of gamma/2 times the squared l2 distance"
-        if attack.is_priced
+        "at a penalty of gamma/2 times the squared l2 distance"
+        if attack.is_penalized
         else f"by at most epsilon in the {norm.label} norm"
     )
     goal = f"the class {config.target}" if config.target else "any wrong class"

@@ -12,7 +12,7 @@ from core.atomic import check_writable, replacing, write_text
 from core.errors import InputError
 from evaluation.attack_result import AttackResult
 from evaluation.page import render_report
-from evaluation.tables import aligned, result_table, scores_in_words, verifier_words
+from evaluation.tables import aligned, result_table, scores_in_words, title_of, verifier_words
 from storage.formats import FORMAT_VERSION, read_json, write_json
 from threat.norms import norm_named
 
@@ -53,7 +53,7 @@ class Report:
                 )
 
     def __str__(self) -> str:
-        header, names = self._header, ", ".join(model["name"] for model in self.models)
+        header, names = self._header, ", ".join(map(title_of, self.models))
         lines = [
             *(f"{paragraph}\n" for paragraph in map(self._opening, self.models) if paragraph),
             f"{names} on {header['examples']:,} examples of {header['dataset']}: "
@@ -82,9 +82,9 @@ def _verdicts(model: dict[str, Any], title: str) -> Iterator[str]:
     elif "certificates" in model:
         yield f"Verifier{title}: {verifier_words(model)}"
     checks = model["checks"]
-    doubts = [check for check in checks if check["status"] != "pass"]
-    yield f"Checks{title}: {len(checks) - len(doubts)} of {len(checks)} pass."
-    for check in doubts:
+    failed = [check for check in checks if check["status"] != "pass"]
+    yield f"Checks{title}: {len(checks) - len(failed)} of {len(checks)} pass."
+    for check in failed:
         yield f"  {check['status'].upper()} {check['name']}: {check['detail']} {check['advice']}"
 
 

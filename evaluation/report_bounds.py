@@ -29,7 +29,7 @@ from threat.norms import LINF
 
 _ATTACKED_ROWS, _TABLE_ROWS, _MARGIN_ROWS = 500, 300, 20_000
 _MOST_TABLE_CLASSES = 100
-_PRICE = 0.2  # gamma * rho in Theorem 3: its share of a bound that must stay below 1.
+_PENALTY = 0.2  # gamma * rho in Theorem 3: its share of a bound that must stay below 1.
 
 
 def model_theory(
@@ -78,7 +78,7 @@ def set_theory(
     l2_radius = sweep.l2_radius(subjects[0].input_shape)
     rho = l2_radius**2 / 2
     pairs = [(attacker, some.x[order]) for attacker, some in zip(attackers, rows, strict=True)]
-    bound = theorem_3(pairs, y, labels[2 * third :], _PRICE / rho, rho, softmin_lambda)
+    bound = theorem_3(pairs, y, labels[2 * third :], _PENALTY / rho, rho, softmin_lambda)
     note = (
         f"Within l2 radius {l2_radius:.3g}, on test rows: a third labelled, a third unlabelled, a "
         "third held out."

@@ -10,8 +10,8 @@ import numpy as np
 
 from attacks.attacker import Attacker
 from attacks.suite import PAPER_GAMMAS, attack_for
+from certificates.cache import ProofCache
 from certificates.certifier import Certifier
-from certificates.ledger import Ledger
 from core.errors import InputError
 from core.progress import progress_bar
 from evaluation.adapters import with_pixel_scale
@@ -46,6 +46,7 @@ class Evaluation:
         self._sweep = sweep_for(self._subjects[0], config, examples.source)
         if config.target is not None:
             self._subjects = [aimed_at(subject, config.target) for subject in self._subjects]
+        self._objectives = [one.run.result()["objective"] if one.run else None for one in models]
         self._flags = [_last_flags(opened) for opened in models]
         kappa = config.kappa or self._flags[0].get("kappa", 1.0)
         self._config = dataclasses.replace(config, kappa=kappa)
@@ -59,8 +60,10 @@ class Evaluation:
     def attack(self) -> Report:
         config, sweep, first = self._config, self._sweep, self._subjects[0]
         attack, settings = attack_for(config), dataclasses.asdict(config)
-        self._results, self._records = zip(*map(self._attack_one, self._subjects), strict=True)
-        doubt = sweep.threat.at(sweep.radii[-1]).doubt(first.spread(SAMPLE_SIZE).x)
+        self._results, self._records = zip(
+            *map(self._attack_one, self._subjects, self._objectives), strict=True
+        )
+        warning = sweep.threat.at(sweep.radii[-1]).warning(first.spread(SAMPLE_SIZE).x)
         self._header: dict[str, Any] = {
             "dataset": self._examples.name,
             "examples": len(first.labels),
@@ -70,15 +73,15 @@ class Evaluation:
             "settings": {k: v for k, v in settings.items() if k not in ("attack", "norm")},
             "statement": statement(first, self._examples.name, sweep.threat.norm, attack),
             "notes": [*self._examples.notes, *filter(None, (one.note for one in self._subjects))],
-            "warnings": [*self._examples.warnings, *filter(None, [doubt])],
+            "warnings": [*self._examples.warnings, *filter(None, [warning])],
         }
         self._summarise()
         return Report(self._header, list(self._records), list(self._results))
 
-    def certify(self, ledger: Ledger) -> str | None:
+    def certify(self, cache: ProofCache) -> str | None:
         """Adds to the attack's report. If it fails, that stays whole, and this says why."""
         try:
-            self._add_proofs(ledger)
+            self._add_proofs(cache)
             self._add_bounds()
         except Exception as error:  # Whatever it is, it must not cost the attack.
             failure = f"Certifying failed, and is incomplete: {type(error).__name__}: {error}"
@@ -86,7 +89,7 @@ class Evaluation:
             return failure
         finally:
             self._summarise()
-            ledger.save()
+            cache.save()
         return None
 
     def _summarise(self) -> None:
@@ -95,7 +98,9 @@ class Evaluation:
                 record, subject, self._sweep.threat.norm, self._config
             )
 
-    def _attack_one(self, subject: Subject) -> tuple[AttackResult, dict[str, Any]]:
+    def _attack_one(
+        self, subject: Subject, objective: str | None
+    ) -> tuple[AttackResult, dict[str, Any]]:
         started, attack, sweep = time.monotonic(), attack_for(self._config), self._sweep_of(subject)
         result, attacker = attack_subject(subject, sweep, self._config)
         record = model_record(result, Checks(result, attacker, attack, sweep).run(), attack)
@@ -103,7 +108,8 @@ class Evaluation:
             add_refusal(record, "Certifying did not finish.")
         if not self._config.target:
             record |= scores_of(result)
-        return result, record | {"seconds": round(time.monotonic() - started, 1)}
+        seconds = round(time.monotonic() - started, 1)
+        return result, record | {"objective": objective, "seconds": seconds}
 
     def _sweep_of(self, subject: Subject) -> Sweep:
         threat = dataclasses.replace(self._sweep.threat, box=subject.box)
@@ -117,7 +123,7 @@ class Evaluation:
         except NotCertifiable as refusal:
             return str(refusal)
 
-    def _add_proofs(self, ledger: Ledger) -> None:
+    def _add_proofs(self, cache: ProofCache) -> None:
         for result, record, certifier in zip(
             self._results, self._records, self._certifiers, strict=True
         ):
@@ -126,7 +132,7 @@ class Evaluation:
                 continue
             started, by_attack = time.monotonic(), result.broken.copy()
             sweep, seconds = self._sweep_of(result.subject), self._config.certify_seconds
-            found = certify_radii(result, certifier, sweep, seconds, ledger)
+            found = certify_radii(result, certifier, sweep, seconds, cache)
             record["checks"].append(dataclasses.asdict(proof_check(result, found)))
             fresh, rows = model_record(result, [], attack_for(self._config)), record["results"]
             for row, errors, proofs in zip(
@@ -160,7 +166,7 @@ def attack_subject(
 ) -> tuple[AttackResult, Attacker]:
     attack, attacker = attack_for(config), attacker_for(subject, config, sweep.threat)
     strengths, main = sweep.radii, sweep.radii.index(sweep.threat.radius)
-    if attack.is_priced:
+    if attack.is_penalized:
         strengths = sorted(set(config.gamma or PAPER_GAMMAS), reverse=True)
         main = len(strengths) // 2
     result = AttackResult.empty(subject, strengths, main, config.save_adversarial)

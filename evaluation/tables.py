@@ -36,6 +36,11 @@ def result_table(models: list[dict[str, Any]]) -> list[list[str]]:
     return [list(row) for row in zip(*columns, strict=True)]
 
 
+def title_of(model: dict[str, Any]) -> str:
+    """Its name, and what it was trained to minimise where that is known."""
+    return model["name"] + f" ({model['objective']})" * bool(model["objective"])
+
+
 def scores_in_words(model: dict[str, Any]) -> str:
     words = {"auc": "AUC {:.3f}", "calibration_error": "calibration error {:.1%}"}
     return ", ".join(
@@ -46,8 +51,8 @@ def scores_in_words(model: dict[str, Any]) -> str:
 def verifier_words(model: dict[str, Any]) -> str:
     """How the proofs at the main radius were found, and how to get more."""
     row = model["results"][model["main_result"]]
-    rungs = ", ".join(f"{name} {count:,}" for name, count in row["proofs"].items()) or "none"
-    words = f"Proofs at {strength_of(row)}: {rungs}."
+    verifiers = ", ".join(f"{name} {count:,}" for name, count in row["proofs"].items()) or "none"
+    words = f"Proofs at {strength_of(row)}: {verifiers}."
     if row["broken_by_verifier"]:
         words += f" It broke {row['broken_by_verifier']:,} that the attack had missed."
     if row["undecided"] and row["certify_seconds"]:

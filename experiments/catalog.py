@@ -3,6 +3,7 @@
 import dataclasses
 import textwrap
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -16,9 +17,11 @@ from experiments.few_labels import ablation, benchmark, proofs
 from experiments.grid import key_of, results_of
 from experiments.najafi import a1, a2, a3, a4, a5, a6, a7, table
 from experiments.publishing import as_cells, publish
+from experiments.request import Request
 from experiments.yin import figure_1, figure_2, figure_3, theorem_2
-from flags.reproduction import EXPERIMENTS, SCALES, ReproduceConfig, Request
-from storage.ownership import check_folder, claim
+from flags.reproduction import EXPERIMENTS, SCALES, ReproduceConfig
+from storage.ownership import Owner, check_folder, claim
+from training.resuming import with_suffix
 
 _MODULES = (
     table,
@@ -69,7 +72,7 @@ def reproduce(request: Request) -> str:
     jobs = experiment.jobs(request)
     identity = {"--experiment": config.experiment, "--scale": config.scale}
     identity["the grid's hash"] = digest_of(*map(key_of, jobs))
-    folder = Path(config.out or _default_folder(request, digest_of(identity))).absolute()
+    folder = Path(config.out or _default_folder(request, identity)).absolute()
     check_folder(folder / "experiment.json", identity, "experiment")
     rows, missing = results_of(jobs, config)
     if missing:
@@ -81,11 +84,14 @@ def reproduce(request: Request) -> str:
     if len(failures) == len(rows):
         raise RunStopped(f"Every run failed. The first: {failures['failure'].iloc[0]}")
     findings = experiment.conclude(request, rows.drop(failures.index))
+    protocol = " ".join([experiment.protocol(request), *_objectives(rows)])
     with claim(folder / "experiment.json", identity, "experiment"):
-        publish(folder, request, experiment, rows, findings, _failed(failures, jobs))
+        publish(
+            folder, request, experiment.title, protocol, rows, findings, _failed(failures, jobs)
+        )
     verdicts = [f"{one.verdict.upper()}: {one.statement} {one.evidence}" for one in findings.claims]
     caption, first = next(iter(findings.tables.items()))
-    lines = [experiment.protocol(request), *_failed(failures, jobs), *verdicts, *findings.notes]
+    lines = [protocol, *_failed(failures, jobs), *verdicts, *findings.notes]
     return "\n".join(
         [
             caption,
@@ -96,6 +102,16 @@ def reproduce(request: Request) -> str:
     )
 
 
+def _objectives(rows: pd.DataFrame) -> list[str]:
+    """What was really minimised, which given flags or the data may have changed."""
+    if "objective" not in rows:
+        return []
+    trained = rows.dropna(subset="objective")
+    groups = trained.groupby("method", sort=False) if "method" in rows else [("the runs", trained)]
+    named = (f"{' or '.join(runs.objective.unique())} for {name}" for name, runs in groups)
+    return [f"The objective was {'; '.join(named)}."]
+
+
 def _failed(failures: pd.DataFrame, jobs: list[Job]) -> list[str]:
     return [
         f"A failed run is left out ({row[list(jobs[0].tags)].dropna().to_dict()}): {row.failure}"
@@ -103,15 +119,18 @@ def _failed(failures: pd.DataFrame, jobs: list[Job]) -> list[str]:
     ]
 
 
-def _default_folder(request: Request, digest: str) -> Path:
+def _default_folder(request: Request, identity: dict[str, Any]) -> Path:
     """The same command comes back to the same folder, and any other gets its own."""
     config = request.config
     usual = all(
         getattr(config, name) == getattr(ReproduceConfig, name)
         for name in ("seeds", "examples", "methods", "trials")
     )
-    suffix = "" if usual and request.given.keys() <= {"data_dir"} else f"-{digest[:6]}"
-    return Path("reports") / f"{config.experiment}-{config.scale}{suffix}"
+    folder = Path("reports") / f"{config.experiment}-{config.scale}"
+    file = folder / "experiment.json"
+    is_taken = file.exists() and Owner.of(file).differences(identity)
+    is_usual = usual and request.given.keys() <= {"data_dir"} and not is_taken
+    return folder if is_usual else with_suffix(folder, identity)
 
 
 def _duration(seconds: float) -> str:

@@ -13,20 +13,27 @@ from evaluation.figures import literal, panels
 from experiments.contestant import compared_errors
 from experiments.drawing import by_seed, spread
 from experiments.experiment import Experiment, Findings, Job, dataset_of, portable, seeds_of
+from experiments.request import Request
 from experiments.runs import pass_seconds, training_seconds
 from experiments.verdicts import Estimate, judge
 from flags.data import DataConfig
-from flags.methods import settings_class
+from flags.methods import METHOD_FLAGS, flags_taken
 from flags.options import flags_of
-from flags.reproduction import Request
-from flags.run_request import METHOD_FLAGS, RunRequest, merged
+from flags.reproduction import OF_ONE_RUN, Variant
+from models.registry import signature_for
 from training.plan import make_plan
+from training.request import TYPED, RunRequest, loosely, merged
 from training.run import new_state
 
 _SHARED = (
     *("labels", "validation_labels", "network", "shift", "flip", "augment", "steps"),
     *("batch_size", "optimizer", "schedule", "weight_average", "eval_norm", "eval_epsilon"),
 )
+# These decide what an error means, so no variant may have its own.
+_OF_ALL = {
+    *(*flags_of(DataConfig), *OF_ONE_RUN, "labels", "validation_labels", "stratify"),
+    *("input_space", "clip", "eval_norm", "eval_epsilon", "recipe", "control", "out"),
+}
 _SMOKE = {"network": "linear", "steps": 10}
 _EXAMPLES = {"smoke": 16, "cpu": 2000, "paper": None}
 _ATTACK_PASSES = 200  # For each example, in both norms.
@@ -40,75 +47,78 @@ def _common(request: Request) -> tuple[dict[str, Any], dict[str, float]]:
         given["dataset"] = dataset_of(request)
     if not request.config.experiment:
         return given, {}  # A listing of costs should load no data.
-    plain = merged({}, given | {"method": "erm"})
-    plan = make_plan(dataclasses.replace(plain, validates=bool(request.config.trials)))
-    config = plan.config
-    radii = {norm: plan.radii[norm] for norm in ("l2", "linf")}
-    radii[config.eval_norm] = config.eval_epsilon
-    return given | {name: getattr(config, name) for name in _SHARED}, radii
+    plain = loosely(given | {"method": "erm"})
+    plan = make_plan(dataclasses.replace(plain, is_searched=bool(request.config.trials)))
+    settings = plan.settings
+    radii = {norm: plan.facts.radii[norm] for norm in ("l2", "linf")}
+    radii[settings.eval_norm] = settings.eval_epsilon
+    return given | {name: getattr(settings, name) for name in _SHARED}, radii
 
 
 def _jobs(request: Request) -> list[Job]:
-    config, (common, radii) = request.config, _common(request)
-    used = flags_of(*map(settings_class, config.methods))
-    for name in sorted(request.given.keys() & METHOD_FLAGS.keys() - used.keys()):
+    config, (common, radii), variants = request.config, _common(request), _variants(request)
+    used = {name for variant in variants for name in flags_taken(signature_for(variant.method))}
+    for name in sorted(request.given.keys() & METHOD_FLAGS.keys() - used):
         raise InputError(f"--{name} does nothing for any of these methods. Drop it.")
-    if config.experiment:
-        _check_methods(config.methods, common)
-    options = {
-        "radii": sorted(radii.items()),
-        "examples": config.examples or _EXAMPLES[config.scale],
-        "trials": config.trials,
-        "fixed": sorted(request.given.keys() - flags_of(DataConfig).keys()) * bool(config.trials),
-    }
+    runs = [merged(one.flags | {"method": one.method}, (TYPED, common)) for one in variants]
+    if config.experiment:  # Now, so that the last method's mistake does not come hours late.
+        for run in runs:
+            new_state(make_plan(run))
     jobs = []
-    for seed, method in itertools.product(seeds_of(request), config.methods):
-        run = merged({}, common | {"method": method, "seed": seed})
+    for seed, (variant, run) in itertools.product(
+        seeds_of(request), zip(variants, runs, strict=True)
+    ):
+        fixed = {*request.given, *variant.flags} - flags_of(DataConfig).keys()
+        options = {
+            "radii": sorted(radii.items()),
+            "examples": config.examples or _EXAMPLES[config.scale],
+            "trials": config.trials,
+            "fixed": sorted(fixed) * bool(config.trials),
+        }
         seconds = functools.partial(_seconds, run, options, len(seeds_of(request)))
-        tags = {"method": _name(method), "seed": seed}
-        jobs.append(Job(tags, compared_errors, run, options, seconds))
+        tags = {"method": variant.name, "seed": seed}
+        jobs.append(Job(tags, compared_errors, run.but(seed=seed), options, seconds))
     return jobs
 
 
-def _name(method: str) -> str:
-    return method.rpartition("/")[2]
-
-
-def _check_methods(methods: tuple[str, ...], common: dict[str, Any]) -> None:
-    """Before the grid starts, so that the last method's mistake does not come hours late."""
-    if len(set(map(_name, methods))) < len(methods):
-        raise InputError("Two of --methods have the same file and class name. Rename one.")
-    runs = [merged({}, common | {"method": method}) for method in methods]
-    if len({run.asked.get("warp", 0) for run in runs}) > 1:
-        raise InputError("Only some of these methods can warp their images. Pass --warp=0.")
-    for run in runs:
-        new_state(make_plan(run))
+def _variants(request: Request) -> list[Variant]:
+    variants = list(map(Variant.of, request.config.methods))
+    if not variants or len({variant.name for variant in variants}) < len(variants):
+        raise InputError("--methods must name one or more methods, and no two alike.")
+    for variant in variants:
+        for name in sorted(variant.flags.keys() & _OF_ALL):
+            raise InputError(f"--{name} must be the same for all. Take it out of {variant.name}.")
+    return variants
 
 
 def _seconds(run: RunRequest, options: dict[str, Any], seeds: int) -> float:
     passes = _ATTACK_PASSES * (options["examples"] or 10_000)
-    attack = passes * pass_seconds(run.config().network)
+    attack = passes * pass_seconds(run.on_mnist().network)
     return (1 + options["trials"] / seeds) * training_seconds(run) + attack
 
 
 def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
-    first, *others = methods = list(map(_name, request.config.methods))
-    unsound = set(rows.method[rows.doubts.str.contains("fail on|collapsed")])
+    first, *others = methods = [variant.name for variant in _variants(request)]
+    unsound = set(rows.method[rows.warnings.str.contains("fail on|collapsed")])
     # A figure or table is copied without the notes, and a collapsed model looks robust in it.
     captions = {method: method + " (doubtful)" * (method in unsound) for method in methods}
+
+    objectives = rows.groupby("method").objective.unique()
+    radii = {f"{norm}_error": f" {rows[f'{norm}_epsilon'].iloc[0]:.4g}" for norm in ("l2", "linf")}
+    headings = {y: words + radii.get(y, "") for y, words in _ERRORS.items()}
 
     def lead(method: str, y: str) -> pd.Series:
         return by_seed(rows, y, method=method) - by_seed(rows, y, method=first)
 
     errors = pd.DataFrame(
-        {"method": captions[method]}
-        | {words: spread(by_seed(rows, y, method=method)) for y, words in _ERRORS.items()}
+        {"method": captions[method], "objective": " or ".join(objectives.get(method, ()))}
+        | {words: spread(by_seed(rows, y, method=method)) for y, words in headings.items()}
         | {"seconds": f"{by_seed(rows, 'seconds', method=method).mean():.0f}"}
         for method in methods
     )
     differences = pd.DataFrame(
         {"method": captions[method]}
-        | {words: str(Estimate.of(lead(method, y))) for y, words in _ERRORS.items()}
+        | {words: str(Estimate.of(lead(method, y))) for y, words in headings.items()}
         for method in others
     )
     claims = [
@@ -117,31 +127,34 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
             f"{method}'s less {first}'s, in points",
             lead(method, y),
             above=0,
-        ).doubted_if(bool(unsound & {first, method}))
+        ).unclear_if(bool(unsound & {first, method}))
         for method in others
         for y, words in list(_ERRORS.items())[:2]
     ]
-    tables = {"Test error (%), clean and under the strong attack; seconds of training": errors}
+    threat = f"under the strong attack at these radii, in the {rows.input_space.iloc[0]} space"
+    tables = {f"Test error (%), clean and {threat}; seconds of training": errors}
     if others:
         title = f"Error less that of {captions[first]}, paired by seed: points, and 95% interval"
         tables[title] = differences
-    doubted = rows[rows.doubts != ""]
+    warned = rows[rows.warnings != ""]
     notes = [
-        f"Doubtful: {row.method}, seed {row.seed}: {row.doubts.removesuffix('.')}."
-        for row in doubted.itertuples()
+        f"Doubtful: {row.method}, seed {row.seed}: {row.warnings.removesuffix('.')}."
+        for row in warned.itertuples()
     ]
     if not rows.unlabeled.any():
         notes.append(
             "No row was unlabelled, so this says nothing of learning from few labels. "
             "--labels=N hides all but N."
         )
-    return Findings(_plot(rows, captions), tables, claims, notes)
+    return Findings(_plot(rows, captions, headings), tables, claims, notes)
 
 
-def _plot(rows: pd.DataFrame, captions: dict[str, str]) -> Figure:
+def _plot(rows: pd.DataFrame, captions: dict[str, str], headings: dict[str, str]) -> Figure:
     methods = list(rows.method.unique())
     figure, axes = panels(4, width=2.9, height=1.3 + 0.3 * len(methods))
-    titles = {y: f"{words} error (%)" for y, words in _ERRORS.items()} | {"seconds": "training (s)"}
+    titles = {y: f"{words}: error (%)" for y, words in headings.items()} | {
+        "seconds": "training (s)"
+    }
     for panel, (y, title) in zip(axes, titles.items(), strict=True):
         for place, method in enumerate(methods):
             values = by_seed(rows, y, method=method)
@@ -155,8 +168,9 @@ def _plot(rows: pd.DataFrame, captions: dict[str, str]) -> Figure:
 
 def _describe(request: Request) -> str:
     config, (common, radii) = request.config, _common(request)
-    flags = merged({}, common | {"method": config.methods[0]}).asked
-    shared = portable({name: flags.get(name) for name in ("dataset", *_SHARED[:-2], "warp")})
+    flags = loosely(common | {"method": "erm"}).given
+    own = {name for variant in _variants(request) for name in variant.flags}
+    shared = portable({n: flags.get(n) for n in ("dataset", *_SHARED[:-2]) if n not in own})
     examples = config.examples or _EXAMPLES[config.scale]
     tuning = (
         f"Each method is tuned by {config.trials} trials on the first seed's validation labels."

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
+from experiments.request import Request
 from experiments.verdicts import Claim
-from flags.reproduction import Request
-from flags.run_request import RunRequest
+from training.request import RunRequest
 
 Row = dict[str, Any]
 NOT_THE_PAPERS = "This is not the paper's protocol."

@@ -1,9 +1,7 @@
 """Works through a grid of jobs. Any number of processes may share its folder."""
 
-import concurrent.futures
 import functools
 import itertools
-import queue
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,15 +10,18 @@ import filelock
 import pandas as pd
 
 from core.progress import progress_bar, silence
+from core.resolver import Facts
 from data.dataset import digest_of
-from data.sources import load_dataset
 from experiments.experiment import Job, Row
-from flags.data import DataConfig
-from flags.options import values_for
+from flags.methods import METHOD_FLAGS
+from flags.parsing import as_words
 from flags.reproduction import ReproduceConfig
+from flags.resolving import resolve
 from storage.formats import read_json, write_json
-from training.isolated import in_background, run_isolated, stop_all
-from training.plan import OUTSIDE_IDENTITY, by_content
+from training.plan import by_content
+from training.reading import read_data
+from training.request import RunRequest
+from training.workers import training_pool
 
 
 def results_of(jobs: Sequence[Job], config: ReproduceConfig) -> tuple[pd.DataFrame, int]:
@@ -41,56 +42,44 @@ def results_of(jobs: Sequence[Job], config: ReproduceConfig) -> tuple[pd.DataFra
 
 
 def key_of(job: Job) -> str:
-    """The same on any machine: files count by their contents.
-
-    It is made before the data has chosen any default, so it also says which flags were given:
-    `--optimizer=adam` is the flag's own default, and yet another run than none.
-    """
-    config = job.run.config()
-    data = _digest_of_data(DataConfig(**values_for(DataConfig, vars(config))))
-    given = sorted(job.run.asked.keys() - OUTSIDE_IDENTITY)
-    edition = {"edition": job.run.edition, "given": given} if job.run.edition > 1 else {}
-    parts = by_content(config.flag_values()), job.options | edition
-    described = (sorted(part.items()) for part in parts)
-    return f"{job.work.__name__}-{digest_of(data, *described)}"
+    """A hash of the resolved settings. It is the same on any machine: files count by contents."""
+    given = job.run.given
+    # These decide no fact, so a grid over them reads its data once.
+    idle = METHOD_FLAGS.keys() - {"teacher"}
+    facts, data = _facts(tuple((name, given[name]) for name in given if name not in idle))
+    settings, _ = resolve(given, facts, job.run.signature)
+    parts = by_content(settings.values()), job.options
+    return f"{job.work.__name__}-{digest_of(data, *(sorted(as_words(part)) for part in parts))}"
 
 
 @functools.cache
-def _digest_of_data(source: DataConfig) -> str:
-    return load_dataset(source).digest
+def _facts(given: tuple[tuple[str, Any], ...]) -> tuple[Facts, str]:
+    reading = read_data(RunRequest(dict(given)))
+    return reading.facts, reading.dataset.digest
 
 
 def _work_through(jobs: dict[Path, Job], grid: Path, config: ReproduceConfig) -> None:
-    waiting: queue.SimpleQueue[tuple[Path, bool]] = queue.SimpleQueue()
-    for file in jobs:
-        waiting.put((file, False))
-
-    def run(job: Job, slot: int) -> list[Row]:
+    def run(job: Job) -> list[Row]:
         work = functools.partial(job.work, grid, job.run, **job.options)
         if config.scale != "smoke" or config.workers > 1:
-            return run_isolated(work, slot=slot, slots=config.workers)
+            return pool.run(work)
         with silence():  # A process of its own would take longer to start than the job takes.
             return work()
 
-    def serve(slot: int, bar: Any) -> None:
-        """A job that another process holds goes to the back, and is waited for there."""
-        while True:
-            try:
-                file, must_wait = waiting.get_nowait()
-            except queue.Empty:
-                return
-            try:
-                with filelock.FileLock(file.with_suffix(".lock")).acquire(blocking=must_wait):
-                    if not file.exists():
-                        write_json(file, {"rows": run(jobs[file], slot)}, allow_nan=True)
-                bar.update()
-            except filelock.Timeout:
-                waiting.put((file, True))
-
-    with progress_bar("Running the grid", len(jobs), "job") as bar:
-        slots = [in_background(functools.partial(serve, i, bar)) for i in range(config.workers)]
+    def do(file: Path, waits: bool) -> Path | None:
+        """Returns the file if another process is at work on it."""
         try:
-            for slot in concurrent.futures.as_completed(slots):
-                slot.result()
-        finally:
-            stop_all()
+            with filelock.FileLock(file.with_suffix(".lock")).acquire(blocking=waits):
+                if not file.exists():
+                    write_json(file, {"rows": run(jobs[file])}, allow_nan=True)
+        except filelock.Timeout:
+            return file
+        bar.update()
+        return None
+
+    with (
+        progress_bar("Running the grid", len(jobs), "job") as bar,
+        training_pool(config.workers) as pool,
+    ):
+        taken = list(filter(None, pool.map(functools.partial(do, waits=False), jobs)))
+        list(pool.map(functools.partial(do, waits=True), taken))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+import textwrap
 from pathlib import Path
 
 import pandas as pd
@@ -9,31 +10,37 @@ import pandas as pd
 from core.atomic import write_text
 from evaluation.figures import as_png
 from evaluation.page import render
-from experiments.experiment import NOT_THE_PAPERS, Experiment, Findings, portable
+from experiments.experiment import NOT_THE_PAPERS, Findings, portable
+from experiments.request import Request
 from experiments.verdicts import FAILS, HOLDS, UNCLEAR
 from flags.parsing import as_words
-from flags.reproduction import ReproduceConfig, Request
+from flags.reproduction import ReproduceConfig, Variant
 from storage.csv_files import write_csv
 from storage.formats import write_json
 
 _PLACES = ("out", "grid_dir", "shard", "data_dir")
+_FOOT_WIDTH = 80
+_ESCAPES = str.maketrans(
+    {sign: f"\\{sign}" for sign in "%&#$_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+)
 
 
 def publish(
     folder: Path,
     request: Request,
-    experiment: Experiment,
+    title: str,
+    protocol: str,
     rows: pd.DataFrame,
     findings: Findings,
     failures: list[str],
 ) -> None:
-    protocol = experiment.protocol(request)
     if protocol.startswith(NOT_THE_PAPERS):  # A figure gets copied without its page.
         stamp = f"--scale={request.config.scale}. {NOT_THE_PAPERS}"
         findings.figure.suptitle(stamp, x=0.99, ha="right", fontsize="small", color="0.35")
     record = {
         "experiment": request.config.experiment,
-        "title": experiment.title,
+        "title": title,
         "scale": request.config.scale,
         "command": _command(request),
         "protocol": protocol,
@@ -63,15 +70,21 @@ def as_cells(table: pd.DataFrame) -> list[list[str]]:
 
 
 def _latex(caption: str, table: pd.DataFrame) -> str:
-    """It needs the booktabs package."""
-    columns = "l" + "r" * (len(table.columns) - 1)
-    body = table.to_latex(index=False, escape=True, column_format=columns)
-    return f"% {caption}\n" + body.replace("±", r"$\pm$")
+    """It needs the booktabs package. The caption is its foot, so that the two stay together."""
+    count = len(table.columns)
+    body = table.to_latex(index=False, escape=True, column_format="l" + "r" * (count - 1))
+    caption += "." + " ± is one standard deviation over seeds." * ("±" in body)
+    foot = "".join(
+        rf"\multicolumn{{{count}}}{{l}}{{\footnotesize {line.translate(_ESCAPES)}}} \\" "\n"
+        for line in textwrap.wrap(caption, _FOOT_WIDTH)
+    )
+    body = body.replace(r"\end{tabular}", foot + r"\end{tabular}")
+    return body.replace("±", r"$\pm$").replace(" --", " -{}-")
 
 
 def _command(request: Request) -> str:
     own = {
-        name: [method.rpartition("/")[2] for method in value] if name == "methods" else value
+        name: [Variant.of(text).name for text in value] if name == "methods" else value
         for name, value in dataclasses.asdict(request.config).items()
         if value != getattr(ReproduceConfig, name) or name == "scale"
     }

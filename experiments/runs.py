@@ -1,7 +1,6 @@
 """The trained runs that experiments share, and what they cost."""
 
 import contextlib
-import dataclasses
 import functools
 import timeit
 from collections.abc import Callable, Iterator
@@ -12,12 +11,12 @@ import tensorflow as tf
 
 from attacks.ascent import probe
 from attacks.layer_swaps import fast_convolutions
-from data.dataset import digest_of
-from flags.run_request import RunRequest
-from flags.training import NETWORKS, TrainConfig
+from flags.settings import NETWORKS
 from models.networks import build_network
 from storage.run_folder import RunFolder
 from training.plan import make_plan
+from training.request import RunRequest
+from training.resuming import owners, with_suffix
 from training.run import train_with
 
 START_SECONDS = 12.0  # Loading TensorFlow and the data, tracing, exporting.
@@ -28,8 +27,11 @@ _LABELS_KEPT = 1.5
 
 def shared_run(grid: Path, request: RunRequest) -> RunFolder:
     """The finished run. It is trained only if no experiment has done that."""
-    name = f"{request.method_name}-{digest_of(make_plan(request).identity())[:10]}"
-    with waiting_for(grid / "runs" / name) as folder:
+    identity, usual = make_plan(request).identity(), grid / "runs" / request.method_name
+    begun = (
+        path for owner, path in owners(usual, "run.json", 10) if not owner.differences(identity)
+    )
+    with waiting_for(next(begun, with_suffix(usual, identity, 10))) as folder:
         return train_with(request.but(report=False).into(folder))
 
 
@@ -43,23 +45,22 @@ def waiting_for(folder: Path) -> Iterator[Path]:
 
 def training_seconds(request: RunRequest) -> float:
     """An estimate, from the passes that the run makes and the time of one on this machine."""
-    config = request.config()
-    settings = dataclasses.asdict(config.settings)
-    unlabeled = settings.get("unlabeled_batch_size", 0)
-    if "label_tolerance" in settings:
-        skips = settings["label_tolerance"] and settings["softmin_lambda"] < 0
-        unlabeled *= _LABELS_KEPT if skips else 10
-    rows = config.batch_size + unlabeled
-    ascents = settings.get("ascent_steps", 2.5 * settings.get("power_iterations", 0))
-    passes = config.steps * rows * (ascents + _WEIGHT_PASSES)
-    return START_SECONDS + passes * pass_seconds(config.network)
+    settings = request.on_mnist()
+    unlabeled: float = settings.unlabeled_batch_size or 0
+    if settings.label_tolerance is not None:
+        unlabeled *= (
+            _LABELS_KEPT if settings.label_tolerance and settings.softmin_lambda < 0 else 10
+        )
+    ascents = settings.ascent_steps or 2.5 * (settings.power_iterations or 0)
+    passes = settings.steps * (settings.batch_size + unlabeled) * (ascents + _WEIGHT_PASSES)
+    return START_SECONDS + passes * pass_seconds(settings.network)
 
 
 @functools.cache
 def pass_seconds(name: str) -> float:
     """One image, forward and back to the input. A user's network counts as the small one."""
     shape = (32, 32, 3) if name in ("svhn_cnn", "cifar_cnn") else (28, 28, 1)
-    network = build_network(name if name in NETWORKS else TrainConfig.network, shape, 10)
+    network = build_network(name if name in NETWORKS else "small_cnn", shape, 10)
 
     @tf.function(autograph=False)
     def gradient(x: tf.Tensor) -> tf.Tensor:

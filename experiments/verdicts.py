@@ -15,7 +15,7 @@ class Claim(NamedTuple):
     verdict: str
     evidence: str
 
-    def doubted_if(self, is_doubtful: bool) -> "Claim":
+    def unclear_if(self, is_doubtful: bool) -> "Claim":
         evidence = f"{self.evidence} But a run collapsed, or failed a check."
         return Claim(self.statement, UNCLEAR, evidence) if is_doubtful else self
 

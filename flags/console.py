@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from core.errors import InputError, RunStopped
 from core.progress import log
-from flags.parsing import HelpWanted
+from flags.help import HelpWanted
 
 
 def run_command(command: Callable[[Sequence[str]], None], argv: Sequence[str]) -> int:

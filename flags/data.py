@@ -86,8 +86,7 @@ class DataConfig:
     dataset: Annotated[
         str,
         Option(
-            "mnist_sample (shipped), a tensorflow-datasets name, an .npz file, a table (CSV, "
-            ".xlsx or .parquet), or a folder of images.",
+            "A folder of images, a table, an .npz file or a tensorflow-datasets name.",
             read=_dataset,
         ),
     ] = SAMPLE
@@ -108,14 +107,19 @@ class DataConfig:
         ),
     ] = None
     image_size: Annotated[
-        int | None, Option("Resizes images to this height and width.", _IMAGE_SIZE)
+        int | None,
+        Option(
+            "Resizes images to this height and width. Default: the network's, or else the "
+            "files' own if they share one of at most 48, or else 32.",
+            _IMAGE_SIZE,
+        ),
     ] = None
     series: Annotated[
         bool,
-        Option("An .npz holds (rows, time, channels), not grey images. Default: from the data."),
+        Option("An .npz holds (rows, time, channels), not grey images."),
     ] = False
     label_column: Annotated[
-        str | None, Option("A table's column of labels, if not named label. Empty: unlabelled.")
+        str | None, Option("A table's column of labels, if not named label.")
     ] = None
     drop_columns: Annotated[tuple[str, ...], Option("Columns to leave out, such as IDs.")] = ()
     fixed_columns: Annotated[
@@ -133,12 +137,6 @@ class DataConfig:
     keep_labels: Annotated[
         tuple[str, ...], Option("Labels such as None or - that are classes, and not missing.")
     ] = ()
-    exact_cells: Annotated[
-        bool,
-        Option(
-            "Tells a table's categories apart by case, and keeps to its ranges. On for new runs."
-        ),
-    ] = False
     encoding: Annotated[
         str | None, Option("A CSV file's, if not UTF-8: cp1252, utf-16 and so on.", read=_encoding)
     ] = None

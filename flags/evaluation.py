@@ -7,8 +7,9 @@ from typing import Annotated, Any, NamedTuple
 from core.errors import InputError
 from core.ranges import NOT_NEGATIVE, PIXEL_SCALE, POSITIVE, POSITIVE_COUNT, SEED, Rule, one_of
 from flags.data import DataConfig, absolute, check_paths, existing_path, split_paths
+from flags.help import describe, full_help, show_help_if_asked, wants_full_help
 from flags.options import Option, flags_of, values_for
-from flags.parsing import checked_keywords, parse, show_help_if_asked
+from flags.parsing import parse, parse_keywords
 
 ATTACKS = ("strong", "fgsm", "pgd", "apgd", "square", "linear", "pgm", "wasserstein")
 PAPER_ATTACKS = ("pgm", "wasserstein")
@@ -19,6 +20,10 @@ Attacks a model, checks the result, and writes report.html and report.json.
 
     python eval.py --model=runs/ssdrl          (installed: robustlab eval --model=runs/ssdrl)
 """
+_COMMON = (
+    *("model", "dataset", "norm", "epsilon", "examples", "certify"),
+    *("max_robust_error", "max_certified_error", "out"),
+)
 _SHARE = Rule("a fraction from 0 to 1, as in 0.05 for 5%", lambda share: 0 <= share <= 1)
 _USED_BY = {
     "epsilon": tuple(name for name in ATTACKS if name != "wasserstein"),
@@ -85,7 +90,7 @@ class AttackConfig:
     ] = None
     gamma: Annotated[
         tuple[float, ...],
-        Option("The Wasserstein attack's prices. Default: 20 down to 0.01.", POSITIVE),
+        Option("The Wasserstein attack's penalties. Default: 20 down to 0.01.", POSITIVE),
     ] = ()
     kappa: Annotated[
         float | None, Option("Scales its step. Default: the run's, else 1.", POSITIVE)
@@ -154,14 +159,13 @@ class EvalRequest(NamedTuple):
 
 def parse_eval(argv: Sequence[str]) -> EvalRequest:
     dataset = dataclasses.replace(EVAL_FLAGS["dataset"], default="the run's, else mnist_sample")
-    groups = {
-        "Model": flags_of(CommandFlags),
-        "Attack": flags_of(AttackConfig),
-        "Data": flags_of(DataConfig) | {"dataset": dataset},
-    }
-    show_help_if_asked(argv, _SUMMARY, groups)
-    typed, from_files = parse(argv, EVAL_FLAGS)
-    given = from_files | typed
+    shown = EVAL_FLAGS | {"dataset": dataset}
+    show_help_if_asked(argv, _SUMMARY, describe(shown, *_COMMON))
+    if wants_full_help(argv):
+        groups = {"Model": CommandFlags, "Attack": AttackConfig, "Data": DataConfig}
+        raise full_help(_SUMMARY, {t: describe(shown, *flags_of(g)) for t, g in groups.items()})
+    arguments = parse(argv, EVAL_FLAGS)
+    typed, given = arguments.typed, arguments.values(EVAL_FLAGS)
     if not given.get("model"):
         raise InputError("Pass --model: a run folder, a .keras file or a SavedModel folder.")
     if len(given.get("bounds", (0, 1))) != 2:
@@ -177,7 +181,7 @@ def parse_eval(argv: Sequence[str]) -> EvalRequest:
 
 
 def attack_config(**keywords: Any) -> AttackConfig:
-    given = checked_keywords(keywords, flags_of(AttackConfig))
+    given = parse_keywords(keywords, flags_of(AttackConfig)).values(flags_of(AttackConfig))
     return _attack_config(given, given)
 
 

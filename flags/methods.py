@@ -1,26 +1,39 @@
-"""From a method's name to its dataclass of settings."""
+"""The flags that only some methods take. Each is an argument of the same name to their classes."""
 
+import ast
 import dataclasses
-from typing import Annotated, ClassVar
+from typing import Annotated, Any
 
+from core.defaults import NO_TEACHER, OWN_TEACHER
 from core.errors import InputError
-from flags.ball_methods import (
-    IBPSettings,
-    L1AdversarialSettings,
-    RSTSettings,
-    SDPSettings,
-    TRADESSettings,
+from core.ranges import (
+    ABOVE_ONE,
+    COUNT,
+    FRACTION,
+    FRACTION_TO_ONE,
+    NOT_NEGATIVE,
+    NUMBER,
+    POSITIVE,
+    POSITIVE_COUNT,
+    one_of,
 )
-from flags.data import absolute
-from flags.method_base import MethodSettings, SemiSupervisedSettings, read_keywords
-from flags.najafi_methods import (
-    DRLSettings,
-    FastSSDRLSettings,
-    PseudoLabelSettings,
-    SSDRLSettings,
-    VATSettings,
-)
-from flags.options import Option
+from core.resolver import Signature
+from flags.data import absolute, read_model_name
+from flags.options import Option, flags_of, read_number
+
+_UNUSED: Any = None
+_FOR_UNLABELED_ROWS = "unlabeled_batch_size", "warmup_steps", "weighting", "teacher"
+
+
+def read_keywords(text: str) -> dict[str, Any]:
+    """Reads `beta=2, mode="fast"`. Only literals are allowed: nothing is run."""
+    try:
+        call = ast.parse(f"f({text})", mode="eval").body
+        if isinstance(call, ast.Call) and not call.args and all(k.arg for k in call.keywords):
+            return {str(k.arg): ast.literal_eval(k.value) for k in call.keywords}
+    except (SyntaxError, ValueError):
+        pass
+    raise InputError(f"--method_args={text} must look like \"beta=2, mode='fast'\".")
 
 
 def _checked_keywords(text: str) -> str:
@@ -29,45 +42,126 @@ def _checked_keywords(text: str) -> str:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OwnMethodSettings(SemiSupervisedSettings):
-    # For a subclass of the methods that have these flags.
-    gap_examples: ClassVar = L1AdversarialSettings.gap_examples
-    teacher_steps: ClassVar = RSTSettings.teacher_steps
+class MethodSettings:
+    """A flag that the run's method does not take is None."""
 
+    unlabeled_batch_size: Annotated[int, Option("Unlabelled rows in a batch.", POSITIVE_COUNT)] = (
+        _UNUSED
+    )
+    warmup_steps: Annotated[
+        int, Option("The first steps, which ignore unlabelled rows.", COUNT)
+    ] = _UNUSED
+    weighting: Annotated[
+        str,
+        Option(
+            "Weighs the labelled and the unlabelled mean: equal, or by their shares of the data.",
+            one_of("equal", "shares"),
+        ),
+    ] = _UNUSED
+    teacher: Annotated[
+        str,
+        Option(
+            "Labels the unlabelled rows first: a finished run, a backbone as in "
+            "hf://timm/resnet18.a1_in1k, ssdrl to train one, or none.",
+            read=lambda text: text if text in (OWN_TEACHER, NO_TEACHER) else read_model_name(text),
+        ),
+    ] = _UNUSED
+    gamma: Annotated[
+        float, Option("The penalty on moving an input; smaller is a stronger adversary.", POSITIVE)
+    ] = _UNUSED
+    target_radius: Annotated[
+        float | None,
+        Option(
+            "Adapts gamma until inputs move by this mean l2 distance; none keeps it fixed.",
+            POSITIVE,
+            read=lambda text: None if text.lower() == "none" else read_number(text),
+        ),
+    ] = _UNUSED
+    leash: Annotated[float, Option("No input moves by more target radii.", ABOVE_ONE)] = _UNUSED
+    kappa: Annotated[float, Option("Scales the ascent's step.", POSITIVE)] = _UNUSED
+    ascent_steps: Annotated[int, Option("The steps of the training adversary.", COUNT)] = _UNUSED
+    softmin_lambda: Annotated[
+        float, Option("-inf trusts the best label, 0 averages, inf fears the worst.", NUMBER)
+    ] = _UNUSED
+    steer: Annotated[
+        bool,
+        Option(
+            "A moving average of the network says which labels and rows count. --nosteer gives "
+            "the paper's objective."
+        ),
+    ] = _UNUSED
+    label_tolerance: Annotated[
+        float, Option("Skips labels whose weight is below this; 0 runs them all.", FRACTION)
+    ] = _UNUSED
+    chunk_size: Annotated[
+        int, Option("(Row, label) pairs in one pass. It bounds memory.", POSITIVE_COUNT)
+    ] = _UNUSED
+    threshold: Annotated[
+        float, Option("The least probability at which a pseudo-label counts.", FRACTION)
+    ] = _UNUSED
+    epsilon: Annotated[float, Option("The radius of the training adversary.", NOT_NEGATIVE)] = (
+        _UNUSED
+    )
+    power_iterations: Annotated[
+        int, Option("Rounds of VAT's search for a direction.", POSITIVE_COUNT)
+    ] = _UNUSED
+    norm: Annotated[str, Option("The training adversary's norm: linf or l2.")] = _UNUSED
+    step_size: Annotated[float, Option("Its step, in radii.", POSITIVE)] = _UNUSED
+    ramp_steps: Annotated[
+        int, Option("The adversary grows to full strength over these steps.", COUNT)
+    ] = _UNUSED
+    l1: Annotated[
+        float, Option("Weighs the l1 norm of the kernels; for sdp, of the first.", NOT_NEGATIVE)
+    ] = _UNUSED
+    gap_examples: Annotated[
+        int,
+        Option(
+            "Training and test rows attacked for the robust gap; a linear network takes all.",
+            POSITIVE_COUNT,
+        ),
+    ] = _UNUSED
+    beta: Annotated[float, Option("Weighs the divergence under attack.", NOT_NEGATIVE)] = _UNUSED
+    teacher_steps: Annotated[
+        int, Option("Steps of plain training for the teacher.", POSITIVE_COUNT)
+    ] = _UNUSED
+    sdp_weight: Annotated[float, Option("Scales the SDP bound in the loss.", POSITIVE)] = _UNUSED
+    sdp_loss: Annotated[
+        str, Option("cross_entropy or hinge.", one_of("cross_entropy", "hinge"))
+    ] = _UNUSED
+    sdp_rank: Annotated[int, Option("The rank of the SDP's factors.", POSITIVE_COUNT)] = _UNUSED
+    bound_share: Annotated[
+        float, Option("0 is adversarial training, and 1 pure interval bounds.", FRACTION_TO_ONE)
+    ] = _UNUSED
+    overshoot: Annotated[float, Option("Trains at this multiple of --epsilon.", POSITIVE)] = _UNUSED
     method_args: Annotated[
         str,
         Option(
             "The constructor's arguments, such as \"beta=2, mode='fast'\".", read=_checked_keywords
         ),
-    ] = ""
+    ] = _UNUSED
 
 
-METHOD_SETTINGS: dict[str, type[MethodSettings]] = {
-    "ssdrl": SSDRLSettings,
-    "fast_ssdrl": FastSSDRLSettings,
-    "drl": DRLSettings,
-    "pseudo_label": PseudoLabelSettings,
-    "vat": VATSettings,
-    "erm": MethodSettings,
-    "l1_adversarial": L1AdversarialSettings,
-    "sdp": SDPSettings,
-    "ibp": IBPSettings,
-    "trades": TRADESSettings,
-    "rst": RSTSettings,
-}
+METHOD_FLAGS = flags_of(MethodSettings)
 
 
-def settings_class(method: str) -> type[MethodSettings]:
-    return METHOD_SETTINGS.get(method, OwnMethodSettings)
+def flags_taken(signature: Signature) -> list[str]:
+    """Its constructor's arguments, and what says how the run feeds it unlabelled rows."""
+    return [
+        name
+        for name in METHOD_FLAGS
+        if (signature.uses_unlabeled if name in _FOR_UNLABELED_ROWS else name in signature.defaults)
+    ]
+
+
+def is_own_method(method: str) -> bool:
+    return ":" in method
 
 
 def read_method(text: str) -> str:
-    if text in METHOD_SETTINGS:
-        return text
+    """A built-in method's name, which the registry checks, or `file.py:Class`."""
     file, _, name = text.rpartition(":")
-    if not file.endswith(".py") or not name.isidentifier():
+    if not name.isidentifier() or (file and not file.endswith(".py")):
         raise InputError(
-            f"--method={text} is unknown. Choose from {', '.join(METHOD_SETTINGS)}, "
-            "or name your own as my_file.py:MyMethod."
+            f"--method={text} must be a name such as ssdrl, or your own as my_file.py:MyMethod."
         )
-    return f"{absolute(file)}:{name}"
+    return f"{absolute(file)}:{name}" if file else name

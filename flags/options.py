@@ -1,6 +1,7 @@
 """Declares a flag as an annotated dataclass field, so that its type, rule and help stand once."""
 
 import dataclasses
+import functools
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
@@ -23,7 +24,7 @@ class Option(NamedTuple):
 class Flag:
     name: str
     kind: Any
-    default: Any
+    default: Any  # dataclasses.MISSING where it stands elsewhere.
     option: Option
 
     @property
@@ -48,9 +49,10 @@ class Flag:
             raise
         except (ValueError, KeyError, ZeroDivisionError):
             raise InputError(f"--{self.name}={given} is not {expected}.") from None
-        return self.option.rule.check(f"--{self.name}", value) if self.option.rule else value
+        return self.option.rule.check_given(f"--{self.name}", value) if self.option.rule else value
 
 
+@functools.cache
 def flags_of(*settings: type) -> dict[str, Flag]:
     """The flags that these dataclasses declare. Of two with one name, the first counts."""
     found: dict[str, Flag] = {}
@@ -75,7 +77,7 @@ def as_text(value: Any) -> str:
     """The text that `Flag.checked` reads back as `value`."""
     if isinstance(value, Iterable) and not isinstance(value, str):
         return ",".join(map(as_text, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value).lower() if isinstance(value, bool | None) else str(value)
 
 
 def read_number(text: str) -> float:

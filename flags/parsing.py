@@ -1,8 +1,7 @@
 """Reads a command line and flagfiles with absl, each time into FlagValues of their own."""
 
 import difflib
-import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,77 +11,58 @@ from core.errors import InputError
 from flags.options import Flag, as_text
 
 
-class HelpWanted(Exception):
-    """The command line holds --help. The message is the text to show."""
-
-
 class Arguments(NamedTuple):
+    """The checked values that were typed, and the flagfiles that were named."""
+
     typed: dict[str, Any]
-    from_files: dict[str, Any]
+    flagfiles: tuple[Path, ...] = ()
+
+    def values(self, flags: Mapping[str, Flag]) -> dict[str, Any]:
+        """What was typed, over what the files say."""
+        read = (read_flagfile(path, flags) for path in self.flagfiles)
+        return {name: value for part in (*read, self.typed) for name, value in part.items()}
 
 
 def parse(argv: Sequence[str], flags: Mapping[str, Flag]) -> Arguments:
-    """The checked values in `argv`, with those that came through --flagfile kept apart."""
-    typed: list[str] = []
-    from_files: dict[str, Any] = {}
-    words = iter(argv)
+    typed, files, words = [], [], iter(argv)
     for word in words:
         name, _, path = word.partition("=")
         if name in ("--flagfile", "-flagfile"):
-            from_files |= read_flagfile(Path(path or next(words, "")), flags)
+            files.append(Path(path or next(words, "")))
         else:
             typed.append(word)
-    return Arguments(_parse_words(typed, flags), from_files)
+    return Arguments(parse_words(typed, flags), tuple(files))
 
 
-def read_flagfile(path: Path, flags: Mapping[str, Flag]) -> dict[str, Any]:
+def parse_keywords(keywords: Mapping[str, Any], flags: Mapping[str, Flag]) -> Arguments:
+    """Holds Python keyword arguments to the same rules as the flags of the same names."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    files = (Path(given.pop("flagfile")),) if "flagfile" in given else ()
+    for name in sorted(given.keys() - flags.keys()):
+        raise _unknown(name, flags)
+    return Arguments({name: flags[name].checked(value) for name, value in given.items()}, files)
+
+
+def read_flagfile(
+    path: Path, flags: Mapping[str, Flag], migrate: Callable[[list[str]], list[str]] = list
+) -> dict[str, Any]:
     try:
         lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
     except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read the flagfile {path} as UTF-8 text: {error}.") from None
     try:
-        return _parse_words([x for x in lines if x and not x.startswith(("#", "//"))], flags)
+        return parse_words(
+            [x for x in migrate(lines) if x and not x.startswith(("#", "//"))], flags
+        )
     except InputError as error:
         raise InputError(f"In {path}: {error}") from None
 
 
-def checked_keywords(keywords: Mapping[str, Any], flags: Mapping[str, Flag]) -> dict[str, Any]:
-    """Holds Python keyword arguments to the same rules as the flags of the same names."""
-    given = {name: value for name, value in keywords.items() if value is not None}
-    values = read_flagfile(Path(given.pop("flagfile")), flags) if "flagfile" in given else {}
-    for name in sorted(given.keys() - flags.keys()):
-        raise _unknown(name, flags)
-    return values | {name: flags[name].checked(value) for name, value in given.items()}
-
-
 def as_words(values: Mapping[str, Any]) -> list[str]:
-    return [f"--{name}={as_text(value)}" for name, value in values.items() if value is not None]
+    return [f"--{name}={as_text(value)}" for name, value in values.items()]
 
 
-def show_help_if_asked(
-    argv: Sequence[str], summary: str, groups: Mapping[str, Mapping[str, Flag]]
-) -> None:
-    if not {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
-        return
-    lines = [summary.strip()]
-    for title, flags in groups.items():
-        lines += ["", f"{title}:", *map(_describe, flags.values())]
-    lines += ["", "--flagfile=FILE reads flags from a file, one to a line. Typed flags win."]
-    raise HelpWanted("\n".join(lines))
-
-
-def _describe(flag: Flag) -> str:
-    default = "" if flag.default in (None, "", ()) else f" Default: {as_text(flag.default)}."
-    return textwrap.fill(
-        f"--{flag.name:<21} {flag.option.help}{default}",
-        width=100,
-        initial_indent="  ",
-        subsequent_indent=" " * 26,
-        break_on_hyphens=False,
-    )
-
-
-def _parse_words(words: Sequence[str], flags: Mapping[str, Flag]) -> dict[str, Any]:
+def parse_words(words: Sequence[str], flags: Mapping[str, Flag]) -> dict[str, Any]:
     values = absl_flags.FlagValues()
     for name, flag in flags.items():
         define: Any = absl_flags.DEFINE_multi_string if flag.is_list else absl_flags.DEFINE_string
@@ -104,6 +84,8 @@ def _parse_words(words: Sequence[str], flags: Mapping[str, Flag]) -> dict[str, A
 
 
 def _unknown(name: str, flags: Mapping[str, Flag]) -> InputError:
-    close = difflib.get_close_matches(name, flags, n=1)
-    fix = f"Did you mean --{close[0]}?" if close else "--help lists the flags."
-    return InputError(f"There is no flag --{name}. {fix}")
+    close = difflib.get_close_matches(name, flags, n=1, cutoff=0.7)
+    fix = "--helpfull lists the flags, and CHANGELOG.md those that are gone."
+    return InputError(
+        f"There is no flag --{name}. {f'Did you mean --{close[0]}?' if close else fix}"
+    )

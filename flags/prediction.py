@@ -7,8 +7,9 @@ from typing import Annotated, Any, NamedTuple
 from core.errors import InputError
 from flags.data import DataConfig, absolute, check_paths, existing_path
 from flags.evaluation import EVAL_FLAGS, AttackConfig, attack_config
+from flags.help import describe, full_help, show_help_if_asked, wants_full_help
 from flags.options import Option, flags_of, values_for
-from flags.parsing import parse, show_help_if_asked
+from flags.parsing import parse
 
 _SUMMARY = """
 Writes a model's answer for each new input. It needs no labels.
@@ -65,11 +66,12 @@ _GROUPS = {
 
 
 def parse_predict(argv: Sequence[str]) -> PredictRequest:
-    show_help_if_asked(argv, _SUMMARY, _GROUPS)
-    typed, from_files = parse(
-        argv, {n: flag for group in _GROUPS.values() for n, flag in group.items()}
-    )
-    check_paths(given := from_files | typed)
+    flags = {name: flag for group in _GROUPS.values() for name, flag in group.items()}
+    common = describe(flags, *flags_of(PredictConfig), "epsilon", "certify", "threat")
+    show_help_if_asked(argv, _SUMMARY, common)
+    if wants_full_help(argv):
+        raise full_help(_SUMMARY, {title: describe(group) for title, group in _GROUPS.items()})
+    check_paths(given := parse(argv, flags).values(flags))
     if not {"model", "dataset"} <= given.keys():
         raise InputError("Pass --model and --dataset.")
     if len(given.get("epsilon", ())) > 1:

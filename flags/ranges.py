@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from core.errors import InputError
 from flags.options import read_number
@@ -18,9 +17,6 @@ class Between:
     def __str__(self) -> str:
         return f"{self.low:g}:{self.high:g}{':log' * self.is_log}"
 
-    def around(self, default: Any) -> "Between":
-        return self
-
 
 @dataclasses.dataclass(frozen=True)
 class OneOf:
@@ -30,23 +26,6 @@ class OneOf:
 
     def __str__(self) -> str:
         return ",".join(self.choices)
-
-    def around(self, default: Any) -> "OneOf":
-        return self
-
-
-@dataclasses.dataclass(frozen=True)
-class Times:
-    """Multiples of the value that the run would have had, so that it suits data of any scale."""
-
-    low: float
-    high: float
-
-    def around(self, default: float | None) -> Between | None:
-        if not default:
-            return None
-        low, high = (float(f"{factor * default:.3g}") for factor in (self.low, self.high))
-        return Between(low, high, is_log=True)
 
 
 Range = Between | OneOf

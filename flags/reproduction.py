@@ -2,16 +2,18 @@
 
 import dataclasses
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from core.errors import InputError
 from core.ranges import COUNT, POSITIVE_COUNT, Rule, one_of
 from flags.data import absolute, check_paths
+from flags.help import describe, full_help, show_help_if_asked, wants_full_help
 from flags.methods import read_method
-from flags.options import Option, flags_of, values_for
-from flags.parsing import parse, show_help_if_asked
-from flags.run_request import TRAIN_FLAGS
+from flags.options import Option, flags_of
+from flags.parsing import Arguments, parse, parse_words
+from flags.training import RUN_FLAGS
 
 EXPERIMENTS = (
     "najafi_table",
@@ -33,8 +35,37 @@ Regenerates a figure or table of either paper, or compares methods on equal term
 
 It takes train.py's flags too, such as --dataset and --steps, and gives them to every run.
 """
-_OF_ONE_RUN = ("method", "seed", "split_seed", "init_from", "distribute", "report")
-_OF_COMPARE = ("methods", "trials")
+OF_ONE_RUN = ("method", "seed", "split_seed", "init_from", "distribute", "report")
+
+
+class Variant(NamedTuple):
+    """A method, with flags that it alone gets."""
+
+    method: str
+    flags: dict[str, Any]
+    name: str
+
+    @classmethod
+    def of(cls, text: str) -> "Variant":
+        method, dashes, rest = text.partition(" --")
+        try:
+            words = shlex.split(dashes + rest)
+        except ValueError as error:
+            raise InputError(f"--methods: {text} cannot be read: {error}.") from None
+        method, flags = read_method(method.strip()), parse_words(words, RUN_FLAGS)
+        check_paths(flags | {"method": method})
+        shown = (re.sub("(^|=)[^= ]*/(?=[^\\d])", r"\1", word) for word in words)
+        return cls(method, flags, " ".join([method.rpartition("/")[2], *shown]))
+
+
+def _checked_variant(text: str) -> str:
+    Variant.of(text)
+    return text
+
+
+def _split_variants(text: str) -> list[str]:
+    """At each comma outside quotes."""
+    return re.findall(r"""(?:[^,"']|"[^"]*"|'[^']*'|["'])+""", text)
 
 
 def _is_shard(text: str) -> bool:
@@ -59,7 +90,11 @@ class ReproduceConfig:
     ] = None
     methods: Annotated[
         tuple[str, ...],
-        Option("What compare compares. Each is set against the first.", read=read_method),
+        Option(
+            'What compare sets against the first. Each may have flags: "ssdrl,ssdrl --nosteer".',
+            read=_checked_variant,
+            split=_split_variants,
+        ),
     ] = ("ssdrl", "fast_ssdrl", "vat", "drl", "erm")
     trials: Annotated[
         int, Option("Trials of tune.py that compare gives each method; 0 keeps defaults.", COUNT)
@@ -77,30 +112,17 @@ class ReproduceConfig:
     ] = None
 
 
-class Request(NamedTuple):
-    """`given` holds those flags of train.py that the user gave."""
-
-    config: ReproduceConfig
-    given: dict[str, Any]
+REPRODUCE_FLAGS = RUN_FLAGS | flags_of(ReproduceConfig)
 
 
-_OWN = flags_of(ReproduceConfig)
-
-
-def parse_reproduce(argv: Sequence[str]) -> Request:
-    show_help_if_asked(argv, _SUMMARY, {"Experiment": _OWN})
-    typed, from_files = parse(argv, TRAIN_FLAGS | _OWN)
-    named = from_files | typed
-    config = ReproduceConfig(**values_for(ReproduceConfig, named))
-    for name in typed:
-        if name in _OF_ONE_RUN:
-            plural = f" Did you mean --{name}s?" * (f"{name}s" in _OWN)
-            raise InputError(f"--{name} is for the experiment to decide.{plural}")
-        if name in _OF_COMPARE and config.experiment != "compare":
-            raise InputError(f"--{name} is for --experiment=compare.")
-    if not config.methods or len(set(config.methods)) < len(config.methods):
-        raise InputError("--methods must name one or more methods, each once.")
-    given = {name: value for name, value in named.items() if name not in (*_OWN, *_OF_ONE_RUN)}
-    for method in config.methods:
-        check_paths(given | {"method": method})
-    return Request(config, given)
+def parse_reproduce(argv: Sequence[str]) -> Arguments:
+    own = flags_of(ReproduceConfig)
+    common = describe(own, "experiment", "scale", "seeds", "methods", "workers", "out")
+    show_help_if_asked(argv, _SUMMARY, common)
+    if wants_full_help(argv):
+        raise full_help(_SUMMARY, {"Experiment": describe(own)})
+    arguments = parse(argv, REPRODUCE_FLAGS)
+    for name in sorted(arguments.typed.keys() & OF_ONE_RUN):
+        plural = f" Did you mean --{name}s?" * (f"{name}s" in own)
+        raise InputError(f"--{name} is for the experiment to decide.{plural}")
+    return arguments

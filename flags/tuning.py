@@ -2,14 +2,15 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
-from core.errors import InputError
 from core.ranges import POSITIVE, POSITIVE_COUNT, one_of
-from flags.data import absolute
-from flags.options import Option, as_text, flags_of, values_for
-from flags.parsing import checked_keywords, parse, show_help_if_asked
-from flags.run_request import TRAIN_FLAGS, RunRequest, help_groups, merged
+from core.resolver import Signature
+from flags.data import absolute, check_paths
+from flags.help import HelpWanted, describe, full_help, show_help_if_asked
+from flags.options import Option, as_text, flags_of
+from flags.parsing import Arguments, parse, parse_keywords
+from flags.training import RUN_FLAGS, setting_groups
 
 _SUMMARY = """
 Searches for good settings with Keras Tuner, on validation data, and leaves the best run.
@@ -59,38 +60,26 @@ class TuneConfig:
     ] = None
 
 
-class Search(NamedTuple):
-    """The flags of `run` that are in `fixed` came from the user, not from a recipe."""
-
-    config: TuneConfig
-    run: RunRequest
-    fixed: frozenset[str]
+TUNE_FLAGS = RUN_FLAGS | flags_of(TuneConfig)
 
 
-_OWN = flags_of(TuneConfig)
-_FLAGS = TRAIN_FLAGS | _OWN
+def parse_tune(argv: Sequence[str]) -> Arguments:
+    common = "search", "trials", "range", "objective", "workers", "out"
+    show_help_if_asked(argv, _SUMMARY, describe(TUNE_FLAGS, *common))
+    arguments = parse([word for word in argv if word != "--helpfull"], TUNE_FLAGS)
+    check_paths(arguments.typed)
+    return arguments
 
 
-def parse_tune(argv: Sequence[str]) -> Search:
-    inherited = {
-        title: {name: flag for name, flag in flags.items() if name not in _OWN}
-        for title, flags in help_groups().items()
-    }
-    show_help_if_asked(argv, _SUMMARY, {"Search": _OWN} | inherited)
-    return _search(*parse(argv, _FLAGS))
+def tune_help(methods: Mapping[str, Signature]) -> HelpWanted:
+    search = describe(TUNE_FLAGS, *flags_of(TuneConfig), "recipe", "init_from")
+    return full_help(_SUMMARY, {"Search": search, **setting_groups(methods)})
 
 
-def parse_tune_keywords(keywords: Mapping[str, Any]) -> Search:
+def parse_tune_keywords(keywords: Mapping[str, Any]) -> Arguments:
     """`range` may also be a dict, such as `{"gamma": "0.1:10:log"}`."""
     if isinstance(ranges := keywords.get("range"), Mapping):
         keywords = {**keywords, "range": [f"{name}={text}" for name, text in ranges.items()]}
     if ranges is not None:  # Ranges hold commas of their own.
         keywords = {**keywords, "range": as_text(keywords["range"])}
-    return _search(checked_keywords(keywords, _FLAGS), {})
-
-
-def _search(typed: dict[str, Any], from_files: dict[str, Any]) -> Search:
-    named, run = from_files | typed, dataclasses.replace(merged(typed, from_files), validates=True)
-    if run.config().distribute == "multi_worker":
-        raise InputError("A trial runs on one machine. Drop --distribute=multi_worker.")
-    return Search(TuneConfig(**values_for(TuneConfig, named)), run, frozenset(named))
+    return parse_keywords(keywords, TUNE_FLAGS)

@@ -46,14 +46,14 @@ class Relu:
 class Smooth:
     """Attributes:
     arguments: those that Keras' function of this name takes after its input.
-    bends: where the curvature changes sign.
+    inflections: where the curvature changes sign.
     valley: where it is least. It falls before that, and rises after.
     """
 
     name: str
     function: Callable[..., np.ndarray]
     derivative: Callable[..., np.ndarray]
-    bends: tuple[float, ...] = ()
+    inflections: tuple[float, ...] = ()
     valley: float = -math.inf
     arguments: tuple[float, ...] = ()
 
@@ -84,9 +84,9 @@ class Smooth:
 
     @functools.cached_property
     def _pieces(self) -> dict[tuple[float, float], tuple[int, np.ndarray, np.ndarray]]:
-        """Between each two bends: the curvature's sign, and where each slope is taken."""
+        """Between each two inflections: the curvature's sign, and where each slope is taken."""
         pieces = {}
-        for start, end in itertools.pairwise((-math.inf, *self.bends, math.inf)):
+        for start, end in itertools.pairwise((-math.inf, *self.inflections, math.inf)):
             places = np.clip(_GRID, np.nextafter(start, end), end)
             slopes = self.slope(places)
             rising = np.argsort(slopes, kind="stable")

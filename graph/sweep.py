@@ -51,27 +51,27 @@ class Sweep:
         # For each node: the value at the centre over the inputs' rows, and how far off those are.
         found: list[Any] = [(np.vstack([centre, is_in_row * reach]), np.zeros((1, len(centre))))]
         for index, node in enumerate(self._graph.nodes[1 : last + 1], 1):
-            rows, doubt = self._advance(bounds, index, node, found)
+            rows, slack = self._advance(bounds, index, node, found)
             found.append(
-                (rows, doubt + (0 if bounds.errors[index] is None else bounds.errors[index]))
+                (rows, slack + (0 if bounds.errors[index] is None else bounds.errors[index]))
             )
 
     def _advance(self, bounds: Bounds, index: int, node: Any, found: list[Any]) -> tuple[Any, Any]:
         if isinstance(node, Sum):
-            rows, doubt = map(sum, zip(*(found[source] for source in node.sources), strict=True))
-            return rows, doubt
-        rows, doubt = found[node.source]
+            rows, slack = map(sum, zip(*(found[source] for source in node.sources), strict=True))
+            return rows, slack
+        rows, slack = found[node.source]
         if isinstance(node, Linear):
             rows = node.map.forward(rows, Arrays)
             rows[0] += 0 if node.bias is None else node.bias
-            return rows, node.sizes.forward(doubt, Arrays)
+            return rows, node.sizes.forward(slack, Arrays)
         if index in self.windows and bounds.cost(index):
-            reach = np.linalg.norm(rows[1:], bounds.region.dual, axis=0) + doubt[0]
+            reach = np.linalg.norm(rows[1:], bounds.region.dual, axis=0) + slack[0]
             bounds.narrow(index, np.arange(node.size), rows[0] - reach, rows[0] + reach)
         slope, below, _, above = lines_around(node.function, *bounds.of_input(index), parallel=True)
         rows = rows * slope
         rows[0] += (above + below) / 2
-        return rows, np.abs(slope) * doubt + (above - below) / 2
+        return rows, np.abs(slope) * slack + (above - below) / 2
 
     def _spans(self, axis: int) -> dict[int, int]:
         """Follows each line of the input through the weights that are not zero."""

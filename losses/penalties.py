@@ -3,6 +3,9 @@
 import keras
 import tensorflow as tf
 
+L1_CHOICES = "0,1e-5,1e-4,1e-3"
+"""The weights of this penalty that a search tries."""
+
 
 def kernels_of(network: keras.Model) -> list[keras.Variable]:
     """The trainable matrices and filters: no biases, and no batch-norm scales."""

@@ -1,4 +1,4 @@
-"""The price of moving an input."""
+"""The cost of moving an input."""
 
 import tensorflow as tf
 

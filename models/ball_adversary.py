@@ -6,15 +6,15 @@ import tensorflow as tf
 
 from attacks.ascent import Forward, Loss, ascend
 from attacks.pgd import projected_steps
+from core.defaults import usual_step_size
 from core.ranges import COUNT, NOT_NEGATIVE, POSITIVE, one_of
-from flags.ball_methods import FULL_TRADES
 from models.step import Step
 from threat.box import Box
 from threat.norms import Ball, norm_named
 from threat.threat import Threat
 
-_PATH = 2.5  # Radii that the steps add up to (Madry et al., 2018).
-_SINGLE_STEP = 1.25  # Radii, after a random start (Wong, Rice and Kolter, 2020).
+ASCENT_STEPS = 5
+
 _NUDGE = 1e-3
 
 
@@ -33,7 +33,7 @@ class BallAdversary:
 
     epsilon: float
     norm: str = "linf"
-    steps: int = FULL_TRADES.ascent_steps
+    steps: int = ASCENT_STEPS
     step_size: float | None = None
     ramp_steps: int = 0
 
@@ -42,8 +42,7 @@ class BallAdversary:
         norm_named(self.norm)
         COUNT.check("ascent_steps", self.steps)
         COUNT.check("ramp_steps", self.ramp_steps)
-        if self.step_size is not None:
-            POSITIVE.check("step_size", self.step_size)
+        POSITIVE.check_given("step_size", self.step_size)
 
     def ascend(
         self, step: Step, loss: Loss, start: str = "random", noise: tf.Tensor | None = None
@@ -61,7 +60,7 @@ class BallAdversary:
             offset, forward = _NUDGE * draw("normal"), lambda z, _: step.forward(z)
         else:
             offset = ball.norm.random_start(ball, draw)
-        size = self.step_size or min(_PATH / max(self.steps, 1), _SINGLE_STEP)
+        size = self.step_size or usual_step_size(self.steps)
         move = projected_steps(ball, size * ball.radius)
         return ascend(forward, loss, move, ball.project(step.x + offset), self.steps)[0]
 

@@ -12,7 +12,7 @@ from attacks.classifier import logits_in
 from core.errors import InputError
 from data.columns import WHOLE_NUMBER, Column, feature_limits, input_names
 from data.decoding import decode_image
-from data.numbers import GAPS
+from data.numbers import MISSING
 
 Outputs = dict[str, tf.Tensor]
 Encode = Callable[..., tuple[tf.Tensor, Outputs]]
@@ -95,9 +95,9 @@ def _from_columns(columns: Sequence[Column]) -> tuple[Encode, list[tf.TensorSpec
 
 
 def _number(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    values, is_gap = tf.cast(values - column.origin, tf.float32), tf.math.is_nan(values)
-    both = [tf.where(is_gap, np.float32(column.fill), values), tf.cast(is_gap, tf.float32)]
-    return tf.stack(both[: column.width], axis=1), tf.zeros_like(is_gap)
+    values, is_missing = tf.cast(values - column.origin, tf.float32), tf.math.is_nan(values)
+    both = [tf.where(is_missing, np.float32(column.fill), values), tf.cast(is_missing, tf.float32)]
+    return tf.stack(both[: column.width], axis=1), tf.zeros_like(is_missing)
 
 
 def _category(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -109,5 +109,5 @@ def _category(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     for form in (spaced, tf.strings.lower(spaced, "utf-8"), plain, lowered):
         matches = tf.where(form[:, None] == tf.constant(list(spellings)), places, -1)
         place = tf.where(place < 0, tf.reduce_max(matches, axis=1), place)
-    is_gap = tf.reduce_any(lowered[:, None] == tf.constant(sorted(GAPS)), axis=1)
-    return tf.one_hot(place, column.width), (place < 0) & ~is_gap
+    is_missing = tf.reduce_any(lowered[:, None] == tf.constant(sorted(MISSING)), axis=1)
+    return tf.one_hot(place, column.width), (place < 0) & ~is_missing

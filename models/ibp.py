@@ -1,21 +1,20 @@
 """Certified training (Gowal et al., 2018), mixed with an attack as in De Palma et al. (2024)."""
 
-from typing import Any, Self
+import functools
+from typing import Any, ClassVar, Self
 
 import keras
 import tensorflow as tf
 
-from core.ranges import FRACTION_TO_ONE, NOT_NEGATIVE, POSITIVE
-from flags.ball_methods import IBPSettings
+from core.ranges import COUNT, FRACTION_TO_ONE, NOT_NEGATIVE, POSITIVE
 from graph.reading import read_graph
 from graph.tensors import interval_margins
 from losses.classification import cross_entropy, label_entry
-from losses.penalties import kernels_of, l1_norm
+from losses.penalties import L1_CHOICES, kernels_of, l1_norm
 from models.ball_adversary import BallAdversary
 from models.export import input_shape_of
 from models.method import Method
 from models.run import Run
-from models.steering import Steering
 from threat.box import Bounds
 
 
@@ -34,43 +33,58 @@ class IBP(Method):
             share gives a better network, whose proofs take longer.
         overshoot: it trains at this multiple of `epsilon`.
         ramp_steps: the radius grows from 0 over this many steps.
-        steer: False saves that average's pass where every row has a label.
+        steer: False leaves the unlabelled rows out, and saves that average's pass.
         **options: those of `Method`.
     """
 
+    search_space: ClassVar = {"bound_share": "0.01:0.5", "overshoot": "1:2", "l1": L1_CHOICES}
     is_certified = True
+    norm = "linf"
+    set_by_the_run = ("steer",)
 
     def __init__(
         self,
         network: keras.Model,
-        epsilon: float = IBPSettings.epsilon,
-        l1: float = IBPSettings.l1,
+        epsilon: float | None = None,
+        l1: float = 1e-5,
         bounds: Bounds = (0.0, 1.0),
         *,
-        bound_share: float = IBPSettings.bound_share,
-        overshoot: float = IBPSettings.overshoot,
-        ascent_steps: int = IBPSettings.ascent_steps,
-        ramp_steps: int = IBPSettings.ramp_steps,
+        bound_share: float | None = None,
+        overshoot: float | None = None,
+        ascent_steps: int = 1,
+        ramp_steps: int | None = None,
         steer: bool = True,
         **options: Any,
     ) -> None:
         super().__init__(network, bounds=bounds, **options)
-        radius = NOT_NEGATIVE.check("epsilon", epsilon) * POSITIVE.check("overshoot", overshoot)
-        self.adversary = BallAdversary(radius, "linf", ascent_steps, ramp_steps=ramp_steps)
-        self.l1 = float(NOT_NEGATIVE.check("l1", l1))
-        self.bound_share = float(FRACTION_TO_ONE.check("bound_share", bound_share))
+        self.epsilon = NOT_NEGATIVE.check_given("epsilon", epsilon)
+        self.l1 = NOT_NEGATIVE.check("l1", l1)
+        self.bound_share = FRACTION_TO_ONE.check_given("bound_share", bound_share)
+        self.overshoot = POSITIVE.check_given("overshoot", overshoot)
+        self.ascent_steps = COUNT.check("ascent_steps", ascent_steps)
+        self.ramp_steps = COUNT.check_given("ramp_steps", ramp_steps)
+        self.steer = steer
         # This refuses a layer that has no bound.
         read_graph(network, tuple(size or 1 for size in input_shape_of(network)))
-        self.steering = Steering(network) if steer else None
+
+    @functools.cached_property
+    def adversary(self) -> BallAdversary:
+        radius = self.epsilon * self.overshoot
+        return BallAdversary(radius, self.norm, self.ascent_steps, ramp_steps=self.ramp_steps)
 
     @classmethod
     def for_run(cls, run: Run, network: keras.Model, **arguments: Any) -> Self:
         return cls(network, steer=run.has_unlabeled_rows, **arguments)
 
+    @classmethod
+    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
+        name = "IBP" if settings.bound_share else "adversarial training"
+        return f"steered {name}" if has_unlabeled_rows else name
+
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:
             noise, labels = step.noise("uniform"), step.labels
-            if self.steering:
+            if self.steer:
                 prior, noise = self.steering.narrow(step, self.network, self.warmup_steps, noise)
                 labels = tf.where(step.is_labeled, step.labels, tf.argmax(prior, -1, tf.int32))
             ball = self.adversary.ball(step)
@@ -88,6 +102,6 @@ class IBP(Method):
                 margins = attacked + self.bound_share * (bound - attacked)
             loss = cross_entropy(-margins, labels)
             step.add_loss("labeled_loss", loss, "labeled")
-            step.add_loss("unlabeled_loss", loss, "unlabeled")
+            step.add_loss("unlabeled_loss", loss if self.steer else 0 * loss, "unlabeled")
             step.add_loss("l1_penalty", self.l1 * l1_norm(kernels_of(self.network)))
         return self.finish_step(step)

@@ -43,6 +43,15 @@ def checked_inputs(x: tf.Tensor, y: tf.Tensor, classes: int, box: Box) -> tf.Ten
         return tf.identity(x)
 
 
+def checked_stream(dataset: tf.data.Dataset, classes: int, box: Box) -> tf.data.Dataset:
+    """XLA drops assertions from the step, so there the stream has to make them."""
+
+    def check(x: tf.Tensor, y: tf.Tensor, *rest: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        return checked_inputs(tf.cast(x, tf.float32), batch_labels(y), classes, box), y, *rest
+
+    return dataset.map(tf.autograph.experimental.do_not_convert(check))
+
+
 def check_network(
     network: keras.Model,
     box: Box,
@@ -52,8 +61,8 @@ def check_network(
 ) -> None:
     """Refuses a network against which training would have a weak adversary, or none."""
     box.check_shape(shape)
-    if threat and x is not None and (doubt := threat.doubt(x[:_ROWS_FOR_THE_RANGE])):
-        log.warning("Warning:  %s", doubt)
+    if threat and x is not None and (warning := threat.warning(x[:_ROWS_FOR_THE_RANGE])):
+        log.warning("Warning:  %s", warning)
     random = np.random.default_rng(0)
     made_up = np.clip(random.random((4, *shape), np.float32), box.low, box.high)
     z = tf.constant(made_up if x is None else x[:4])

@@ -1,19 +1,18 @@
 """Adversarial training with an l1 penalty (Yin, Ramchandran and Bartlett, ICML 2019)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from attacks.linear import is_fixed_linear_map, worst_linear_point
-from core.ranges import NOT_NEGATIVE
-from flags.ball_methods import FULL_TRADES, L1AdversarialSettings
+from core.ranges import NOT_NEGATIVE, POSITIVE_COUNT
 from graph.reading import is_linear
 from losses.classification import cross_entropy, log_odds_against
-from losses.penalties import kernels_of, l1_norm
-from models.ball_adversary import BallAdversary
-from models.method import Method
+from losses.penalties import L1_CHOICES, kernels_of, l1_norm
+from models.ball_adversary import ASCENT_STEPS
+from models.ball_method import NORM, BallMethod
 from models.run import Run
 from threat.box import Bounds
 
@@ -21,7 +20,7 @@ _NEGLIGIBLE = 0.01  # Of a kernel's largest entry. Gradient steps never land exa
 
 
 @keras.saving.register_keras_serializable("robustlab")
-class L1Adversarial(Method):
+class L1Adversarial(BallMethod):
     """Minimises the paper's objective (8), over the labelled rows:
 
         mean max_{||z - x|| <= epsilon} l(z, y)  +  l1 * ||W||_1.
@@ -33,28 +32,34 @@ class L1Adversarial(Method):
     Args:
         l1: weighs the sum of the absolute values of all kernels. The authors' network code
             sums its loss over a batch of 50, so its coefficient is 50 times this one.
+        gap_examples: the training and test rows that a run attacks for the robust gap.
 
-    `epsilon`, `norm`, `ascent_steps`, `step_size` and `ramp_steps` are those of `BallAdversary`.
+    The other arguments are those of `BallMethod`.
     """
 
+    search_space: ClassVar = {**BallMethod.search_space, "l1": L1_CHOICES}
     uses_unlabeled = False
 
     def __init__(
         self,
         network: keras.Model,
-        epsilon: float = FULL_TRADES.epsilon,
-        l1: float = L1AdversarialSettings.l1,
-        norm: str = FULL_TRADES.norm,
-        ascent_steps: int = FULL_TRADES.ascent_steps,
+        epsilon: float | None = None,
+        l1: float = 0.0,
+        norm: str = NORM,
+        ascent_steps: int = ASCENT_STEPS,
         bounds: Bounds = (0.0, 1.0),
         *,
-        step_size: float | None = None,
-        ramp_steps: int = FULL_TRADES.ramp_steps,
+        gap_examples: int = 1000,
         **options: Any,
     ) -> None:
-        super().__init__(network, bounds=bounds, **options)
-        self.adversary = BallAdversary(epsilon, norm, ascent_steps, step_size, ramp_steps)
-        self.l1 = float(NOT_NEGATIVE.check("l1", l1))
+        super().__init__(network, epsilon, norm, ascent_steps, bounds=bounds, **options)
+        self.l1 = NOT_NEGATIVE.check("l1", l1)
+        self.gap_examples = POSITIVE_COUNT.check("gap_examples", gap_examples)
+
+    @classmethod
+    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
+        loss = "adversarial training" if settings.epsilon else "ERM"
+        return f"l1-regularised {loss}" if settings.l1 else loss
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:
@@ -69,7 +74,7 @@ class L1Adversarial(Method):
 
     def after_training(self, run: Run, network: keras.Model) -> dict[str, Any]:
         """What the paper measures. On a linear network it is exact, and on all rows."""
-        most = None if is_linear(network) else run.settings.gap_examples
+        most = None if is_linear(network) else self.gap_examples
         threat, kernels = self.adversary.threat(self.box), kernels_of(network)
         train, test = (run.broken_rows(network, part, threat, most) for part in ("labeled", "test"))
         sizes = [np.abs(kernel.numpy()).ravel() for kernel in kernels]

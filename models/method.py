@@ -1,34 +1,40 @@
 """The base class of every method. All bookkeeping lives here, once."""
 
-import math
+import contextlib
+import inspect
 import os
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import keras
-import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from attacks.classifier import logits_in
 from attacks.layer_swaps import all_layers
+from core.defaults import DEFAULTS
 from core.errors import InputError
-from core.ranges import AUGMENT, BATCH_NORM, COUNT, SEED, Rule
-from data.labels import UNLABELED, as_labels
-from data.streams import batches
+from core.ranges import AUGMENT, BATCH_NORM, COUNT, FRACTION_TO_ONE, SEED
+from core.resolver import Facts, Resolver
+from data.labels import UNLABELED
 from losses.classification import cross_entropy
 from models.ball_adversary import BallAdversary
 from models.devices import is_under_xla
 from models.export import export_saved_model
-from models.input_checks import batch_labels, check_network, checked_inputs
+from models.facts import facts_of_arrays, facts_of_network, signature_of
+from models.fitting import AsInARun, checked_arrays, from_arrays, from_stream, prepare
+from models.input_checks import batch_labels, checked_inputs
+from models.optimizers import OPTIMIZERS
 from models.run import Run
+from models.steering import Steering
 from models.step import Step
 from models.term_means import TermMeans
 from threat.box import Bounds, Box
 from threat.threat import Threat
 
-_SHARE = Rule("from 0 to 1, or None", lambda value: value is None or 0 <= value <= 1)
+_CONFIG_VERSION = 2
+_FIT_ARGUMENTS = tuple(inspect.signature(keras.Model.fit).parameters)[3:]
 
 
 class Method(keras.Model):
@@ -36,6 +42,9 @@ class Method(keras.Model):
 
     A subclass writes `train_step` between `begin_step` and `finish_step`. A batch is `(x, y)`
     or `(x, y, sample_weight)`, and `y == -1` marks an unlabelled row.
+
+    An argument that is None gets the default that train.py would choose for the same data. From
+    the first step on, the attribute of that name holds it.
 
     Args:
         network: the model to train. It stays a plain Keras model.
@@ -58,7 +67,16 @@ class Method(keras.Model):
     """Whether it trains for proofs. Validation then measures the certified error too."""
 
     search_space: ClassVar[Mapping[str, str]] = {}
-    """For a user's subclass: the arguments that tune.py varies, such as {"beta": "0.1:10:log"}."""
+    """The arguments that tune.py varies, such as {"beta": "0.1:10:log"}."""
+
+    set_by_the_run: ClassVar[tuple[str, ...]] = ()
+    """The arguments that `for_run` decides, and that are therefore no flags."""
+
+    steer: bool | None = False
+    """Whether `teachers_prior` gives one."""
+
+    migrate: ClassVar[Callable[[Any, dict[str, Any]], Any]]
+    """Makes a method from a config of an older format. `storage.opening` sets it."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "Method":
         method = super().__new__(cls, *args, **kwargs)
@@ -74,8 +92,8 @@ class Method(keras.Model):
         fixed_features: ArrayLike | None = None,
         batch_norm: str = "clean",
         labeled_share: float | None = None,
-        warmup_steps: int = 0,
-        augment: float = 0.0,
+        warmup_steps: int | None = None,
+        augment: float | None = None,
         seed: int | None = None,
         name: str | None = None,
     ) -> None:
@@ -85,11 +103,13 @@ class Method(keras.Model):
         self.network = network
         self.box = Box.of(bounds, fixed_features)
         self.batch_norm = BATCH_NORM.check("batch_norm", batch_norm)
-        self.labeled_share = _SHARE.check("labeled_share", labeled_share)
-        self.warmup_steps = COUNT.check("warmup_steps", warmup_steps)
-        self.augment = float(AUGMENT.check("augment", augment))
+        self.labeled_share = FRACTION_TO_ONE.check_given("labeled_share", labeled_share)
+        self.warmup_steps = COUNT.check_given("warmup_steps", warmup_steps)
+        self.augment = AUGMENT.check_given("augment", augment)
         self.seed = SEED.check("seed", random.randrange(2**31) if seed is None else seed)
-        self._terms, self._is_checked, self._output_size = TermMeans(), False, 0
+        self.steering, self._terms = Steering(), TermMeans()
+        self._has_defaults = self._has_usual_optimizer = False
+        self._output_size = 0
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.network(inputs, training=training)
@@ -103,6 +123,11 @@ class Method(keras.Model):
         return adversary.threat(self.box) if isinstance(adversary, BallAdversary) else None
 
     @classmethod
+    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
+        """The name of what a run with these settings really minimises."""
+        return cls.__name__
+
+    @classmethod
     def for_run(cls, run: Run, network: keras.Model, **arguments: Any) -> Self:
         """How train.py makes the method. Override it to add arguments that need the run."""
         return cls(network, **arguments)
@@ -114,8 +139,43 @@ class Method(keras.Model):
         """More entries for result.json. `network` has the weights that are exported."""
         return {}
 
-    def begin_step(self, data: Any) -> Step:
-        """Checks and unpacks a batch. Use the result in a `with` block."""
+    def resolver(self, facts: Facts, **given: Any) -> Resolver:
+        """Its settings on such data, and those of a run around it."""
+        return Resolver(given | self._settings(), facts, signature_of(type(self)))
+
+    def count_classes(self, shape: tuple[int, ...]) -> int:
+        # Found once: an eager pass can take a third as long as a whole compiled step.
+        self._output_size = self._output_size or self(keras.Input(shape)).shape[-1]
+        return self._output_size
+
+    def choose_defaults(self, facts: Facts, **given: Any) -> None:
+        """Gives each argument that is still None its default for this data. Only once."""
+        if self._has_defaults:
+            return
+        if self.steer is None:  # Unlabelled rows may come with a later `fit`.
+            self.steer = self.resolver(Facts()).steer
+        run, classes = self.resolver(facts, **given), self.count_classes(facts.shape)
+        for name in DEFAULTS.keys() & run.signature.defaults.keys():
+            if getattr(self, name) is None:
+                setattr(self, name, getattr(run, name))
+        if self.steer:
+            is_in_scope = tf.distribute.has_strategy()
+            with contextlib.nullcontext() if is_in_scope else self.distribute_strategy.scope():
+                self.steering.follow(self.network, classes)
+        self._has_defaults = True
+
+    def teachers_prior(self, step: Step) -> tf.Tensor | None:
+        """With `steer`, each row's log prior over labels. Rows that it is unsure of drop out."""
+        return (
+            self.steering.narrow(step, self.network, self.warmup_steps)[0] if self.steer else None
+        )
+
+    def begin_step(self, data: Any, tape: tf.GradientTape | None = None) -> Step:
+        """Checks and unpacks a batch. Use the result in a `with` block, inside that of a `tape`."""
+        batch = self._unpack(data)
+        if not self._has_defaults:
+            with tf.init_scope():
+                self.choose_defaults(Facts(tuple(batch[0].shape[1:]), is_single_step=True))
         number = tf.cast(self.optimizer.iterations, tf.int64)
         share = self.labeled_share
         labeled, unlabeled = (1.0, 1.0) if share is None else (share, 1 - share)
@@ -125,14 +185,17 @@ class Method(keras.Model):
             "all": 1.0,
         }
         options = self.box, self.seed, self.batch_norm, weights, self.augment
-        return Step(self.network, self._unpack(data), number, *options)
+        scale = tf.cast(self.optimizer.scale_loss(1.0), tf.float32)
+        return Step(self.network, batch, number, *options, scale, tape)
 
     def finish_step(self, step: Step) -> dict[str, tf.Tensor]:
-        """Updates the weights by the gradient of the step's losses. Returns the logs."""
-        step._update(self.optimizer, self.trainable_weights)
+        """Updates the weights by the losses' gradient, unless that is done. Returns the logs."""
+        if not step.has_updated:
+            gradients = step.tape.gradient(step.loss, self.trainable_weights, step.loss_scale)
+            step.update_weights(self.optimizer, gradients, self.trainable_weights)
         self._terms.update_state(step._logs)
         # Each replica holds its share of the loss, and Keras averages what replicas log.
-        self._loss_tracker.update_state(step._loss * self.distribute_strategy.num_replicas_in_sync)
+        self._loss_tracker.update_state(step.loss * self.distribute_strategy.num_replicas_in_sync)
         return self._compiled_logs(step.x, step.labels, step.clean_logits, step.is_labeled)
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
@@ -146,11 +209,18 @@ class Method(keras.Model):
         return {name: value for name, value in logs.items() if name not in self._terms.result()}
 
     def compile(
-        self, optimizer: Any = "adam", loss: Any = None, metrics: Any = None, **kwargs: Any
+        self, optimizer: Any = None, loss: Any = None, metrics: Any = None, **kwargs: Any
     ) -> None:
-        """As in Keras, without a loss. Metrics see the clean logits of the labelled rows."""
+        """As in Keras, without a loss. Metrics see the clean logits of the labelled rows.
+
+        Without an optimizer, `fit` has train.py's, with its schedule and its average of weights.
+        """
         if loss is not None:
             raise InputError(f"{type(self).__name__} has its own loss: compile it without one.")
+        self._has_usual_optimizer = optimizer is None
+        if optimizer is None:
+            run = self.resolver(facts_of_network(self.network))
+            optimizer = OPTIMIZERS[run.optimizer](run.learning_rate)
         optimizer = keras.optimizers.get(optimizer)
         is_half = any(layer.compute_dtype == "float16" for layer in all_layers(self.network))
         if is_half and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
@@ -164,22 +234,22 @@ class Method(keras.Model):
         if self.built:
             self.optimizer.build(self.trainable_weights)
 
-    def fit(
-        self, x: Any = None, y: Any = None, batch_size: int | None = None, *args: Any, **kwargs: Any
-    ) -> keras.callbacks.History:
-        """As in Keras. On arrays, half of each batch is labelled and half is unlabelled."""
-        if y is not None:
-            x, sampling = self._sample_arrays(x, y, batch_size or 32, kwargs)
-            return super().fit(x, None, None, *args, **sampling)
-        if isinstance(x, tf.data.Dataset):
-            x = self._checked_stream(x)
-            kwargs["shuffle"] = False
-        else:
-            self._check_network(getattr(self.network, "input_shape", None))
-        return super().fit(x, None, batch_size, *args, **kwargs)
+    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras. On arrays, what is not given is as in train.py: batches and steps too."""
+        named = dict(zip(_FIT_ARGUMENTS, args, strict=False)) | kwargs
+        options = {name: value for name, value in named.items() if value is not None}
+        if not self.compiled:
+            self.compile()
+        x, run = from_stream(self, x, options) if y is None else from_arrays(self, x, y, options)
+        if self._has_usual_optimizer and "steps" in run.given:
+            options["callbacks"] = [AsInARun(run), *options.get("callbacks", ())]
+        return super().fit(x, **options)
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return super().train_on_batch(*self._checked_arrays(x, y), *args, **kwargs)
+        x, y = checked_arrays(self, x, y)
+        if not self._has_defaults:
+            prepare(self, facts_of_arrays(Facts(is_single_step=True), x, y), x)
+        return super().train_on_batch(x, y, *args, **kwargs)
 
     def export(
         self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any
@@ -191,18 +261,28 @@ class Method(keras.Model):
             self.network.export(filepath, format, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        return keras.saving.serialize_keras_object(self._arguments() | {"seed": self.seed})
+        """The arguments that were passed, and the value of each setting, passed or not."""
+        config = {"format_version": _CONFIG_VERSION, "settings": self._settings()}
+        return keras.saving.serialize_keras_object(self._arguments() | config)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        if config.get("format_version", 1) < _CONFIG_VERSION:
+            with keras.saving.custom_object_scope(custom_objects or {}):
+                return cls.migrate(cls, config)
         arguments = keras.saving.deserialize_keras_object(config, custom_objects)
         for part in (*arguments["args"], *arguments["kwargs"].values()):
             # Keras leaves a Sequential unbuilt here, and some methods read their network at once.
             if isinstance(part, keras.Sequential) and hasattr(part._layers[0], "batch_shape"):
                 part.build(part._layers[0].batch_shape)
         method = cls(*arguments["args"], **arguments["kwargs"])
-        method.seed = arguments["seed"]
+        for name, value in arguments["settings"].items():
+            setattr(method, name, value)
         return method
+
+    def _settings(self) -> dict[str, Any]:
+        values = {name: getattr(self, name, None) for name in signature_of(type(self)).defaults}
+        return {n: v for n, v in values.items() if isinstance(v, int | float | str) and n != "name"}
 
     def _compiled_logs(
         self, x: tf.Tensor, labels: tf.Tensor, logits: tf.Tensor, weights: tf.Tensor
@@ -222,56 +302,3 @@ class Method(keras.Model):
         if sample_weight is not None:
             sample_weight = tf.reshape(tf.cast(sample_weight, tf.float32), [-1])
         return x, y, sample_weight
-
-    def _check_network(self, shape: Any, x: np.ndarray | None = None) -> None:
-        """Once, on `x` or else on made-up inputs: reading a stream would use up a batch."""
-        if self._is_checked or not shape or None in shape[1:]:
-            return
-        check_network(self.network, self.box, self.training_threat(), tuple(shape[1:]), x)
-        self._is_checked = True
-
-    def _checked_arrays(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        x = np.asarray(x, np.float32)
-        self.box.check(x)
-        self._check_network(x.shape, x)
-        # Found once: an eager pass can take a third as long as a whole compiled step.
-        self._output_size = self._output_size or self(x[:1]).shape[-1]
-        return x, as_labels(y, len(x), self._output_size)
-
-    def _checked_stream(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
-        """XLA drops assertions from the step, so there the stream has to make them."""
-        self._check_network(tf.nest.flatten(dataset.element_spec)[0].shape)
-        if not self.jit_compile:
-            return dataset
-        classes = self(tf.zeros_like(next(iter(dataset))[0], tf.float32)).shape[-1]
-
-        def check(x: tf.Tensor, y: tf.Tensor, *rest: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            x = checked_inputs(tf.cast(x, tf.float32), batch_labels(y), classes, self.box)
-            return x, y, *rest
-
-        return dataset.map(tf.autograph.experimental.do_not_convert(check))
-
-    def _sample_arrays(
-        self, x: ArrayLike, y: ArrayLike, batch_size: int, options: dict[str, Any]
-    ) -> tuple[tf.data.Dataset, dict[str, Any]]:
-        """The two-stream sampler, and `fit`'s options less those that Keras has for arrays only."""
-        x, y = self._checked_arrays(x, y)
-        options = options | {"shuffle": False}
-        weights = options.pop("sample_weight", None)
-        weights = np.ones(len(y)) if weights is None else np.ravel(weights).astype(float)
-        for label, weight in (options.pop("class_weight", None) or {}).items():
-            weights[y == label] *= weight
-        kept = int(len(y) * (1 - options.pop("validation_split", 0)))
-        if kept < len(y) and options.get("validation_data") is None:
-            options["validation_data"] = x[kept:], y[kept:], weights[kept:]
-            x, y, weights = x[:kept], y[:kept], weights[:kept]
-        labeled = int(np.sum(y != UNLABELED))
-        unlabeled = (len(y) - labeled) * self.uses_unlabeled
-        half = 0 if not unlabeled else batch_size // 2 if labeled else batch_size
-        if options.get("steps_per_epoch") is None:
-            options["steps_per_epoch"] = math.ceil((labeled + unlabeled) / batch_size)
-        done = int(self.optimizer.iterations) if self.compiled else 0
-        sampled = batches(
-            x, y, batch_size - half, half, seed=self.seed, sample_weight=weights, first_step=done
-        )
-        return sampled, options

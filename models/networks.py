@@ -167,9 +167,6 @@ _NETWORKS: dict[str, Callable[[int], Layers]] = {
     "mlp": _mlp,
     "linear": _linear,
 }
-# Millions of products for each image, from however few weights.
-HEAVY_NETWORKS = {"mnist_cnn", "mnist_cnn_wide", "svhn_cnn", "cifar_cnn", "four_layer_cnn"}
-DENSE_NETWORKS = {"one_hidden_layer", "mlp", "linear"}
 _UNCENTERED = {"linear", "one_hidden_layer", "four_layer_cnn", "narrow_four_layer_cnn"}
 
 

@@ -1,12 +1,11 @@
 """Pseudo-labels (Lee, 2013), in the form that Najafi et al. compare with."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
 from core.ranges import FRACTION
-from flags.najafi_methods import PseudoLabelSettings
 from losses.classification import cross_entropy
 from models.method import Method
 from threat.box import Bounds
@@ -23,16 +22,22 @@ class PseudoLabel(Method):
         **options: those of `Method`.
     """
 
+    search_space: ClassVar = {"threshold": "0:0.99"}
+
     def __init__(
         self,
         network: keras.Model,
-        threshold: float = PseudoLabelSettings.threshold,
+        threshold: float = 0.0,
         *,
         bounds: Bounds = None,
         **options: Any,
     ) -> None:
         super().__init__(network, bounds=bounds, **options)
-        self.threshold = float(FRACTION.check("threshold", threshold))
+        self.threshold = FRACTION.check("threshold", threshold)
+
+    @classmethod
+    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
+        return "pseudo-labels" if has_unlabeled_rows else "ERM"
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:

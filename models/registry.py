@@ -5,8 +5,10 @@ import sys
 from pathlib import Path
 
 from core.errors import InputError
+from core.resolver import Signature
 from models.drl import DRL
 from models.erm import ERM
+from models.facts import name_of, signature_of
 from models.fast_ssdrl import FastSSDRL
 from models.ibp import IBP
 from models.l1_adversarial import L1Adversarial
@@ -18,19 +20,23 @@ from models.ssdrl import SSDRL
 from models.trades import TRADES
 from models.vat import VAT
 
-METHODS: dict[str, type[Method]] = {
-    "ssdrl": SSDRL,
-    "fast_ssdrl": FastSSDRL,
-    "drl": DRL,
-    "pseudo_label": PseudoLabel,
-    "vat": VAT,
-    "erm": ERM,
-    "l1_adversarial": L1Adversarial,
-    "sdp": SDP,
-    "ibp": IBP,
-    "trades": TRADES,
-    "rst": RST,
+_CLASSES = SSDRL, FastSSDRL, DRL, PseudoLabel, VAT, ERM, L1Adversarial, SDP, IBP, TRADES, RST
+METHODS: dict[str, type[Method]] = {name_of(method): method for method in _CLASSES}
+
+_OWN = "your own method"
+SIGNATURES = {name: signature_of(method) for name, method in METHODS.items()} | {
+    _OWN: Signature((), {**signature_of(Method).defaults, "method_args": ""})
 }
+
+
+def signature_for(method: str) -> Signature:
+    """A user's `file.py:Class` takes its arguments through --method_args."""
+    if ":" not in method and method not in METHODS:
+        raise InputError(
+            f"--method={method} is unknown. Choose from {', '.join(METHODS)}, "
+            "or name your own as my_file.py:MyMethod."
+        )
+    return SIGNATURES.get(method, SIGNATURES[_OWN])
 
 
 def method_class(method: str) -> type[Method]:

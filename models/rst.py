@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from core.errors import InputError
+from core.ranges import POSITIVE_COUNT
 from losses.classification import cross_entropy
 from models.run import Run
 from models.trades import TRADES
@@ -16,17 +17,28 @@ class RST(TRADES):
     """TRADES on all rows, the unlabelled ones under the labels that a trained `teacher` gives.
 
     The teacher is never changed. It labels each batch as it comes, augmentation included;
-    the paper labels each image once. The other arguments are those of `TRADES`.
+    the paper labels each image once. A run trains its own teacher, for `teacher_steps` plain
+    steps. The other arguments are those of `TRADES`.
     """
 
     def __init__(
-        self, network: keras.Model, teacher: keras.Model, *args: Any, **options: Any
+        self,
+        network: keras.Model,
+        teacher: keras.Model,
+        *args: Any,
+        teacher_steps: int = 1400,
+        **options: Any,
     ) -> None:
         super().__init__(network, *args, **options)
         labeler = getattr(teacher, "network", teacher)
         if not isinstance(labeler, keras.Model) or labeler is network:
             raise InputError("teacher must be a trained Keras model other than the network.")
         self.teacher = labeler
+        self.teacher_steps = POSITIVE_COUNT.check("teacher_steps", teacher_steps)
+
+    @classmethod
+    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
+        return "RST" if has_unlabeled_rows else super().objective(settings, False)
 
     @classmethod
     def for_run(cls, run: Run, network: keras.Model, **arguments: Any) -> Self:
@@ -35,7 +47,7 @@ class RST(TRADES):
     def before_training(self, run: Run) -> None:
         teacher = run.new_network()
         teacher.set_weights(self.network.get_weights())
-        run.train_plainly(teacher, run.settings.teacher_steps, "Training the teacher")
+        run.train_plainly(teacher, self.teacher_steps, "Training the teacher")
         self.teacher.set_weights(teacher.get_weights())
 
     @property

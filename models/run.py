@@ -13,7 +13,7 @@ class Run(Protocol):
 
     @property
     def settings(self) -> Any:
-        """The method's flags, as attributes."""
+        """The run's settings, as attributes."""
 
     @property
     def has_unlabeled_rows(self) -> bool:

@@ -1,7 +1,7 @@
 """Training against the SDP bound (Raghunathan, Steinhardt and Liang, ICLR 2018)."""
 
 import contextlib
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -9,13 +9,12 @@ import tensorflow as tf
 
 from core.errors import InputError
 from core.ranges import COUNT, NOT_NEGATIVE, POSITIVE, POSITIVE_COUNT, one_of
-from flags.ball_methods import SDPSettings
 from graph.builder import NotCertifiable
 from graph.maps import Mix, Scale
 from graph.reading import read_graph
 from graph.stack import is_stack
 from losses.classification import cross_entropy, is_label, label_entry
-from losses.penalties import l1_norm
+from losses.penalties import L1_CHOICES, l1_norm
 from losses.sdp import sdp_estimate
 from models.export import input_shape_of
 from models.method import Method
@@ -45,26 +44,28 @@ class SDP(Method):
         sdp_rank: the rank of the factors. Too low a rank underestimates the bound.
     """
 
+    search_space: ClassVar = {"sdp_weight": "0.3:1.2", "l1": L1_CHOICES}
     uses_unlabeled = False
+    norm = "linf"
 
     def __init__(
         self,
         network: keras.Model,
-        epsilon: float = SDPSettings.epsilon,
-        l1: float = SDPSettings.l1,
+        epsilon: float | None = None,
+        l1: float = 0.0,
         bounds: Bounds = (0.0, 1.0),
         *,
-        sdp_weight: float = SDPSettings.sdp_weight,
-        ramp_steps: int = SDPSettings.ramp_steps,
-        sdp_loss: str = SDPSettings.sdp_loss,
-        sdp_rank: int = SDPSettings.sdp_rank,
+        sdp_weight: float = 1.0,
+        ramp_steps: int | None = None,
+        sdp_loss: str = "cross_entropy",
+        sdp_rank: int = 8,
         **options: Any,
     ) -> None:
         super().__init__(network, bounds=bounds, **options)
-        self.epsilon = float(NOT_NEGATIVE.check("epsilon", epsilon))
-        self.l1 = float(NOT_NEGATIVE.check("l1", l1))
-        self.sdp_weight = float(POSITIVE.check("sdp_weight", sdp_weight))
-        self.ramp_steps = int(COUNT.check("ramp_steps", ramp_steps))
+        self.epsilon = NOT_NEGATIVE.check_given("epsilon", epsilon)
+        self.l1 = NOT_NEGATIVE.check("l1", l1)
+        self.sdp_weight = POSITIVE.check("sdp_weight", sdp_weight)
+        self.ramp_steps = COUNT.check_given("ramp_steps", ramp_steps)
         self.sdp_loss = one_of("cross_entropy", "hinge").check("sdp_loss", sdp_loss)
         hidden, classes = _kernels(network)[1].shape
         shape = 1 + hidden, classes * (classes - 1) // 2, POSITIVE_COUNT.check("sdp_rank", sdp_rank)

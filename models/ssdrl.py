@@ -1,80 +1,104 @@
 """Semi-supervised distributionally robust learning (Najafi et al., NeurIPS 2019)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
-from attacks.ascent import WassersteinAdversary
-from core.ranges import FRACTION, POSITIVE_COUNT
-from flags.najafi_methods import FULL_SSDRL
-from losses.classification import is_label
+from attacks.ascent import Forward
+from core.ranges import FRACTION, NUMBER, POSITIVE_COUNT
+from losses.classification import cross_entropy, is_label, label_entry
 from losses.softmin import labels_that_weigh, softmin, weight_lost
-from models.fast_ssdrl import FastSSDRL
+from losses.transport import transport_cost
+from models.drl import DRL
+from models.guessing import SOFTMIN_LAMBDA, Guess, attack_labels, check_steering, guess_labels
+from models.step import Step
+from models.wasserstein import ASCENT_STEPS, KAPPA, Wasserstein
 from threat.box import Bounds
 
 
 @keras.saving.register_keras_serializable("robustlab")
-class SSDRL(FastSSDRL):
-    """Minimises, with the adversarial loss `phi` of `DRL`,
+class SSDRL(Wasserstein):
+    """Minimises
 
-        mean_labelled phi(x, y)  +  mean_unlabelled softmin_y phi(x, y).
-
-    The paper runs an ascent for every label of every unlabelled row. This runs those that can
-    carry weight in the softmin; `label_tolerance=0` runs them all. With `steer=True` the
-    softmin's mean over labels is weighted by a teacher's prior, in place of evenly.
+        mean_labelled phi(x, y)  +  mean_unlabelled softmin_y phi(x, y),
+        phi(x, y) = sup_z  l(z, y) - gamma/2 ||z - x||^2.
 
     Args:
         softmin_lambda: -inf trusts the best label, 0 averages, +inf fears the worst.
+        steer: weighs the softmin's labels by a teacher's prior. False is the paper's objective,
+            which weighs them evenly. By default it is on where lambda is below 0.
         label_tolerance: skips a label whose weight is bounded by this share of the largest.
-        chunk_size: how many further (row, label) pairs go through the network at once. It
-            bounds the memory and does not change the result.
+            0 attacks every label, as the paper does.
+        chunk_size: the (row, label) pairs in one pass. It bounds the memory, and changes no result.
 
-    The other arguments are those of `DRL`.
+    The other arguments are those of `Wasserstein`.
     """
+
+    # From 0 up every label needs an ascent, and the paper found that much worse.
+    search_space: ClassVar = {**Wasserstein.search_space, "softmin_lambda": "-10,-3,-1,-0.5"}
 
     def __init__(
         self,
         network: keras.Model,
-        gamma: float = FULL_SSDRL.gamma,
-        softmin_lambda: float = FULL_SSDRL.softmin_lambda,
-        kappa: float = FULL_SSDRL.kappa,
-        ascent_steps: int = FULL_SSDRL.ascent_steps,
+        gamma: float | None = None,
+        softmin_lambda: float = SOFTMIN_LAMBDA,
+        kappa: float = KAPPA,
+        ascent_steps: int = ASCENT_STEPS,
         bounds: Bounds = (0.0, 1.0),
-        label_tolerance: float = FULL_SSDRL.label_tolerance,
+        label_tolerance: float | None = None,
         *,
-        chunk_size: int = FULL_SSDRL.chunk_size,
+        steer: bool | None = None,
+        chunk_size: int = 128,
         **options: Any,
     ) -> None:
-        super().__init__(network, gamma, softmin_lambda, kappa, ascent_steps, bounds, **options)
-        self.label_tolerance = float(FRACTION.check("label_tolerance", label_tolerance))
+        super().__init__(network, gamma, kappa, ascent_steps, bounds=bounds, **options)
+        self.softmin_lambda = NUMBER.check("softmin_lambda", softmin_lambda)
+        self.steer = check_steering(steer, softmin_lambda)
+        self.label_tolerance = FRACTION.check_given("label_tolerance", label_tolerance)
         self.chunk_size = POSITIVE_COUNT.check("chunk_size", chunk_size)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        adversary: WassersteinAdversary = self._wasserstein()
-        with self.begin_step(data) as step:
-            # One label for each row is always needed: that much is the fast variant's work.
-            logits, labels, z = self._ascend_on_guesses(step, adversary)
-            first_phi = adversary.phi(step.forward, z, step.x, labels)
-            is_first = is_label(labels, logits)
+        with tf.GradientTape() as tape, self.begin_step(data, tape) as step:
+            adversary = self.make_adversary()  # Its ascent, in attacks/ascent.py, finds the sup.
 
-            weighs = labels_that_weigh(logits, self.softmin_lambda, self.label_tolerance)
-            in_play = ~step.is_labeled & (step.number >= self.warmup_steps)
-            in_play &= step.counts
-            kept = is_first | (weighs & in_play[:, None])
-            other_phi = step.pair_losses(
-                kept & ~is_first, adversary.ascend, adversary.phi, self.chunk_size
-            )
-            phi = tf.where(is_first, first_phi[:, None], other_phi)
+            def phi_at(forward: Forward, z: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+                loss = cross_entropy(forward(z, self.ascent_steps), y)
+                return loss - adversary.gamma * transport_cost(z, x)
 
-            step.add_loss("labeled_loss", first_phi, "labeled")
-            prior = logits if self.steering else None
+            prior = self.teachers_prior(step)
+            guess = guess_labels(step, self.softmin_lambda, prior)
+            kept = self.skip_labels(step, guess)
+            phi, z = attack_labels(step, adversary, phi_at, guess, kept, self.chunk_size)
+
+            # The two means. `phi` has a row for each input, and a column for each label.
+            step.add_loss("labeled_loss", label_entry(phi, step.labels), "labeled")
             step.add_loss(
                 "unlabeled_loss", softmin(phi, self.softmin_lambda, kept, prior), "unlabeled"
             )
-        if not self.steering:
-            lost = weight_lost(-tf.nn.log_softmax(logits), phi, self.softmin_lambda, kept)
-            step.log("weight_lost", tf.where(in_play, lost, 0.0), "unlabeled")
-        step.log("ascents", tf.reduce_sum(tf.cast(kept, tf.float32), axis=-1), "unlabeled")
-        self._track_transport(step, z, "all")
+
+        self._log_skipping(step, guess, phi, kept)
+        self.adapt_gamma(step, z)
+        gradients = tape.gradient(step.loss, self.trainable_weights, step.loss_scale)
+        step.update_weights(self.optimizer, gradients, self.trainable_weights)
         return self.finish_step(step)
+
+    def skip_labels(self, step: Step, guess: Guess) -> tf.Tensor:
+        """Which labels get an ascent: the guess, and the others that can weigh in the softmin."""
+        weighs = labels_that_weigh(guess.logits, self.softmin_lambda, self.label_tolerance)
+        return is_label(guess.labels, weighs) | (weighs & self._takes_softmin(step)[:, None])
+
+    @classmethod
+    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
+        if not has_unlabeled_rows:
+            return DRL.objective(settings, False)
+        return "steered SSDRL" if settings.steer else "SSDRL"
+
+    def _takes_softmin(self, step: Step) -> tf.Tensor:
+        return ~step.is_labeled & step.counts & (step.number >= self.warmup_steps)
+
+    def _log_skipping(self, step: Step, guess: Guess, phi: tf.Tensor, kept: tf.Tensor) -> None:
+        if not self.steer:
+            lost = weight_lost(-tf.nn.log_softmax(guess.logits), phi, self.softmin_lambda, kept)
+            step.log("weight_lost", tf.where(self._takes_softmin(step), lost, 0.0), "unlabeled")
+        step.log("ascents", tf.reduce_sum(tf.cast(kept, tf.float32), axis=-1), "unlabeled")

@@ -4,35 +4,44 @@ Plain SSDRL at lambda = -1 rewards only flatness, and a constant network is flat
 here come from mean teachers, FixMatch, ReMixMatch and FreeMatch; docs/methods.md has the reasons.
 """
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 
 from attacks.classifier import logits_in
 from attacks.layer_swaps import all_layers, fast_convolutions
-from models.export import input_shape_of
 from models.step import Step
 
 _MOMENTUM = 0.99
 _SHARPNESS = 2.0
 _TINY = 1e-9
+_SUMS = 4  # By class: labels, the teacher's choices, its belief in those, and in the labels.
 
 
 class Steering(keras.layers.Layer):
     """The moving average of a network's weights, and running sums of what it has said."""
 
-    def __init__(self, network: keras.Model) -> None:
+    def __init__(self) -> None:
         super().__init__(dtype="float32")
-        self._classes = network(keras.Input(input_shape_of(network))).shape[-1]
-        self._averages = [self._zeros(weight.shape) for weight in _moving(network)]
-        # By class: labels, the teacher's choices, its belief in those, and in the labels.
-        self._sums = [self._zeros((self._classes,)) for _ in range(4)]
         self.built = True
+
+    def follow(self, network: keras.Model, classes: int) -> None:
+        """Makes its variables. A method that does not steer never calls this, and has none."""
+        self._make([weight.shape for weight in _moving(network)] + [(classes,)] * _SUMS)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Weights from a method that did not steer hold no teacher, and it starts afresh."""
+        if count := len(store.keys()):
+            self._make([store[str(number)].shape for number in range(count)])
+            super().load_own_variables(store)
 
     def narrow(
         self, step: Step, network: keras.Model, warmup_steps: int, *others: tf.Tensor
     ) -> list[tf.Tensor]:
         """Drops the rows that it is unsure of. Returns the log prior and `others` for the rest."""
         momentum = tf.minimum(_MOMENTUM, tf.cast(step.number / (step.number + 9), tf.float32))
+        momentum *= tf.sign(tf.reduce_sum(self._sums[0] + self._sums[1]))  # 0 until it has begun.
 
         def running(index: int, values: tf.Tensor, rows: str) -> tf.Tensor:
             total = momentum * self._sums[index] + (1 - momentum) * step.total(values, rows)
@@ -41,7 +50,7 @@ class Steering(keras.layers.Layer):
 
         beliefs = tf.nn.softmax(self._teacher_logits(step, network, momentum))
         truth, choice = (
-            tf.one_hot(k, self._classes) for k in (step.labels, tf.argmax(beliefs, -1))
+            tf.one_hot(k, beliefs.shape[-1]) for k in (step.labels, tf.argmax(beliefs, -1))
         )
         labels, chosen = running(0, truth, "labeled"), running(1, choice, "unlabeled")
         # A bar for each class, or a rare or hard one would never pass.
@@ -73,8 +82,11 @@ class Steering(keras.layers.Layer):
         ):
             return tf.stop_gradient(logits_in(network(step.plain_x, training=False)))
 
-    def _zeros(self, shape: tuple[int, ...]) -> keras.Variable:
-        return self.add_weight(shape, "zeros", trainable=False, aggregation="only_first_replica")
+    def _make(self, shapes: list[tuple[int, ...]]) -> None:
+        if not self.weights:
+            options = {"trainable": False, "aggregation": "only_first_replica"}
+            variables = [self.add_weight(shape, "zeros", **options) for shape in shapes]
+            self._averages, self._sums = variables[:-_SUMS], variables[-_SUMS:]
 
 
 def _moving(network: keras.Model) -> list[keras.Variable]:

@@ -28,7 +28,8 @@ _BY_ROW = ("x", "plain_x", "labels", "is_labeled", "clean_logits", "_row_weights
 class Step:
     """A batch, the passes through the network, and the objective as it is added up.
 
-    `Method.begin_step` makes one. Gradients are recorded inside its `with` block.
+    `Method.begin_step` makes one. Gradients are recorded inside its `with` block, on the tape
+    that it was given or else on its own.
 
     Attributes:
         x: the float32 inputs, labelled and unlabelled rows mixed.
@@ -38,6 +39,8 @@ class Step:
         number: how many steps came before this one.
         box: the inputs' limits; `box.clip(z, x)` brings a perturbed `z` back into them.
         clean_logits: the network's training-mode logits at `x`.
+        loss: the objective, as far as it has been added up.
+        loss_scale: what a float16 optimizer wants its gradients multiplied by; else 1.
     """
 
     def __init__(
@@ -49,7 +52,9 @@ class Step:
         seed: int,
         batch_norm: str,
         part_weights: dict[str, Any],
-        augment: float = 0.0,
+        augment: float,
+        loss_scale: tf.Tensor,
+        tape: tf.GradientTape | None,
     ) -> None:
         self.x, y, sample_weight = batch
         self.plain_x, self.is_labeled = self.x, y != UNLABELED
@@ -62,10 +67,11 @@ class Step:
         labeled = tf.cast(self.is_labeled, tf.float32)
         self._masks = {"labeled": labeled, "unlabeled": 1 - labeled, "all": tf.ones_like(labeled)}
         self._counts = {rows: self._total(mask) for rows, mask in self._masks.items()}
-        self._tape = tf.GradientTape()
-        self._loss = tf.constant(0.0)
+        self.tape, self._has_own_tape = tape or tf.GradientTape(), tape is None
+        self.loss, self.loss_scale = tf.constant(0.0), loss_scale
         self._logs: dict[str, tuple[tf.Tensor, tf.Tensor]] = {}
         self._updates: list[tuple[keras.Variable, tf.Tensor]] = []
+        self.has_updated = False
         if augment:
             unit = box.width / 4 if box.is_bounded else box.spread
             draws = itertools.count(_AUGMENTATION_DRAW + 1)
@@ -77,13 +83,14 @@ class Step:
     def __enter__(self) -> Self:
         # A tape that an error here left open would record all that the program does afterwards.
         with contextlib.ExitStack() as recording:
-            recording.enter_context(self._tape)
+            if self._has_own_tape:
+                recording.enter_context(self.tape)
             self._run_clean_pass()
-            recording.pop_all()
+            self._recording = recording.pop_all()
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        self._tape.__exit__(*exception)
+        self._recording.close()
 
     def _run_clean_pass(self) -> None:
         masks_key = derive_key(self._key, -1 - self._replica.replica_id_in_sync_group)
@@ -178,7 +185,7 @@ class Step:
         self.log(name, values, rows)
         weights = self._row_weights if values.shape.rank else 1.0
         total = tf.reduce_sum(weights * self._masked(values, rows))
-        self._loss += self._part_weights[rows] * tf.math.divide_no_nan(total, self.count(rows))
+        self.loss += self._part_weights[rows] * tf.math.divide_no_nan(total, self.count(rows))
 
     def log(self, name: str, values: tf.Tensor, rows: str = "all") -> None:
         """Puts the mean of `values` over these rows in the logs and the run's history."""
@@ -205,15 +212,11 @@ class Step:
         """
         return pair_losses(self._passes, self.x, wanted, ascend, loss, chunk_size)
 
-    def _draw(self, distribution: str, shape: Sequence[int], draw: int) -> tf.Tensor:
-        draw_noise = _NOISES[one_of(*_NOISES).check("distribution", distribution)]
-        rows = [self._replica.num_replicas_in_sync, tf.shape(self.x)[0]]
-        drawn = draw_noise(tf.concat([rows, shape], axis=0), derive_key(self._key, draw))
-        return tf.gather(drawn, self._replica.replica_id_in_sync_group)
-
-    def _update(self, optimizer: keras.Optimizer, weights: list[keras.Variable]) -> None:
-        scale = tf.cast(optimizer.scale_loss(1.0), tf.float32)
-        gradients = self._tape.gradient(self._loss, weights, output_gradients=scale)
+    def update_weights(
+        self, optimizer: keras.Optimizer, gradients: list[Any], weights: list[keras.Variable]
+    ) -> None:
+        """The optimizer's step; and that of batch norm's statistics and of `assign_after`."""
+        self.has_updated = True
         if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
             # It skips a step by the first replica's gradient alone, so an overflow is shared.
             overflows = self._total(tf.cast(~optimizer.check_finite(gradients), tf.float32))
@@ -224,6 +227,12 @@ class Step:
             optimizer.apply(gradients, weights)
             for weight, value in (*self._passes.updates, *self._updates):
                 weight.assign(self._agreed(value))
+
+    def _draw(self, distribution: str, shape: Sequence[int], draw: int) -> tf.Tensor:
+        draw_noise = _NOISES[one_of(*_NOISES).check("distribution", distribution)]
+        rows = [self._replica.num_replicas_in_sync, tf.shape(self.x)[0]]
+        drawn = draw_noise(tf.concat([rows, shape], axis=0), derive_key(self._key, draw))
+        return tf.gather(drawn, self._replica.replica_id_in_sync_group)
 
     def _masked(self, values: tf.Tensor, rows: str) -> tf.Tensor:
         mask = self._masks[_ROWS.check("rows", rows)]

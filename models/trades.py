@@ -1,21 +1,20 @@
 """TRADES (Zhang et al., ICML 2019)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
 from core.ranges import NOT_NEGATIVE
-from flags.ball_methods import FULL_TRADES
 from losses.classification import cross_entropy, kl_divergence
-from models.ball_adversary import BallAdversary
-from models.method import Method
+from models.ball_adversary import ASCENT_STEPS
+from models.ball_method import NORM, BallMethod
 from models.step import Step
 from threat.box import Bounds
 
 
 @keras.saving.register_keras_serializable("robustlab")
-class TRADES(Method):
+class TRADES(BallMethod):
     """With `R(x) = beta * max_{||z - x|| <= epsilon} KL(p(x) || p(z))`, minimises
 
         mean_labelled [l(x, y) + R(x)]  +  mean_unlabelled R(x).
@@ -23,25 +22,27 @@ class TRADES(Method):
     The weights' gradient flows through both arguments of the divergence. All passes share one
     dropout mask, so that it measures the perturbation alone.
 
-    `epsilon`, `norm`, `ascent_steps`, `step_size` and `ramp_steps` are those of `BallAdversary`.
+    The other arguments are those of `BallMethod`.
     """
+
+    search_space: ClassVar = {**BallMethod.search_space, "beta": "1/2:10:times"}
 
     def __init__(
         self,
         network: keras.Model,
-        epsilon: float = FULL_TRADES.epsilon,
-        beta: float = FULL_TRADES.beta,
-        norm: str = FULL_TRADES.norm,
-        ascent_steps: int = FULL_TRADES.ascent_steps,
+        epsilon: float | None = None,
+        beta: float = 1.0,
+        norm: str = NORM,
+        ascent_steps: int = ASCENT_STEPS,
         bounds: Bounds = (0.0, 1.0),
-        *,
-        step_size: float | None = None,
-        ramp_steps: int = FULL_TRADES.ramp_steps,
         **options: Any,
     ) -> None:
-        super().__init__(network, bounds=bounds, **options)
-        self.adversary = BallAdversary(epsilon, norm, ascent_steps, step_size, ramp_steps)
-        self.beta = float(NOT_NEGATIVE.check("beta", beta))
+        super().__init__(network, epsilon, norm, ascent_steps, bounds=bounds, **options)
+        self.beta = NOT_NEGATIVE.check("beta", beta)
+
+    @classmethod
+    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
+        return "TRADES" if settings.epsilon and settings.beta else "ERM"
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:

@@ -1,6 +1,6 @@
 """Virtual adversarial training (Miyato, Maeda, Koyama and Ishii, 2018)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
@@ -8,7 +8,6 @@ import tensorflow as tf
 from attacks.ascent import Probe, ascend
 from attacks.layer_swaps import all_layers
 from core.ranges import NOT_NEGATIVE, POSITIVE_COUNT
-from flags.najafi_methods import VATSettings
 from losses.classification import cross_entropy, kl_divergence
 from models.method import Method
 from models.step import Step
@@ -29,22 +28,28 @@ class VAT(Method):
     alone. In a batch without unlabelled rows, the labelled ones take their place.
 
     Args:
-        epsilon: the length of `r`.
+        epsilon: the length of `r`. By default twice the data's usual l2 radius.
         power_iterations: the rounds of the search for its direction.
         **options: those of `Method`.
     """
 
+    search_space: ClassVar = {"epsilon": "1/3:3:times"}
+
     def __init__(
         self,
         network: keras.Model,
-        epsilon: float = VATSettings.epsilon,
-        power_iterations: int = VATSettings.power_iterations,
+        epsilon: float | None = None,
+        power_iterations: int = 1,
         bounds: Bounds = (0.0, 1.0),
         **options: Any,
     ) -> None:
         super().__init__(network, bounds=bounds, **options)
-        self.epsilon = float(NOT_NEGATIVE.check("epsilon", epsilon))
-        self.power_iterations = int(POSITIVE_COUNT.check("power_iterations", power_iterations))
+        self.epsilon = NOT_NEGATIVE.check_given("epsilon", epsilon)
+        self.power_iterations = POSITIVE_COUNT.check("power_iterations", power_iterations)
+
+    @classmethod
+    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
+        return "VAT" if settings.epsilon else "ERM"
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:

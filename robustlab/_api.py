@@ -1,4 +1,4 @@
-"""The public names. Each is a promise to users: it keeps working in every later release."""
+"""The public names."""
 
 from core.errors import InputError, RunStopped
 from data.augment import Augmentation
@@ -54,7 +54,7 @@ from theory.supervision import (
     rho_lambda,
 )
 from theory.wasserstein import WassersteinBound
-from training.run import train
+from training.command import train
 from training.tuning.hypermodel import HyperModel
 from training.tuning.search import tune
 

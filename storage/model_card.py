@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 from data.columns import Column
+from storage import migration
 from storage.formats import as_json, read_fields
 
 _MEMBER = "robustlab.json"
@@ -50,7 +51,7 @@ class ModelCard:
         inside = model / _IN_SAVED_MODEL if model.is_dir() else zipfile.Path(model, _MEMBER)
         if not inside.exists():
             return None
-        record = read_fields(inside)
+        record = read_fields(inside, migration.card)
         if record["columns"]:
             record["columns"] = [Column(**column) for column in record["columns"]]
         return cls(**record)

@@ -15,11 +15,13 @@ from core.errors import InputError
 from data.dataset import fingerprints_of
 from data.sources import Expected
 from flags.data import MODEL_ENDINGS
-from models import registry  # noqa: F401  Registers the methods, so that a saved one loads.
 from models.export import input_shape_of
 from models.method import Method
+from storage import migration
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder
+
+Method.migrate = staticmethod(migration.method)  # Keras loads a saved method without us.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,27 +1,56 @@
 """Who may write to a folder: one process at a time, and only with the settings that made it."""
 
 import contextlib
-import dataclasses
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 
 from core.atomic import PARTIAL
 from core.errors import InputError
 from flags.options import as_text
-from flags.run_request import RunRequest
-from storage.formats import read_json, write_json
+from storage import migration
+from storage.formats import FORMAT_VERSION, read_json, write_json
+from storage.migration import Remainder
 
 _LOCK = ".lock"
 _HARMLESS = {_LOCK, ".DS_Store", "Thumbs.db"}
 
 
+class Owner(NamedTuple):
+    """The work that a folder holds.
+
+    Attributes:
+        identity: its settings as `--name`, and the hashes of its files, all as text.
+        defaults: the names of the settings that its command left open.
+    """
+
+    identity: dict[str, str]
+    defaults: list[str]
+    remainder: Remainder = Remainder()
+
+    @classmethod
+    def of(cls, identity_file: Path) -> "Owner":
+        record, remainder = read_json(identity_file), Remainder()
+        if record["format_version"] < FORMAT_VERSION:
+            record, remainder = migration.claim(record)
+        return cls(record["identity"], record["defaults"], remainder)
+
+    def differences(self, identity: dict[str, Any]) -> dict[str, str]:
+        """In words, by the key that differs."""
+        old, new = self.identity, _texts(identity)
+        return {
+            key: f"{key} was {old.get(key) or 'unset'} and is now {new.get(key) or 'unset'}"
+            for key in old | new
+            if old.get(key, "") != new.get(key, "")
+        }
+
+
 @contextlib.contextmanager
 def claim(
-    identity_file: Path, identity: dict[str, Any], kind: str, edition: int = 1
+    identity_file: Path, identity: dict[str, Any], kind: str, defaults: Collection[str] = ()
 ) -> Iterator[None]:
     """Holds a folder for one process. It must be new, empty, or made with this same identity."""
     folder = identity_file.parent
@@ -35,9 +64,9 @@ def claim(
         ) from None
     with lock:
         if identity_file.exists():
-            _check_identity(identity_file, identity, kind)
+            check_folder(identity_file, identity, kind)
         else:
-            write_json(identity_file, {"identity": _texts(identity), "edition": edition})
+            write_json(identity_file, {"identity": _texts(identity), "defaults": [*defaults]})
         for leftover in [*folder.glob(f"*{PARTIAL}*"), *folder.glob(f"checkpoints/*{PARTIAL}")]:
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
         yield
@@ -45,56 +74,30 @@ def claim(
 
 def check_folder(identity_file: Path, identity: dict[str, Any], kind: str) -> None:
     """Refuses a folder that holds other work, or someone's own files."""
-    if identity_file.parent.exists() and not identity_file.parent.is_dir():
-        raise InputError(f"{identity_file.parent} is a file. Pass a folder as --out.")
+    folder = identity_file.parent
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Pass a folder as --out.")
     if identity_file.exists():
-        _check_identity(identity_file, identity, kind)
+        refuse(folder, kind, list(Owner.of(identity_file).differences(identity).values()))
         return
-    names = sorted(path.name for path in identity_file.parent.glob("*"))
+    names = sorted(path.name for path in folder.glob("*"))
     strangers = [
         n for n in names if n not in _HARMLESS and not n.startswith(f"{identity_file.name}.")
     ]
     if strangers:
         raise InputError(
-            f"{identity_file.parent} is not a robustlab {kind}: it holds {', '.join(strangers[:3])}"
+            f"{folder} is not a robustlab {kind}: it holds {', '.join(strangers[:3])}"
             f"{' and more' if strangers[3:] else ''}. Pass a new or empty folder as --out."
         )
 
 
-def as_begun(
-    request: RunRequest,
-    candidates: Iterable[Path],
-    locate: Callable[[RunRequest], tuple[Path, dict[str, Any]]],
-) -> RunRequest:
-    """`request`, under an earlier edition of the defaults if its work began under that one.
-
-    `candidates` are identity files that may be its own. `locate` gives its file and identity.
-    """
-    editions = set()
-    for file in candidates:
-        with contextlib.suppress(InputError, OSError):
-            editions.add(read_json(file).get("edition", 1))
-    for edition in sorted(editions & set(range(request.edition)), reverse=True):
-        earlier = dataclasses.replace(request, edition=edition)
-        with contextlib.suppress(InputError, OSError):
-            _check_identity(*locate(earlier), "")
-            return earlier
-    return request
+def refuse(folder: Path, kind: str, differences: list[str]) -> None:
+    if differences:
+        raise InputError(
+            f"{folder} holds another {kind}: {'; '.join(differences[:6])}. "
+            "Pass another --out, or delete that folder."
+        )
 
 
 def _texts(identity: dict[str, Any]) -> dict[str, str]:
     return {name: "" if value is None else as_text(value) for name, value in identity.items()}
-
-
-def _check_identity(identity_file: Path, identity: dict[str, Any], kind: str) -> None:
-    old, new = read_json(identity_file)["identity"], _texts(identity)
-    differences = [
-        f"{name} was {old.get(name) or 'unset'} and is now {new.get(name) or 'unset'}"
-        for name in old | new
-        if old.get(name) != new.get(name)
-    ]
-    if differences:
-        raise InputError(
-            f"{identity_file.parent} holds another {kind}: {'; '.join(differences[:6])}. "
-            "Pass another --out, or delete that folder."
-        )

@@ -1,6 +1,8 @@
 """What a run folder holds."""
 
 import contextlib
+import functools
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +10,18 @@ import numpy as np
 
 from core.atomic import replacing, write_text
 from data.dataset import fingerprints_of
+from flags.data import DataConfig
+from flags.options import Flag, flags_of
 from flags.parsing import as_words, read_flagfile
-from flags.run_request import TRAIN_FLAGS
-from storage.formats import read_json
+from flags.training import RUN_FLAGS
+from storage import migration
+from storage.formats import FORMAT_VERSION, read_json
 from storage.ownership import claim
+
+
+def read_flags(path: Path, flags: Mapping[str, Flag] = RUN_FLAGS) -> dict[str, Any]:
+    """Any flagfile, a stored run's among them."""
+    return read_flagfile(path, flags, migration.flagfile)
 
 
 class RunFolder:
@@ -39,13 +49,19 @@ class RunFolder:
         return self.result_file.exists()
 
     def result(self) -> dict[str, Any]:
-        return read_json(self.result_file)
+        record = read_json(self.result_file)
+        is_old = record["format_version"] < FORMAT_VERSION
+        return migration.result(record, self.flags()) if is_old else record
 
     def flags(self) -> dict[str, Any]:
-        return read_flagfile(self.flags_file, TRAIN_FLAGS)
+        return read_flagfile(
+            self.flags_file, RUN_FLAGS, functools.partial(migration.flagfile, say=id)
+        )
 
     def write_flags(self, flags: dict[str, Any]) -> None:
-        write_text(self.flags_file, "".join(f"{word}\n" for word in as_words(flags)))
+        stated = {n: v for n, v in flags.items() if v is not None or n not in flags_of(DataConfig)}
+        lines = f"# format_version {FORMAT_VERSION}", *as_words(stated)
+        write_text(self.flags_file, "".join(f"{line}\n" for line in lines))
 
     def trained_on(self) -> np.ndarray:
         """The fingerprints of all inputs that the model has seen, in an earlier run too."""
@@ -57,6 +73,6 @@ class RunFolder:
             np.save(file, fingerprints)
 
     def claim(
-        self, identity: dict[str, Any], edition: int
+        self, identity: dict[str, Any], defaults: Collection[str]
     ) -> contextlib.AbstractContextManager[None]:
-        return claim(self.identity_file, identity, "run", edition)
+        return claim(self.identity_file, identity, "run", defaults)

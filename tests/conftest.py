@@ -33,7 +33,7 @@ def exports_only_where_read(request, monkeypatch):
 def unchecked(monkeypatch):
     """For a test that reads none of an attack's checks, which trace several attacks more."""
     monkeypatch.setattr("evaluation.stages.Checks", lambda *_: SimpleNamespace(run=list))
-    monkeypatch.setattr("attacks.suite.Attack.second_opinions", lambda self, hunt: None)
+    monkeypatch.setattr("attacks.suite.Attack.second_opinions", lambda self, state: None)
 
 
 @pytest.fixture

@@ -59,17 +59,24 @@ def error_of(network, x, y):
 
 def method_of(name, **network):
     """A built-in method on a tiny network that it can train, with a short ascent."""
-    from flags.methods import METHOD_SETTINGS
-    from models.registry import METHODS
+    from models.registry import METHODS, SIGNATURES
 
     if name == "sdp":
         random = np.random.default_rng(0)
         weights = [random.normal(0, 0.3, shape) for shape in ((36, 5), 5, (5, 4), 4)]
         return METHODS[name](dense_network(weights, (6, 6, 1)), ramp_steps=2, seed=3)
     others = {"teacher": tiny_network(seed=1)} if name == "rst" else {}
-    if hasattr(METHOD_SETTINGS[name], "ascent_steps"):
+    if "ascent_steps" in SIGNATURES[name].defaults:
         others["ascent_steps"] = 3
     return METHODS[name](tiny_network(**network), seed=3, **others)
+
+
+def request_of(*words):
+    """What train.py makes of this command line."""
+    from flags.training import parse_train
+    from training.request import request_for
+
+    return request_for(parse_train(list(map(str, words))))
 
 
 def weights_of(run):
@@ -100,3 +107,11 @@ def free_ports(count):
             stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
         ]
         return [server.getsockname()[1] for server in servers]
+
+
+def waves(scale=1.0):
+    random = np.random.default_rng(0)
+    y, x = random.integers(2, size=300), random.normal(0, 0.3, (300, 32, 16))
+    x[np.arange(300), :, 7 + y] += np.sin(np.arange(32) / 2)
+    x[..., -1] *= scale
+    return x, y

@@ -12,6 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from core.workers import Pool
+
 ROOT = Path(__file__).parent.parent
 
 _FORKS = multiprocessing.get_context("forkserver")
@@ -55,9 +57,9 @@ def fresh_command(script, *flags, cwd=None):
     return subprocess.run(words, cwd=cwd, capture_output=True, text=True)
 
 
-def in_this_process(work, *arguments, **share):
-    """Stands in for `run_isolated`."""
-    return work(*arguments)
+class InThisProcess(Pool):
+    def run(self, work, *arguments):
+        return work(*arguments)
 
 
 def _run(words, cwd, environment, isolates, folder):
@@ -67,6 +69,6 @@ def _run(words, cwd, environment, isolates, folder):
     os.environ.update(environment)
     gc.freeze()
     if not isolates:
-        sys.modules["training.tuning.tuner"].run_isolated = in_this_process
+        sys.modules["training.workers"].Pool = InThisProcess
     sys.argv = words
     runpy.run_path(words[0], run_name="__main__")

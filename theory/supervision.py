@@ -102,11 +102,11 @@ def semi_supervised_bound(
     worst_losses: np.ndarray,
     y: np.ndarray,
     held_out: tuple[np.ndarray, np.ndarray],
-    price: float,
+    penalty: float,
     softmin_lambda: float,
     delta: float,
 ) -> Bound:
-    """Theorem 3 for a loss in [0, 1]. `price` is gamma * rho; `held_out` is phi and labels."""
+    """Theorem 3 for a loss in [0, 1]. `penalty` is gamma * rho; `held_out` is phi and labels."""
     is_labeled = y != UNLABELED
     eta, complexity = is_labeled.mean().item(), monge_complexity(list(worst_losses), y)
     risks = [
@@ -121,7 +121,7 @@ def semi_supervised_bound(
     return Bound(
         "Najafi, Theorem 3: worst-case ramp loss of the best model of the set",
         {
-            "gamma rho": price,
+            "gamma rho": penalty,
             "least empirical risk": min(risks),
             "confidence": 2 * deviation,
             "twice the Monge complexity": 2 * complexity.value,

@@ -110,7 +110,7 @@ def worst_ramp_table(attacker: Attacker, x: np.ndarray, radius: float, margin: f
 
 
 def ramp_table(attacker: Attacker, x: np.ndarray, gamma: float, margin: float) -> np.ndarray:
-    """phi under the ramp loss. Between two radii: the far one's loss at the near one's price."""
+    """phi under the ramp loss. Between two radii: the far one's loss at the near one's penalty."""
     radii = np.linspace(0, np.sqrt(2 / gamma), _RAMP_RADII + 1)
     steps = itertools.pairwise(radii)
     return np.max(

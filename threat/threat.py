@@ -53,7 +53,7 @@ class Threat:
                 f"For {radius:g} grey levels, pass {name}={radius * width:g}/255."
             )
 
-    def doubt(self, x: np.ndarray) -> str | None:
+    def warning(self, x: np.ndarray) -> str | None:
         """Why this adversary can do next to nothing to inputs like `x`, if that is so."""
         is_free = ~np.broadcast_to(self.box.fixed, x[:1].shape)[0]
         if self.radius and not is_free.any():

@@ -11,9 +11,10 @@ import tensorflow as tf
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
 from core.progress import progress_bar
+from models.optimizers import WeightAverage
 from storage.csv_files import write_csv
 from training.plan import Plan
-from training.proving import unproved_rows
+from training.scoring import unproved_rows
 from training.state import RunState
 
 _ATTACK_STEPS, _PROVED_ROWS = 10, 300
@@ -24,9 +25,10 @@ class Publish(keras.callbacks.Callback):
 
     def __init__(self, state: RunState, momentum: float) -> None:
         super().__init__()
-        self._state, self._momentum = state, momentum
-        self._blend = tf.function(self._blend_weights, autograph=False)
-        self._blended_at = state.step
+        self._average = WeightAverage(
+            state.published.weights, state.method.network.weights, momentum
+        )
+        self._momentum, self._updated_at = momentum, state.step
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._update(epoch)
@@ -36,16 +38,9 @@ class Publish(keras.callbacks.Callback):
             self._update(batch)
 
     def _update(self, step: int) -> None:
-        if step > self._blended_at:
-            # The cap lets the average forget the random first weights quickly.
-            self._blend(tf.constant(min(self._momentum, step / (step + 9))))
-            self._blended_at = step
-
-    def _blend_weights(self, momentum: tf.Tensor) -> None:
-        twins = zip(self._state.published.weights, self._state.method.network.weights, strict=True)
-        for average, weight in twins:
-            is_averaged = self._momentum and "float" in weight.dtype
-            average.assign(weight + momentum * (average - weight) if is_averaged else weight.value)
+        if step > self._updated_at:
+            self._average.update(step)
+            self._updated_at = step
 
 
 class Validate(keras.callbacks.Callback):
@@ -68,7 +63,7 @@ class Validate(keras.callbacks.Callback):
             aim, rows = "validation_certified_error", self._plan.split.validation[:_PROVED_ROWS]
             logs[aim] = unproved_rows(self._plan, self._state.published, rows, 0).mean().item()
         earlier = [row[aim] for row in self._state.history]
-        if self._plan.config.keep == "best" and logs[aim] <= min(earlier, default=1):
+        if self._plan.settings.keep == "best" and logs[aim] <= min(earlier, default=1):
             self._state.best_weights = self._state.published.get_weights()
 
     def _errors(self, rows: Rows) -> np.ndarray:
@@ -81,7 +76,7 @@ class Validate(keras.callbacks.Callback):
 class KeepWarm(keras.callbacks.Callback):
     """Keeps the weights from just before the unlabelled term, to tell later whether it did harm."""
 
-    def __init__(self, state: RunState, warmup_steps: int) -> None:
+    def __init__(self, state: RunState, warmup_steps: int | None) -> None:
         super().__init__()
         self._state, self._step = state, warmup_steps
 

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from core.errors import InputError, RunStopped
-from flags.training import TrainConfig
+from flags.settings import Settings
 
 _LOST_WORKER = (
     tf.errors.UnavailableError,
@@ -30,7 +30,7 @@ class Cluster:
         self.has_peers = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
         self.is_chief: bool = not self.has_peers or strategy.extended.should_checkpoint
 
-    def check(self, config: TrainConfig, sizes: dict[str, int]) -> None:
+    def check(self, settings: Settings, sizes: dict[str, int]) -> None:
         """`sizes` are the parts of a batch, by their flags."""
         replicas = self.strategy.num_replicas_in_sync
         for flag, size in sizes.items():
@@ -39,7 +39,7 @@ class Cluster:
                     f"--{flag}={size} cannot be divided among {replicas} replicas. "
                     f"Pass a multiple of {replicas}, such as {size + -size % replicas}."
                 )
-        if config.xla == "on" and config.distribute != "none":
+        if settings.xla == "on" and settings.distribute != "none":
             raise InputError("A distributed step runs in graph mode. Drop --xla=on.")
 
     def from_chief(self, message: bytes) -> bytes:

@@ -6,20 +6,20 @@ import numpy as np
 
 from core.errors import InputError
 from evaluation.intervals import paired_difference
-from flags.run_request import RunRequest
 from models.method import Method
 from storage.formats import write_json
 from storage.opening import load_keras
 from storage.run_folder import RunFolder
-from training.hooks import attack_rows
 from training.plan import Plan
+from training.request import RunRequest
 from training.result_record import predict
+from training.scoring import attack_rows
 
 _ATTACKED_EXAMPLES = 2000
 
 
 def check_control(plan: Plan, method: Method) -> None:
-    if not method.uses_unlabeled or plan.config.labels_only:
+    if not method.uses_unlabeled or plan.settings.labels_only:
         raise InputError("--control is for a run that uses unlabelled rows, such as ssdrl.")
     if not len(plan.split.unlabeled):
         raise InputError(
@@ -28,8 +28,7 @@ def check_control(plan: Plan, method: Method) -> None:
 
 
 def twin_of(plan: Plan) -> RunRequest:
-    flags = RunRequest(plan.config.flag_values(), edition=1)
-    return flags.but(labels_only=True, control=False, report=False)
+    return plan.but(labels_only=True, control=False, report=False).request
 
 
 def record_control(plan: Plan, run: RunFolder, twin: RunFolder) -> str:

@@ -1,70 +1,124 @@
-"""Reads a run's data in the form that its network and its teacher need."""
+"""Reads a run's data in the form that its network and its teacher need, and splits it."""
 
 import dataclasses
-from pathlib import Path
+from typing import NamedTuple
 
+from core.defaults import DENSE_NETWORKS
 from core.errors import InputError
-from data.dataset import Dataset
+from core.resolver import Facts
+from data.columns import fixed_features
+from data.dataset import VALIDATION, Dataset
 from data.kinds import looks_like_series
 from data.sources import Expected, is_table, load_dataset
+from data.spaces import InputSpace, fit_space
+from data.splits import Split, available_rows, split_rows
 from flags.data import is_on_hub, is_path
-from flags.run_request import RunRequest
-from flags.training import TrainConfig
+from flags.resolving import resolver_for
 from models.backbones import PHOTO_SHAPE
-from models.networks import DENSE_NETWORKS
+from models.facts import facts_of_network, measured
+from models.own_network import needs_new_head
 from storage.opening import Opened, open_model
+from threat.norms import LINF, NORMS
+from threat.radii import customary_radii
+from threat.tables import is_stated
+from training.request import RunRequest
 
 
-def open_teacher(config: TrainConfig) -> Opened | None:
-    name = getattr(config.settings, "teacher", None) or ""
-    if not is_path(name):
+class Reading(NamedTuple):
+    """`own` is the user's network, and `teacher` a finished run."""
+
+    dataset: Dataset
+    split: Split
+    space: InputSpace
+    facts: Facts
+    own: Opened | None
+    teacher: Opened | None
+
+
+def read_data(request: RunRequest) -> Reading:
+    """Some facts are those of the split, so the few settings that decide it are looked up here."""
+    network, teacher = request.values.get("network", ""), _teacher(request)
+    own = open_model(network) if is_path(network) else None
+    dataset = _dataset(request, own, teacher)
+    facts = _facts_of(own, dataset, is_on_hub(network))._replace(
+        shape=dataset.input_shape,
+        is_pixels=dataset.is_pixels,
+        is_own_data=is_path(request.source.dataset),
+        has_threat_file=is_stated(dataset.columns),
+        available_labels=len(available_rows(dataset)),
+        validation_part=len(dataset.labeled_rows(VALIDATION)),
+        is_searched=request.is_searched,
+    )
+    run = resolver_for(request.values, facts, request.signature)
+    split = split_rows(dataset, run.labels, run.validation_labels, run.split_seed, run.stratify)
+    space = fit_space(run.input_space, dataset, split.training)
+    if not run.clip:
+        space = dataclasses.replace(space, bounds=None)
+    facts = measured(facts, dataset, split.labeled, space.apply)
+    radii = {**facts.radii, **customary_radii(run.dataset, space.name)}
+    facts = facts._replace(
+        labeled=len(split.labeled),
+        unlabeled=len(split.unlabeled),
+        radii=_stated_radii(dataset) if facts.has_threat_file else radii,
+    )
+    return Reading(dataset, split, space, facts, own, teacher)
+
+
+def _teacher(request: RunRequest) -> Opened | None:
+    if not is_path(name := request.values.get("teacher", "")):
         return None
     if not (teacher := open_model(name)).run:
         raise InputError(f"--teacher={name} must be a finished run's folder, or a backbone.")
     return teacher
 
 
-def read_data(
-    request: RunRequest, own: Opened | None, teacher: Opened | None
-) -> tuple[RunRequest, Dataset]:
-    """The request comes back with the flags that the reading has decided."""
-    config = request.config()
-    # Someone else's network expects a table's columns as the first release encoded them.
-    if request.edition > 1 and is_table(Path(config.dataset)) and (not own or own.card):
-        usual = {
-            "exact_cells": True,
-            "keep_labels": tuple(own.card.class_names) if own and own.card else None,
-        }
-        request = request.but(**{name: usual[name] for name in usual.keys() - request.asked.keys()})
-    expected = Expected(PHOTO_SHAPE if is_on_hub(config.network) else None)
+def _dataset(request: RunRequest, own: Opened | None, teacher: Opened | None) -> Dataset:
+    source, values = request.source, request.values
+    if own and own.card and is_table(source.dataset) and "keep_labels" not in values:
+        source = dataclasses.replace(source, keep_labels=tuple(own.card.class_names))
+    expected = Expected(PHOTO_SHAPE if is_on_hub(values.get("network", "")) else None)
     if teacher:  # Not its columns, which hold its threat.
         expected = teacher.expected._replace(columns=None)
-    dataset = load_dataset(request.config(), own.expected if own else expected)
+    dataset = load_dataset(source, expected := own.expected if own else expected)
+    if dataset.columns and not expected.columns and (recode := request.remainder.recode):
+        dataset = load_dataset(source, expected._replace(columns=recode(dataset.columns)))
     if _may_be_series(request) and not dataset.has_channels and looks_like_series(dataset):
-        request, dataset = request.but(series=True), dataset.as_series()
-    if dataset.columns and not config.clip:
+        dataset = dataset.as_series()
+    if dataset.columns and values.get("clip") is False:
         columns = (dataclasses.replace(c, lowest=None, highest=None) for c in dataset.columns)
         dataset = dataclasses.replace(dataset, columns=tuple(columns))
     if teacher:
         _check_teacher(teacher, dataset)
-    return request, dataset
+    return dataset
+
+
+def _facts_of(own: Opened | None, dataset: Dataset, is_backbone: bool) -> Facts:
+    if own is None:
+        return Facts(network="backbone", fits_classes=False) if is_backbone else Facts()
+    known = tuple(own.card.class_names) if own.card else ()
+    fits = known in ((), dataset.class_names)
+    fits &= not needs_new_head(own.model, len(dataset.class_names))
+    return facts_of_network(own.model)._replace(fits_classes=fits, known_classes=known)
+
+
+def _stated_radii(dataset: Dataset) -> dict[str, float]:
+    moving = int(sum(~fixed_features(dataset.columns)))  # type: ignore[operator]
+    return {name: LINF.in_l2(moving) / norm.in_l2(moving) for name, norm in NORMS.items()}
 
 
 def _may_be_series(request: RunRequest) -> bool:
     """Not if a flag speaks of images."""
-    asked = request.asked
-    is_for_images = (
-        any(map(asked.get, ("shift", "flip", "warp")))
-        or asked.get("input_space", "standard") != "standard"
-    )
-    takes_series = asked.get("network", "cnn") in ("cnn", "relu_cnn", *DENSE_NETWORKS)
-    return request.edition > 1 and "series" not in asked and takes_series and not is_for_images
+    values = request.values
+    is_for_images = values.get("shift") or values.get("flip")
+    is_for_images = is_for_images or values.get("input_space", "standard") != "standard"
+    takes_series = values.get("network", "cnn") in ("cnn", "relu_cnn", *DENSE_NETWORKS)
+    return "series" not in values and takes_series and not is_for_images
 
 
 def _check_teacher(teacher: Opened, dataset: Dataset) -> None:
     assert teacher.card  # Every run's model has one.
     own, taught = (
-        [(c.name, c.categories, c.flags_gaps, c.origin) for c in columns or ()]
+        [(c.name, c.categories, c.flags_missing, c.origin) for c in columns or ()]
         for columns in (dataset.columns, teacher.card.columns)
     )
     if tuple(teacher.card.class_names) != dataset.class_names:

@@ -30,7 +30,8 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
     predictions, own_predictions = np.split(predictions, [len(labels)])
     recall = {names[k]: np.mean(predictions[labels == k] == k).item() for k in np.unique(labels)}
     result = {
-        "method": plan.config.method.rpartition(":")[2],
+        "method": plan.settings.method.rpartition(":")[2],
+        "objective": plan.objective,
         "additions": additions(plan),
         "steps": state.step,
         "clean_error": np.mean(predictions != labels).item(),
@@ -41,7 +42,7 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
         "collapsed": has_collapsed(own_predictions),
     }
     counts = dict(zip(names, np.bincount(labels, minlength=len(names)), strict=True))
-    warnings = [*plan.doubts, *diagnose(result, counts), *_harm(plan, state)]
+    warnings = [*plan.warnings, *diagnose(result, counts), *_harm(plan, state)]
     return (
         state.method.after_training(PlannedRun(plan), network)
         | result
@@ -49,7 +50,7 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
         | {
             "test_examples": len(split.test),
             "labels": len(split.labeled),
-            "unlabeled": len(split.unlabeled) * (not plan.config.labels_only),
+            "unlabeled": len(split.unlabeled) * (not plan.settings.labels_only),
             "validation_labels": len(split.validation),
             "input_space": plan.space.name,
             "class_names": list(plan.dataset.class_names),
@@ -70,14 +71,14 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
 
 def additions(plan: Plan) -> list[str]:
     """What this run did that the method's paper does not."""
-    flags = plan.config.flag_values()
+    flags = plan.settings.values()
     used = {
-        "steering": flags.get("steer") and not plan.teacher,
+        "steering": flags.get("steer") and plan.guesses_labels,
         f"the teacher {Path(plan.teacher or '').name}": plan.teacher,
         "a pretrained backbone": is_on_hub(flags["network"]),
-        "augmentation": any(flags.get(name) for name in ("augment", "shift", "flip", "warp")),
+        "augmentation": any(flags.get(name) for name in ("augment", "shift", "flip")),
         "an adapted gamma": flags.get("target_radius"),
-        "label skipping": flags.get("label_tolerance"),
+        "label skipping": flags.get("label_tolerance") and plan.guesses_labels,
         "Muon": flags["optimizer"] == "muon",
         "averaged weights": flags["weight_average"],
     }

@@ -1,12 +1,12 @@
-"""From flags to a finished run folder. The commands and the Python API all come through here."""
+"""From a request to a finished run folder. Every command and the Python API come through here."""
 
 import contextlib
 import dataclasses
 import functools
+import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -19,14 +19,14 @@ from data.dataset import digest_of
 from evaluation.evaluate import evaluate
 from evaluation.figures import as_png
 from evaluation.history_plot import plot_history
-from flags.run_request import RunRequest
-from models.devices import prepare_devices
+from flags.parsing import parse_keywords
+from flags.settings import Settings
+from flags.training import RUN_FLAGS
 from models.input_checks import check_network
 from storage.checkpoints import Checkpoint, load_checkpoint
 from storage.exporting import export_model
 from storage.formats import write_json
 from storage.model_card import ModelCard
-from storage.ownership import as_begun
 from storage.run_folder import RunFolder
 from training.assembly import make_network, make_sampler, make_stream
 from training.callbacks import History, KeepWarm, Progress, Publish, Validate, write_history
@@ -35,7 +35,9 @@ from training.control import check_control, record_control, twin_of
 from training.hooks import make_method, run_first_phase
 from training.loop import run_steps
 from training.plan import Plan, make_plan
+from training.request import RunRequest
 from training.result_record import result_of
+from training.resuming import located, say_what_is_kept
 from training.safety import Checkpoints, StopIfNotFinite
 from training.state import RunState
 from training.summary import describe_plan, describe_result
@@ -46,28 +48,14 @@ _FULL = re.compile("File too large|No space left|Disk quota")
 _FINISHED = b"finished"
 
 
-def train(**flags: Any) -> Path:
-    """Does what train.py does with these flags, and returns the run folder.
-
-    For example `train(method="ssdrl", labels=100, out="runs/few")`.
-    """
-    request = RunRequest.of(**flags)
-    prepare_devices(lambda: cluster_for(request.config().distribute))
-    return train_with(request).path
-
-
 def train_with(request: RunRequest) -> RunFolder:
     """Trains, resumes, or finds the run already finished."""
-    cluster = cluster_for(request.config().distribute)
+    cluster = cluster_of(request)
     with cluster.explaining_losses():
-        edition = _edition_for(request) if cluster.is_chief else 0
-        edition = cluster.from_chief(bytes([edition]))[0]
-    plan = make_plan(dataclasses.replace(request, edition=edition))
-    folder = _folder_for(request, plan)
-    if edition < request.edition:
-        log.info("This run began with an earlier release's defaults, and keeps them.")
+        plan, folder = _agreed(request, cluster)
+    say_what_is_kept(plan)
     state = new_state(plan)  # Before the folder is touched, so that a mistake leaves nothing.
-    if plan.config.control:
+    if plan.settings.control:
         check_control(plan, state.method)
     with cluster.explaining_losses():
         signature = digest_of(plan.identity()).encode()
@@ -78,7 +66,7 @@ def train_with(request: RunRequest) -> RunFolder:
         else:
             _follow(plan, state, cluster)
         cluster.from_chief(_FINISHED)  # A worker that left early would look lost to the chief.
-    if plan.config.control:
+    if plan.settings.control:
         log.info("\nThe control: the same run on the labels alone.")
         twin = train_with(twin_of(plan).into(folder.control))
         if cluster.is_chief:
@@ -87,10 +75,10 @@ def train_with(request: RunRequest) -> RunFolder:
 
 
 def new_state(plan: Plan) -> RunState:
-    cluster = cluster_for(plan.config.distribute)
+    cluster = cluster_for(plan.settings.distribute)
     with cluster.strategy.scope():
         method = make_method(plan)
-    cluster.check(plan.config, make_sampler(plan, method).sizes)
+    cluster.check(plan.settings, make_sampler(plan, method).sizes)
     state, sample = RunState(method, make_network(plan)), plan.inputs(plan.split.labeled[:64])
     check_network(state.published, method.box, method.training_threat(), sample.shape[1:], sample)
     return state
@@ -98,8 +86,8 @@ def new_state(plan: Plan) -> RunState:
 
 def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> None:
     """Trains up to `last_step`, from the folder's newest checkpoint if it has one."""
-    config, cluster = plan.config, cluster_for(plan.config.distribute)
-    folder.write_flags(config.flag_values())
+    settings, cluster = plan.settings, cluster_for(plan.settings.distribute)
+    folder.write_flags(settings.values())
     if checkpoint := load_checkpoint(folder.checkpoints):
         state.restore(checkpoint)
         log.info("Resuming from step %d.", state.step)
@@ -110,28 +98,28 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
         cluster.from_chief(state.checkpoint().to_bytes())
         cluster.from_chief(b"" if plan.taught is None else plan.taught.tobytes())
     callbacks = [
-        Publish(state, config.weight_average),
+        Publish(state, settings.weight_average),
         Validate(state, plan),
-        KeepWarm(state, getattr(config.settings, "warmup_steps", 0)),
+        KeepWarm(state, settings.warmup_steps),
         History(state, folder.path),
         Progress(range(state.step, last_step)),
-        Checkpoints(state, folder.checkpoints, config.checkpoint_seconds, last_step),
+        Checkpoints(state, folder.checkpoints, settings.checkpoint_seconds, last_step),
     ]
     _run(plan, state, last_step, callbacks)
 
 
 def _lead(plan: Plan, state: RunState, folder: RunFolder, cluster: Cluster) -> None:
-    with folder.claim(plan.identity(), plan.edition):
+    with folder.claim(plan.identity(), plan.defaults):
         if folder.is_finished:
             cluster.from_chief(_FINISHED)
             log.info("This run has finished already, and is not trained again.")
         else:
             log.info(describe_plan(plan, state.method))
             with _explaining_shortages(folder):
-                advance(plan, state, folder, plan.config.steps)
+                advance(plan, state, folder, plan.settings.steps)
                 _finish(plan, state, folder)
         log.info(describe_result(folder.result(), folder.path))
-        if plan.config.report and not (folder.report / "report.html").exists():
+        if plan.settings.report and not (folder.report / "report.html").exists():
             report = evaluate(folder.path, examples=_REPORT_EXAMPLES)
             report.save(folder.report)
             page = short_path(folder.report / "report.html")
@@ -146,32 +134,31 @@ def _follow(plan: Plan, state: RunState, cluster: Cluster) -> None:
         if taught := cluster.from_chief(b""):
             plan = dataclasses.replace(plan, taught=np.frombuffer(taught, np.int32))
         log.info("Following the chief from step %d.", state.step)
-        _run(plan, state, plan.config.steps, [])
+        _run(plan, state, plan.settings.steps, [])
 
 
 def _run(
     plan: Plan, state: RunState, last_step: int, callbacks: Sequence[keras.callbacks.Callback]
 ) -> None:
-    config, method = plan.config, state.method
+    settings, method = plan.settings, state.method
     streams = functools.partial(make_stream, plan, make_sampler(plan, method))
-    report_every = config.validate_every or max(config.steps // 10, 20)
     steps = range(state.step, last_step)
-    run_steps(method, streams, steps, report_every, [StopIfNotFinite(), *callbacks])
-    if config.distribute == "multi_worker":
+    run_steps(method, streams, steps, settings.validate_every, [StopIfNotFinite(), *callbacks])
+    if settings.distribute == "multi_worker":
         log.info("This worker's weights have the hash %s.", digest_of(*method.get_weights()))
 
 
 def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
-    config, space, columns = plan.config, plan.space, plan.dataset.columns or ()
+    settings, space, columns = plan.settings, plan.space, plan.dataset.columns or ()
     inputs = dict(zip((c.name for c in columns), input_names(columns), strict=True))
     card = ModelCard(
         class_names=list(plan.dataset.class_names),
         input_space=space.name,
         bounds=list(space.bounds) if space.bounds else None,
-        eval_norm=config.eval_norm,
-        eval_epsilon=config.eval_epsilon,
+        eval_norm=settings.eval_norm,
+        eval_epsilon=settings.eval_epsilon,
         data_hash=plan.dataset.digest,
-        label_column=config.label_column,
+        label_column=settings.label_column,
         serving_inputs=inputs or None,
         columns=list(columns) or None,
         mean=np.ravel(space.mean).tolist() if space.name == "standard" else None,
@@ -200,18 +187,15 @@ def _explaining_shortages(folder: RunFolder) -> Iterator[None]:
         ) from None
 
 
-def _edition_for(request: RunRequest) -> int:
-    def locate(earlier: RunRequest) -> tuple[Path, dict[str, Any]]:
-        plan = make_plan(earlier)
-        return _folder_for(earlier, plan).identity_file, plan.identity()
-
-    folders = [Path(request.out)] if request.out else Path("runs").glob(f"{request.method_name}*")
-    return as_begun(request, (RunFolder(path).identity_file for path in folders), locate).edition
+def cluster_of(request: RunRequest) -> Cluster:
+    return cluster_for(request.given.get("distribute", Settings.distribute))
 
 
-def _folder_for(request: RunRequest, plan: Plan) -> RunFolder:
-    """The same command comes back to the same folder, and any other gets its own."""
-    name = request.method_name
-    is_bare = request.but(control=None).asked == {"method": name}
-    suffix = "" if is_bare else f"-{digest_of(plan.identity())[:6]}"
-    return RunFolder(Path(request.out or f"runs/{name}{suffix}").absolute())
+def _agreed(request: RunRequest, cluster: Cluster) -> tuple[Plan, RunFolder]:
+    """Only the chief reads the folder, and it tells the others what is stored there."""
+    if cluster.is_chief:
+        plan, folder = located(request)
+        cluster.from_chief(json.dumps(plan.request.stored).encode())
+        return plan, folder
+    stored = parse_keywords(json.loads(cluster.from_chief(b"")), RUN_FLAGS).typed
+    return make_plan(dataclasses.replace(request, stored=stored)), RunFolder(Path())

@@ -9,17 +9,20 @@ from core.progress import short_path
 from data.dataset import TEST, VALIDATION
 from evaluation.intervals import interval, with_interval
 from flags.data import is_on_hub
+from flags.parsing import as_words
 from models.method import Method
 from training.plan import Plan
+from training.request import TYPED
 
 _NAMES_SHOWN = 12
 _RARE = 10  # The ratio of the commonest class to the rarest.
 
 
-def describe_plan(plan: Plan, method: Method) -> str:
-    uses_unlabeled = method.uses_unlabeled and not plan.config.labels_only
-    replicas = method.distribute_strategy.num_replicas_in_sync
-    config, dataset, split = plan.config, plan.dataset, plan.split
+def describe_plan(plan: Plan, method: Method | None = None) -> str:
+    is_taken = method.uses_unlabeled if method else plan.request.signature.uses_unlabeled
+    uses_unlabeled = is_taken and not plan.settings.labels_only
+    replicas = method.distribute_strategy.num_replicas_in_sync if method else "several"
+    settings, dataset, split = plan.settings, plan.dataset, plan.split
     counts = np.bincount(dataset.y[split.labeled], minlength=len(dataset.class_names))
     classes = [
         f"{name} ({count:,})" for name, count in zip(dataset.class_names, counts, strict=True)
@@ -30,7 +33,7 @@ def describe_plan(plan: Plan, method: Method) -> str:
         return "" if len(dataset.labeled_rows(part)) else " (held out)"
 
     lines = [
-        f"Data:     {Path(config.dataset).name}, inputs of "
+        f"Data:     {Path(settings.dataset).name}, inputs of "
         f"{'x'.join(map(str, dataset.input_shape))} "
         f"in the {plan.space.name} space",
         f"Rows:     {len(split.labeled):,} labelled, {len(split.unlabeled):,} unlabelled"
@@ -40,10 +43,11 @@ def describe_plan(plan: Plan, method: Method) -> str:
         f"Labels:   {', '.join(classes[:_NAMES_SHOWN])}"
         + (f" and {len(classes) - _NAMES_SHOWN} more classes" if classes[_NAMES_SHOWN:] else ""),
         f"Interval: a test error of 10% would be known to lie from {low:.1%} to {high:.1%}",
-        f"Method:   {Path(config.method).name} on {Path(config.network).name}, "
-        f"{config.steps:,} steps{f' on {replicas} replicas' * (config.distribute != 'none')}",
+        f"Method:   {Path(settings.method).name} on {Path(settings.network).name}, "
+        f"{settings.steps:,} steps{f' on {replicas} replicas' * (settings.distribute != 'none')}. "
+        f"Its objective is {plan.objective}",
         *(f"Note:     {note}" for note in dataset.notes),
-        *(f"Warning:  {doubt}" for doubt in plan.doubts),
+        *(f"Warning:  {warning}" for warning in plan.warnings),
     ]
     if missing := [
         name for name, count in zip(dataset.class_names, counts, strict=True) if not count
@@ -51,23 +55,32 @@ def describe_plan(plan: Plan, method: Method) -> str:
         lines.append(
             f"Warning:  no labelled training row has the class {', '.join(missing[:_NAMES_SHOWN])}."
         )
-    if counts.max() >= _RARE * counts[counts > 0].min() and config.class_weights == "none":
+    if counts.max() >= _RARE * counts[counts > 0].min() and settings.class_weights == "none":
         lines.append(
             "Note:     a class is rare. --class_weights=balanced keeps it from being ignored."
         )
-    if config.series:
+    if settings.series:
         lines.append("Note:     the inputs are read as (time, channels). --noseries reads images.")
-    if is_on_hub(config.network):
-        rest = "stays frozen; --nofreeze fine-tunes it" if config.freeze else "is fine-tuned"
+    if is_on_hub(settings.network):
+        rest = "stays frozen; --nofreeze fine-tunes it" if settings.freeze else "is fine-tuned"
         lines.append(f"Note:     a new head is fitted first. The backbone {rest}.")
-    elif config.new_head:
+    elif settings.new_head:
         lines.append(
-            f"Note:     the network gets a new head, trained alone for {config.head_steps} "
+            f"Note:     the network gets a new head, trained alone for {settings.head_steps} "
             "steps first."
         )
     if uses_unlabeled and not len(split.unlabeled):
         lines.append("Note:     there are no unlabelled rows for this method to use.")
     return "\n".join(lines)
+
+
+def describe_settings(plan: Plan) -> str:
+    """Each setting, and where its value came from."""
+    request, values = plan.request, plan.settings.values()
+    origins = plan.reasons | dict.fromkeys(request.stored, "stored in the folder")
+    origins |= dict.fromkeys(request.given, TYPED) | dict(request.origins)
+    words = zip(as_words(values), values, strict=True)
+    return "\n".join(f"{word:<32}  {origins[name]}" for word, name in words)
 
 
 def describe_result(result: dict[str, Any], folder: Path) -> str:
@@ -76,6 +89,8 @@ def describe_result(result: dict[str, Any], folder: Path) -> str:
         f"Clean test error: {with_interval(result['clean_error'], result['test_examples'])} on "
         f"{result['test_examples']:,} examples, after {result['seconds']:.0f} s",
         *_class_lines(result),
+        f"Objective: {result['objective']}. Added to the paper's method: "
+        f"{', '.join(result['additions']) or 'nothing'}",
         *_gap_lines(result),
         *(f"Warning:  {warning}" for warning in result["warnings"]),
         f"The run is in {shown}. To attack it, evaluate with --model={shown}",
@@ -92,7 +107,6 @@ def _class_lines(result: dict[str, Any]) -> list[str]:
     return [
         f"Always answering the commonest class has {result['majority_error']:.2%} error.",
         f"Recall{', worst first' * is_cut}: {', '.join(f'{n} {r:.0%}' for n, r in recalls)}",
-        f"Added to the paper's method: {', '.join(result['additions']) or 'nothing'}",
     ]
 
 

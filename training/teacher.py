@@ -7,17 +7,17 @@ import numpy as np
 
 from attacks.classifier import Classifier
 from core.atomic import replacing
+from core.defaults import OWN_TEACHER
 from core.errors import InputError
 from core.progress import log
 from flags.data import DataConfig, is_on_hub
-from flags.method_base import OWN_TEACHER
 from flags.options import flags_of
-from flags.run_request import RunRequest
 from models.backbones import backbone_network
 from storage.opening import open_model
 from storage.run_folder import RunFolder
 from training.plan import Plan, make_plan
 from training.probe import fit_head
+from training.request import RunRequest
 
 Train = Callable[[RunRequest], RunFolder]
 
@@ -41,11 +41,11 @@ def teachers_labels(plan: Plan, folder: RunFolder, train: Train) -> np.ndarray |
 
 
 def _own_teacher(plan: Plan) -> RunRequest:
-    """It trains no longer than its pupil."""
-    flags = plan.config.flag_values()
+    """It trains no longer than its student."""
+    flags = plan.settings.values()
     shared = {name: flags[name] for name in (*flags_of(DataConfig), *_OF_THE_SPLIT)}
-    request = RunRequest({"method": OWN_TEACHER, "report": False}, edition=2).but(**shared)
-    if Path(plan.config.dataset).is_dir() and not plan.config.image_size:
+    request = RunRequest({"method": OWN_TEACHER, **shared})
+    if Path(plan.settings.dataset).is_dir() and not plan.settings.image_size:
         height, width, _ = plan.dataset.input_shape
         request = request.but(image_size=height if height == width else None)
     if (own := make_plan(request)).dataset.digest != plan.dataset.digest:
@@ -53,7 +53,7 @@ def _own_teacher(plan: Plan) -> RunRequest:
             "This network reads the data in another form than SSDRL's would. Pass a finished run "
             "as --teacher, or --teacher=none."
         )
-    return request.but(steps=min(own.config.steps, plan.config.steps))
+    return request.but(steps=min(own.settings.steps, plan.settings.steps))
 
 
 def _from_backbone(plan: Plan) -> np.ndarray:

@@ -5,9 +5,9 @@ import pandas as pd
 from experiments.drawing import by_seed
 from experiments.experiment import Experiment, Findings, Job, seeds_of
 from experiments.few_labels.cases import boosting_errors, cases_of, missing_note
-from experiments.few_labels.pages import ERRORS, doubts, error_table, plot
+from experiments.few_labels.pages import ERRORS, error_table, plot, warnings
+from experiments.request import Request
 from experiments.verdicts import judge
-from flags.reproduction import Request
 
 _METHODS = "ssdrl", "drl", "vat", "erm"
 
@@ -17,7 +17,7 @@ def _jobs(request: Request) -> list[Job]:
     for seed in seeds_of(request):
         for case in cases_of(request):
             jobs += [case.job(request, name, {"method": name, "seed": seed}) for name in _METHODS]
-            if "label_column" in jobs[-1].run.asked:
+            if "label_column" in jobs[-1].run.given:
                 flags = {"method": "erm", "seed": seed}
                 jobs.append(case.job(request, "boosting", flags, boosting_errors))
     return jobs
@@ -57,7 +57,7 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
         "Test error (%), clean / under the strong attack": error_table(rows),
         "SSDRL beside DRL; gains are in points": details,
     }
-    return Findings(plot(rows), tables, claims, [*doubts(rows), *missing_note(request)])
+    return Findings(plot(rows), tables, claims, [*warnings(rows), *missing_note(request)])
 
 
 def _describe(request: Request) -> str:

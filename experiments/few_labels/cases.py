@@ -10,12 +10,12 @@ import numpy as np
 from core.extras import import_extra
 from evaluation.evaluate import evaluate
 from experiments.experiment import Job, Row
+from experiments.request import Request
 from experiments.runs import shared_run, training_seconds
 from flags.data import SAMPLE, DataConfig
 from flags.options import values_for
-from flags.reproduction import Request
-from flags.run_request import RunRequest, merged
 from training.plan import make_plan
+from training.request import RunRequest, loosely
 
 _SMOKE = {"network": "linear", "steps": 10}
 _EXAMPLES = {"smoke": 16, "cpu": 1000, "paper": None}
@@ -37,7 +37,7 @@ class Case(NamedTuple):
 
     def job(self, request: Request, title: str, flags: dict[str, Any], work: Any = None) -> Job:
         smoke = _SMOKE if request.config.scale == "smoke" else {}
-        run = merged({}, self.flags | smoke | request.given | flags)
+        run = loosely(self.flags | smoke | request.given | flags)
         options = {"examples": request.config.examples or _EXAMPLES[request.config.scale]}
         seconds = functools.partial(training_seconds, run.but(network="medium_cnn"))
         tags = {"data": self.name, "method": title, "seed": flags["seed"]}
@@ -78,10 +78,11 @@ def few_label_errors(grid: Path, request: RunRequest, examples: int | None) -> l
         run.path,
         epsilon=run.flags()["eval_epsilon"],
         examples=examples,
-        **values_for(DataConfig, request.asked),
+        **values_for(DataConfig, request.given),
     )
     failed = [check["name"] for check in report.checks if check["status"] == "fail"]
     kept = (
+        "objective",
         "labels",
         "unlabeled",
         "clean_error",
@@ -102,7 +103,7 @@ def boosting_errors(grid: Path, request: RunRequest, examples: int | None) -> li
     """Trees have no gradient to attack along, so only the clean error is given."""
     plan, ensemble = make_plan(request), import_extra("sklearn.ensemble", "benchmarks", "Boosting")
     labeled, test, y = plan.split.labeled, plan.split.test, plan.dataset.y
-    trees = ensemble.GradientBoostingClassifier(random_state=plan.config.seed)
+    trees = ensemble.GradientBoostingClassifier(random_state=plan.settings.seed)
     wrong = trees.fit(plan.inputs(labeled), y[labeled]).predict(plan.inputs(test)) != y[test]
     balanced = np.mean([wrong[y[test] == label].mean() for label in np.unique(y[test])])
     return [{"clean_error": wrong.mean().item(), "balanced_error": balanced.item()}]

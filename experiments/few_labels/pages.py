@@ -39,7 +39,7 @@ def plot(rows: pd.DataFrame, errors: dict[str, str] = ERRORS) -> Figure:
     return figure
 
 
-def doubts(rows: pd.DataFrame) -> list[str]:
+def warnings(rows: pd.DataFrame) -> list[str]:
     trained = rows.dropna(subset="collapsed")
     return [
         f"Doubtful: {row.method} on {row.data}, seed {row.seed}: "

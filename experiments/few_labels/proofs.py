@@ -10,13 +10,13 @@ from evaluation.evaluate import evaluate
 from experiments.drawing import by_seed, spread
 from experiments.experiment import Experiment, Findings, Job, Row, dataset_of, seeds_of
 from experiments.few_labels.cases import find_data
-from experiments.few_labels.pages import doubts, plot
+from experiments.few_labels.pages import plot, warnings
+from experiments.request import Request
 from experiments.runs import shared_run, training_seconds
 from experiments.verdicts import judge
 from flags.data import DataConfig
 from flags.options import values_for
-from flags.reproduction import Request
-from flags.run_request import RunRequest, merged
+from training.request import RunRequest, loosely
 
 _SECONDS = 0.5  # The verifier's, for each example.
 _SMOKE = {"network": "linear", "steps": 10, "teacher": "none"}
@@ -37,7 +37,7 @@ def _jobs(request: Request) -> list[Job]:
 
     def job(data: str, variant: str, seed: int, flags: dict[str, Any]) -> Job:
         flags = flags | (_SMOKE if is_smoke else {}) | request.given | _VARIANTS[variant]
-        run = merged({}, flags | {"seed": seed})
+        run = loosely(flags | {"seed": seed})
         seconds = functools.partial(training_seconds, run.but(network="mnist_cnn"))
         return Job(
             {"data": data, "method": variant, "seed": seed}, proved_errors, run, options, seconds
@@ -64,7 +64,7 @@ def _jobs(request: Request) -> list[Job]:
 
 def proved_errors(grid: Path, request: RunRequest, examples: int | None) -> list[Row]:
     run = shared_run(grid, request)
-    result, data = run.result(), values_for(DataConfig, request.asked)
+    result, data = run.result(), values_for(DataConfig, request.given)
     report = evaluate(
         run.path,
         epsilon=run.flags()["epsilon"],
@@ -76,7 +76,10 @@ def proved_errors(grid: Path, request: RunRequest, examples: int | None) -> list
     (found,) = report.results
     failed = [check["name"] for check in report.checks if check["status"] == "fail"]
     return [
-        {name: result[name] for name in ("labels", "clean_error", "collapsed", "seconds")}
+        {
+            name: result[name]
+            for name in ("objective", "labels", "clean_error", "collapsed", "seconds")
+        }
         | {name: found[name] for name in ("robust_error", "certified_error")}
         | {"failed_checks": "; ".join(failed)}
     ]
@@ -87,7 +90,12 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
         return by_seed(rows, "certified_error", data=data, method=method)
 
     table = pd.DataFrame(
-        {"data, l-inf radius": data, "run": method, "seeds": len(group)}
+        {
+            "data, l-inf radius": data,
+            "run": method,
+            "objective": group.objective.iloc[0],
+            "seeds": len(group),
+        }
         | {words: spread(by_seed(group, y)) for y, words in _ERRORS.items()}
         | {"seconds": f"{group.seconds.mean():.0f}"}
         for data, runs in rows.groupby("data", sort=False)
@@ -103,7 +111,7 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
         for data in rows.data[rows.method == _TWIN].unique()
     ]
     figure = plot(rows, {y: _ERRORS[y] for y in ("clean_error", "certified_error")})
-    return Findings(figure, {"Test error (%)": table}, claims, doubts(rows))
+    return Findings(figure, {"Test error (%)": table}, claims, warnings(rows))
 
 
 def _describe(request: Request) -> str:

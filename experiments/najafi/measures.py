@@ -13,8 +13,8 @@ from experiments.runs import shared_run
 from flags.data import DataConfig
 from flags.evaluation import AttackConfig
 from flags.options import values_for
-from flags.run_request import RunRequest
 from storage.opening import open_model
+from training.request import RunRequest
 from training.safety import Diverged
 
 _RADII = (0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0)
@@ -32,12 +32,12 @@ def najafi_errors(
         run = shared_run(grid, request)
     except Diverged as error:
         return [{"failure": error.what}]
-    clean = {name: run.result()[name] for name in ("clean_error", "collapsed")}
+    clean = {name: run.result()[name] for name in ("objective", "clean_error", "collapsed")}
     if not attack:
         return [clean]
     opened = open_model(run.path)
     found = from_source(
-        [opened], values_for(DataConfig, request.asked), AttackConfig(attack=attack)
+        [opened], values_for(DataConfig, request.given), AttackConfig(attack=attack)
     )
     subject = make_subject(opened, found.limited_to(examples))
     return [clean | row for row in curve_rows(subject, attack, kappa)]

@@ -11,9 +11,9 @@ import pandas as pd
 from core.errors import InputError
 from experiments.experiment import Experiment, Findings, Job, dataset_of, departures, seeds_of
 from experiments.najafi.measures import najafi_errors
+from experiments.request import Request
 from experiments.runs import pass_seconds, training_seconds
-from flags.reproduction import Request
-from flags.run_request import RunRequest, merged, read_recipe
+from training.request import RunRequest, loosely, read_recipe
 
 NAMES = {
     "drl": "DRL",
@@ -92,7 +92,6 @@ class Protocol:
         self._changes = _SCALES[self.scale] | request.given
         self._changes["dataset"] = dataset_of(request, self._recipe["dataset"])
         self._changes.pop("recipe", None)
-        self._recipe_name = recipe
         self._examples = request.config.examples or _EXAMPLES[self.scale]
 
     @property
@@ -135,10 +134,10 @@ class Protocol:
         for seed, (method, varied) in itertools.product(seeds_of(self._request), runs):
             varied = {name: float(value) for name, value in varied.items()}
             named = common | varied | {"method": method, "seed": seed}
-            run = merged({"recipe": self._recipe_name}, named)
+            run = loosely(named)
             tags = {
                 "method": method,
-                **{name: run.asked.get(name) for name in _VARIED[:3]},
+                **{name: run.given.get(name) for name in _VARIED[:3]},
                 "seed": seed,
             }
             seconds = functools.partial(self._seconds, run, attack)
@@ -165,7 +164,7 @@ class Protocol:
 
     def _seconds(self, run: RunRequest, attack: str | None) -> float:
         passes = bool(attack) * 11 * 16 * (self._examples or 10_000)
-        return training_seconds(run) + passes * pass_seconds(run.config().network)
+        return training_seconds(run) + passes * pass_seconds(run.on_mnist().network)
 
 
 def experiment(

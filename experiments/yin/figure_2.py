@@ -6,9 +6,9 @@ import pandas as pd
 
 from experiments.drawing import by_seed
 from experiments.experiment import Experiment, Findings
+from experiments.request import Request
 from experiments.verdicts import judge
 from experiments.yin.linear_protocol import EPSILONS, describe, gap_findings, linear_jobs
-from flags.reproduction import Request
 
 
 def _conclude(request: Request, rows: pd.DataFrame) -> Findings:

@@ -10,10 +10,10 @@ from core.errors import InputError
 from evaluation.figures import panels
 from experiments.drawing import by_seed, draw_means, spread
 from experiments.experiment import Experiment, Findings, Job, Row, dataset_of, departures, seeds_of
+from experiments.request import Request
 from experiments.runs import shared_run, training_seconds
 from experiments.verdicts import judge
-from flags.reproduction import Request
-from flags.run_request import RunRequest, merged, read_recipe
+from training.request import RunRequest, merged, read_recipe
 from training.safety import Diverged
 
 _RECIPE = read_recipe("paper_l1_network")
@@ -49,7 +49,12 @@ def yin_network_gap(grid: Path, run: RunRequest) -> list[Row]:
         result = shared_run(grid, run).result()
     except Diverged as error:
         return [{"failure": error.what}]
-    return [{name: result[name] for name in ("clean_error", "collapsed", *_MEASURES, "sparsity")}]
+    return [
+        {
+            name: result[name]
+            for name in ("objective", "clean_error", "collapsed", *_MEASURES, "sparsity")
+        }
+    ]
 
 
 def _changes(request: Request) -> dict[str, Any]:

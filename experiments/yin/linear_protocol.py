@@ -13,14 +13,14 @@ from data.streams import Sampler
 from evaluation.figures import panels
 from experiments.drawing import draw_means, table_of_means
 from experiments.experiment import Findings, Job, Row, dataset_of, departures, seeds_of
+from experiments.request import Request
 from experiments.runs import START_SECONDS, quickest
 from experiments.verdicts import Claim
 from experiments.yin.linear_models import LinearModels, train_together
 from flags.data import DataConfig
 from flags.options import flags_of
-from flags.reproduction import Request
-from flags.run_request import RunRequest, merged, read_recipe
 from training.plan import make_plan
+from training.request import RunRequest, loosely, read_recipe
 
 EPSILONS = (0.0, 0.006, 0.012, 0.018, 0.024, 0.03)
 L1S = (0.0, 0.001, 0.002)
@@ -34,9 +34,9 @@ _TIMED_STEPS = 20
 def linear_jobs(request: Request, zoom: float) -> list[Job]:
     """`zoom` scales each side of the images. Only the plain images get the l1 penalties."""
     refuse_other_flags(request, _CHANGEABLE)
-    run = merged({"recipe": "paper_l1_linear"}, _changes(request))
+    run = loosely(_RECIPE | _changes(request))
     options: dict[str, Any] = {"zoom": zoom, "l1s": L1S if zoom == 1 else (0.0,)}
-    seconds = functools.partial(_seconds, run.config().steps, **options)
+    seconds = functools.partial(_seconds, run.given["steps"], **options)
     return [
         Job({"seed": seed}, yin_linear_gaps, run.but(seed=seed), options, seconds)
         for seed in _seeds(request)
@@ -90,7 +90,7 @@ def zoomed(images: np.ndarray, zoom: float) -> np.ndarray:
 
 def yin_linear_gaps(grid: Path, run: RunRequest, zoom: float, l1s: tuple[float, ...]) -> list[Row]:
     plan, settings = make_plan(run), [(epsilon, l1) for l1 in l1s for epsilon in EPSILONS]
-    config, labeled = plan.config, plan.split.labeled
+    config, labeled = plan.settings, plan.split.labeled
     train, test = (
         (zoomed(plan.inputs(rows), zoom), plan.dataset.y[rows])
         for rows in (labeled, plan.split.test)

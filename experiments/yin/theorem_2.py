@@ -8,13 +8,13 @@ import pandas as pd
 from evaluation.figures import COLORS, panels, plain_log_axis
 from experiments.drawing import by_seed, draw_means
 from experiments.experiment import Experiment, Findings, Job, Row, dataset_of, seeds_of
+from experiments.request import Request
 from experiments.runs import START_SECONDS
 from experiments.verdicts import FAILS, HOLDS, Claim, judge
 from experiments.yin.linear_protocol import refuse_other_flags, zoomed
-from flags.reproduction import Request
-from flags.run_request import RunRequest
 from theory.rademacher import linear_complexities
 from training.plan import make_plan
+from training.request import RunRequest
 
 _EPSILON, _ROWS = 0.1, 1000
 _ZOOMS = (0.25, 0.5, 1, 2, 4)
@@ -27,7 +27,7 @@ def yin_complexities(grid: Path, run: RunRequest, epsilon: float, draws: int) ->
     images, is_odd = plan.inputs(plan.split.labeled), plan.dataset.y[plan.split.labeled] % 2
     return [
         {"p": p, "dimension": x.shape[1]}
-        | linear_complexities(x, is_odd, epsilon, p, draws=draws, seed=plan.config.seed)._asdict()
+        | linear_complexities(x, is_odd, epsilon, p, draws=draws, seed=plan.settings.seed)._asdict()
         for x in (zoomed(images, zoom) for zoom in _ZOOMS)
         for p in (1, 2)
     ]
@@ -35,9 +35,15 @@ def yin_complexities(grid: Path, run: RunRequest, epsilon: float, draws: int) ->
 
 def _jobs(request: Request) -> list[Job]:
     refuse_other_flags(request, ("labels", "epsilon"))
-    flags = {"method": "erm", "labels": _ROWS, **request.given, "dataset": dataset_of(request)}
+    flags = {
+        "method": "erm",
+        "labels": _ROWS,
+        "validation_labels": 0,
+        **request.given,
+        "dataset": dataset_of(request),
+    }
     options = {"epsilon": flags.pop("epsilon", _EPSILON), "draws": _DRAWS[request.config.scale]}
-    run = RunRequest(flags, edition=1)
+    run = RunRequest(flags)
     return [
         Job({"seed": seed}, yin_complexities, run.but(seed=seed), options, lambda: START_SECONDS)
         for seed in seeds_of(request)

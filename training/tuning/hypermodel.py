@@ -1,6 +1,5 @@
 """A method's search space and its trials, for users' own Keras Tuner scripts."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,18 +8,18 @@ from typing import Any
 import keras_tuner
 
 from core.errors import InputError
-from flags.run_request import RunRequest
 from flags.tuning import parse_tune_keywords
 from models.devices import prepare_devices
 from models.method import Method
 from storage.checkpoints import load_checkpoint
 from storage.run_folder import RunFolder
 from training.hooks import make_method
-from training.isolated import run_isolated
 from training.plan import make_plan
+from training.request import RunRequest
 from training.run import new_state
-from training.tuning.space import SearchSpace
+from training.tuning.space import Search, SearchSpace
 from training.tuning.trial import Trial, run_trial
+from training.workers import training_pool
 
 _OF_THE_TUNER = {"search", "trials", "workers", "worker_timeout", "out"}
 
@@ -42,14 +41,12 @@ class HyperModel(keras_tuner.HyperModel):
         if strays := sorted(_OF_THE_TUNER & flags.keys()):
             raise InputError(f"{strays[0]} is for the tuner to decide, not for a HyperModel.")
         prepare_devices()
-        self._recipe = {"recipe": flags["recipe"]} if flags.get("recipe") else {}
-        self._space = SearchSpace.of(parse_tune_keywords(flags))
+        self._space = SearchSpace.of(Search.of(parse_tune_keywords(flags)))
         self.objective = keras_tuner.Objective(self._space.objective, "min")
 
     def flags(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
         """The arguments of `robustlab.train` for `hp`. Override this to search over more."""
-        request = self._space.run_with(self._space.draw(hp))
-        return {**request.asked, **self._recipe}
+        return dict(self._space.run_with(self._space.draw(hp)).given)
 
     def build(self, hp: keras_tuner.HyperParameters) -> Method:
         """The compiled method."""
@@ -67,17 +64,14 @@ class HyperModel(keras_tuner.HyperModel):
             return Path(tuner.get_trial_dir(name)).absolute() / "run"
 
         request, parent = RunRequest.of(**self.flags(hp)), hp.values.get("tuner/trial_id")
-        request = dataclasses.replace(request, proves=self._space.request.proves)
         plan = make_plan(request)
         oracle = getattr(tuner.oracle, "_oracle", tuner.oracle)  # A worker has it behind a client.
-        steps = steps_of(hp, plan.config.steps, getattr(oracle, "max_epochs", 1))
-        trial = run_isolated(
-            run_trial,
-            Trial(name, {}, steps),
-            request,
-            folder_of(name),
-            parent and folder_of(parent),
-        )
+        steps = steps_of(hp, plan.settings.steps, getattr(oracle, "max_epochs", 1))
+        folders = folder_of(name), parent and folder_of(parent)
+        with training_pool(1) as pool:
+            trial = pool.run(
+                run_trial, Trial(name, {}, steps), request, self.objective.name, *folders
+            )
         if trial.failure:
             raise keras_tuner.errors.FailedTrialError(trial.failure)
         checkpoint, state = load_checkpoint(RunFolder(folder_of(name)).checkpoints), new_state(plan)

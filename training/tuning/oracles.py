@@ -131,7 +131,7 @@ def make_oracle(space: SearchSpace, config: TuneConfig, file: Path) -> DurableOr
     options = {
         "objective": keras_tuner.Objective(space.objective, "min"),
         "hyperparameters": hyperparameters,
-        "seed": space.plan.config.seed + 1,  # Keras Tuner takes 0 for no seed.
+        "seed": space.plan.settings.seed + 1,  # Keras Tuner takes 0 for no seed.
         "max_consecutive_failed_trials": config.trials + 1,
     }
     oracle = _ORACLES[config.search](space, config.trials, **options)

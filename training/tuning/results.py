@@ -63,14 +63,15 @@ def write_results(
     folder: Path, space: SearchSpace, kind: str, trials: Sequence[Trial], result: dict[str, Any]
 ) -> None:
     """`trials` are ranked, and `result` is the winner's result.json."""
-    config, figure = space.plan.config, plot_trials(space, trials)
+    settings, figure = space.plan.settings, plot_trials(space, trials)
     record = {
         "method": result["method"],
+        "training_objective": result["objective"],
         "search": kind,
         "objective": space.objective,
-        "norm": config.eval_norm,
-        "epsilon": config.eval_epsilon,
-        "input_space": config.input_space,
+        "norm": settings.eval_norm,
+        "epsilon": settings.eval_epsilon,
+        "input_space": settings.input_space,
         "trials": len(trials),
         "labels": result["labels"],
         "validation_labels": result["validation_labels"],

@@ -5,22 +5,30 @@ from typing import Any
 
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
-from data.dataset import digest_of
 from evaluation.tables import aligned
-from flags.methods import METHOD_SETTINGS
-from flags.run_request import RunRequest
-from flags.tuning import Search, parse_tune_keywords
+from flags.tuning import TuneConfig, parse_tune_keywords
 from models.devices import prepare_devices
 from storage.checkpoints import inherit_checkpoint
-from storage.ownership import as_begun, check_folder, claim
+from storage.ownership import Owner, check_folder, claim
 from storage.run_folder import RunFolder
+from training.in_memory import as_files
 from training.plan import make_plan
+from training.request import RunRequest
+from training.resuming import (
+    going_on,
+    if_same_command,
+    is_plain,
+    keeping_defaults,
+    owners,
+    say_what_is_kept,
+    with_suffix,
+)
 from training.run import new_state, train_with
 from training.summary import describe_plan
-from training.tuning.crew import Crew
 from training.tuning.oracles import make_oracle
 from training.tuning.results import ranked, trial_table, write_results, write_trials
-from training.tuning.space import SearchSpace
+from training.tuning.roles import Role
+from training.tuning.space import Search, SearchSpace
 from training.tuning.trial import Trial
 from training.tuning.tuner import trial_folder
 
@@ -36,37 +44,32 @@ def tune(**flags: Any) -> Path:
 
     For example `tune(method="vat", trials=10, range={"epsilon": "0.5:4:log"})`.
     """
-    search = parse_tune_keywords(flags)
-    prepare_devices()
-    return tune_with(search)
+    with as_files(flags) as flags:
+        search = Search.of(parse_tune_keywords(flags))
+        prepare_devices()
+        return tune_with(search)
 
 
 def tune_with(search: Search) -> Path:
-    def locate(run: RunRequest) -> tuple[Path, dict[str, Any]]:
-        _, identity, folder = _located(search._replace(run=run))
-        return folder / "search.json", identity
-
-    config, usual = search.config, Path("runs").glob(f"tune-{search.run.method_name}*")
-    candidates = (path / "search.json" for path in ([Path(config.out)] if config.out else usual))
-    space, identity, folder = _located(
-        search._replace(run=as_begun(search.run, candidates, locate))
-    )
+    config, (space, folder) = search.config, _located(search)
+    identity = _identity(search, space)
+    say_what_is_kept(space.plan)
     oracle = make_oracle(space, config, folder / "oracle.json")
-    crew = Crew(oracle, space, folder, config)
-    if crew.role == "worker":
-        if not crew.wait_for(folder / "search.json"):
+    role = Role(oracle, space, folder, config)
+    if role.kind == "worker":
+        if not role.wait_for(folder / "search.json"):
             raise InputError(f"No chief has begun a search in {folder}. All must share it.")
         check_folder(folder / "search.json", identity, "search")
-        crew.follow(is_over=(folder / "trials.csv").exists)
+        role.follow(is_over=(folder / "trials.csv").exists)
         return folder
     summary = describe_plan(space.plan, new_state(space.plan).method)
-    with claim(folder / "search.json", identity, "search", space.plan.edition):
+    with claim(folder / "search.json", identity, "search", space.plan.defaults):
         log.info("%s\nSearch:   %s, for the least %s", summary, config.search, space.objective)
         log.info("Space:    %s", identity["the space"])
         if oracle.file.exists():
             oracle.reload()
         if not (folder / "trials.csv").exists():
-            crew.lead()
+            role.lead()
         found = (Trial.load(trial_folder(folder, name)) for name in oracle.start_order)
         _conclude(space, folder, config.search, [trial for trial in found if trial])
     return folder
@@ -81,23 +84,41 @@ def _conclude(space: SearchSpace, folder: Path, kind: str, trials: list[Trial]) 
         raise NoWinner(f"Every trial failed; {folder / 'trials.csv'} says why.{reason}")
     log.info("\n%s\n", aligned(trial_table(space, trials[:_TRIALS_SHOWN])))
     winner, best = trials[0], RunFolder(folder / "best")
-    request = space.run_with(winner.settings).into(best.path)
-    with best.claim(make_plan(request).identity(), request.edition):
-        trial = RunFolder(trial_folder(folder, winner.name))
+    trial = RunFolder(trial_folder(folder, winner.name))
+    request = going_on(space.run_with(winner.settings), trial).into(best.path)
+    plan = make_plan(request)
+    with best.claim(plan.identity(), plan.defaults):
         inherit_checkpoint(best.checkpoints, trial.checkpoints)
     write_results(folder, space, kind, trials, train_with(request).result())
     log.info("The search's report is %s", short_path(folder / "report.html"))
 
 
-def _located(search: Search) -> tuple[SearchSpace, dict[str, Any], Path]:
-    """The search's space, its identity and its folder."""
-    space, name = SearchSpace.of(search), search.run.method_name
-    identity = space.plan.identity() | {
+def _located(search: Search) -> tuple[SearchSpace, Path]:
+    """The same command comes back to the same folder, and any other gets its own."""
+
+    def identify(run: RunRequest) -> dict[str, Any]:
+        return _identity(search, SearchSpace.of(search._replace(run=run)))
+
+    if search.config.out:
+        folder, run = Path(search.config.out).absolute(), search.run
+        if (file := folder / "search.json").exists():
+            run = keeping_defaults(run, Owner.of(file), folder, "search")
+        return SearchSpace.of(search._replace(run=run)), folder
+    space, usual = SearchSpace.of(search), Path(f"runs/tune-{search.run.method_name}").absolute()
+    identity = _identity(search, space)
+    for owner, folder in owners(usual, "search.json"):
+        if resumed := if_same_command(search.run, identity, owner, identify):
+            return SearchSpace.of(search._replace(run=resumed)), folder
+    bare = Search(TuneConfig(), search.run, frozenset())
+    is_usual = is_plain(space.plan) and identity == _identity(bare, SearchSpace.of(bare))
+    is_free = not (usual / "search.json").exists()
+    return space, usual if is_usual and is_free else with_suffix(usual, identity)
+
+
+def _identity(search: Search, space: SearchSpace) -> dict[str, Any]:
+    return space.plan.identity() | {
         "--search": search.config.search,
         "--trials": search.config.trials,
         "the objective": space.objective,
         "the space": " ".join(f"{name}={span}" for name, span in space.ranges.items()),
     }
-    is_plain = search.fixed <= {"method", "workers"} and name in METHOD_SETTINGS
-    usual = f"runs/tune-{name}{'' if is_plain else '-' + digest_of(identity)[:6]}"
-    return space, identity, Path(search.config.out or usual).absolute()

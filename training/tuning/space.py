@@ -5,7 +5,7 @@ import dataclasses
 import difflib
 import functools
 import inspect
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import keras_tuner
 import numpy as np
@@ -13,16 +13,17 @@ import numpy as np
 from core.errors import InputError
 from evaluation.tables import is_unbalanced
 from flags.data import DataConfig
-from flags.method_base import read_keywords
-from flags.methods import OwnMethodSettings
-from flags.options import Flag, as_text, flags_of
-from flags.ranges import Between, OneOf, Range, Times, read_range, read_ranges
-from flags.run_request import METHOD_FLAGS, TRAIN_FLAGS, RunRequest
-from flags.tuning import Search
-from models.registry import method_class
+from flags.methods import METHOD_FLAGS, is_own_method, read_keywords
+from flags.options import Flag, as_text, flags_of, read_number, values_for
+from flags.parsing import Arguments
+from flags.ranges import Between, OneOf, Range, read_range, read_ranges
+from flags.training import RUN_FLAGS
+from flags.tuning import TUNE_FLAGS, TuneConfig
+from models.registry import METHODS, method_class
 from training.plan import Plan, make_plan
+from training.request import RunRequest, file_layers, merged
 
-_SHARED: dict[str, Range | Times] = {"learning_rate": Times(1 / 4, 4)}
+_SHARED = {"learning_rate": "1/4:4:times"}
 # These decide what a score means, or nothing about it.
 _NEVER_SEARCHED = {
     *flags_of(DataConfig),
@@ -33,6 +34,25 @@ _NEVER_SEARCHED = {
 
 class NothingToSearch(InputError):
     """The given flags leave no setting free."""
+
+
+class Search(NamedTuple):
+    """The flags of `run` that are in `fixed` came from the user, not from a recipe."""
+
+    config: TuneConfig
+    run: RunRequest
+    fixed: frozenset[str]
+
+    @classmethod
+    def of(cls, arguments: Arguments) -> "Search":
+        layers = file_layers(arguments, TUNE_FLAGS)
+        named = {
+            n: v for part in (*dict(layers).values(), arguments.typed) for n, v in part.items()
+        }
+        run = dataclasses.replace(merged(arguments.typed, *layers), out=None, is_searched=True)
+        if run.given.get("distribute") == "multi_worker":
+            raise InputError("A trial runs on one machine. Drop --distribute=multi_worker.")
+        return cls(TuneConfig(**values_for(TuneConfig, named)), run, frozenset(named))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +72,8 @@ class SearchSpace:
     @classmethod
     def of(cls, search: Search) -> Self:
         plan = make_plan(search.run)
-        config = plan.config
-        if not config.validation_labels:
+        settings = plan.settings
+        if not settings.validation_labels:
             raise InputError("A search needs validation rows. Pass --validation_labels above 0.")
         asked = _asked(plan, search)
         # A gamma that is searched must not also be adapted.
@@ -66,18 +86,17 @@ class SearchSpace:
             counts = np.unique(plan.dataset.y[plan.split.labeled], return_counts=True)[1]
             is_balanced = is_unbalanced(counts.tolist())
         request = search.run.but(
-            eval_norm=config.eval_norm,
-            eval_epsilon=config.eval_epsilon,
-            validation_labels=config.validation_labels,
+            eval_norm=settings.eval_norm,
+            eval_epsilon=settings.eval_epsilon,
+            validation_labels=settings.validation_labels,
         )
-        usual = "certified" if method_class(config.method).is_certified else "robust"
+        usual = "certified" if method_class(settings.method).is_certified else "robust"
         kind = search.config.objective or usual
-        request = dataclasses.replace(request, proves=kind == "certified")
         return cls(plan, request, ranges, f"validation_{'balanced_' * is_balanced}{kind}_error")
 
     def draw(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
         """Declares the ranges to `hp`, and returns its values for them."""
-        defaults = self._own_defaults | self.plan.config.flag_values()
+        defaults = self._own_defaults | self.plan.settings.values()
         return {
             name: self.value(name, _declare(hp, name, span, defaults.get(name)))
             for name, span in self.ranges.items()
@@ -85,7 +104,7 @@ class SearchSpace:
 
     @functools.cached_property
     def _own_defaults(self) -> dict[str, Any]:
-        arguments = inspect.signature(method_class(self.plan.config.method).__init__).parameters
+        arguments = inspect.signature(method_class(self.plan.settings.method).__init__).parameters
         return {name: a.default for name, a in arguments.items() if a.default is not a.empty}
 
     def value(self, name: str, drawn: str | float) -> Any:
@@ -93,50 +112,64 @@ class SearchSpace:
         if isinstance(drawn, float) and isinstance(span := self.ranges[name], Between):
             drawn = min(max(float(f"{drawn:.3g}"), span.low), span.high)
         text = str(drawn)
-        if name in TRAIN_FLAGS and name in self.plan.config.flag_values():
-            return TRAIN_FLAGS[name].checked(text)
+        if name in RUN_FLAGS and name in self.plan.settings.values():
+            return RUN_FLAGS[name].checked(text)
         try:
             return read_keywords(f"value={text}")["value"]
         except InputError:
             return text
 
     def run_with(self, settings: dict[str, Any]) -> RunRequest:
-        known = self.plan.config.flag_values()
+        known = self.plan.settings.values()
         flags = {name: settings[name] for name in settings if name in known}
         if own := {name: settings[name] for name in settings if name not in known}:
             own = read_keywords(known["method_args"]) | own
             flags["method_args"] = ", ".join(f"{name}={value!r}" for name, value in own.items())
-        if "gamma" in settings:
-            flags.setdefault("target_radius", None)
-        return self.request.but(**flags)
+        request = self.request.but(**flags)
+        is_adapted = "gamma" not in settings or "target_radius" in settings
+        return request if is_adapted else request.but(target_radius=None)
 
 
 def _declared(plan: Plan, fixed: frozenset[str]) -> dict[str, Range]:
     """The method's own space, less what the user holds fixed."""
-    config, defaults = plan.config, plan.config.flag_values()
-    declared = config.settings.search_space() | _SHARED
-    if isinstance(config.settings, OwnMethodSettings):
-        own = method_class(config.method).search_space
-        declared |= {name: read_range(name, text) for name, text in own.items()}
-        fixed |= read_keywords(config.settings.method_args).keys()
-    ranges = {n: span.around(defaults.get(n)) for n, span in declared.items() if n not in fixed}
+    settings, defaults = plan.settings, plan.settings.values()
+    kind = method_class(settings.method)
+    declared = {**kind.search_space, **_SHARED}
+    if is_own_method(settings.method):
+        is_inherited = any(kind.search_space is base.search_space for base in METHODS.values())
+        declared = {**_SHARED, **({} if is_inherited else kind.search_space)}
+        fixed |= read_keywords(settings.method_args).keys()
+    fixed |= {"gamma"} if settings.target_radius else set()
+    ranges = {
+        n: _around(n, text, defaults.get(n)) for n, text in declared.items() if n not in fixed
+    }
     return {name: span for name, span in ranges.items() if span}
 
 
+def _around(name: str, text: str, default: float | None) -> Range | None:
+    """`low:high:times` means multiples of the run's own value, which suit data of any scale."""
+    if not text.endswith(":times"):
+        return read_range(name, text)
+    if not default:
+        return None
+    low, high = (float(f"{read_number(times) * default:.3g}") for times in text.split(":")[:2])
+    return Between(low, high, is_log=True)
+
+
 def _asked(plan: Plan, search: Search) -> dict[str, Range]:
-    ranges, flags = read_ranges(search.config.range), plan.config.flag_values()
-    takes_any = isinstance(plan.config.settings, OwnMethodSettings)
+    ranges, flags = read_ranges(search.config.range), plan.settings.values()
+    takes_any = is_own_method(plan.settings.method)
     for name, span in ranges.items():
         if name in search.fixed:
             raise InputError(f"--{name} is given, and has a --range too. Drop one of them.")
         if name in _NEVER_SEARCHED:
             raise InputError(f"--range={name}: trials that differ in it cannot be compared.")
         if name in flags:
-            _check_ends(TRAIN_FLAGS[name], span)
+            _check_ends(RUN_FLAGS[name], span)
         elif not takes_any or not name.isidentifier():
             close = [] if name in METHOD_FLAGS else difflib.get_close_matches(name, flags, n=1)
             fix = f" Did you mean {close[0]}?" if close else ""
-            raise InputError(f"--range={name}: {plan.config.method} has no such setting.{fix}")
+            raise InputError(f"--range={name}: {plan.settings.method} has no such setting.{fix}")
     return ranges
 
 
@@ -162,7 +195,7 @@ def _declare(hp: keras_tuner.HyperParameters, name: str, span: Range, default: A
 
 
 def is_whole(name: str) -> bool:
-    return name in TRAIN_FLAGS and TRAIN_FLAGS[name].kind is int
+    return name in RUN_FLAGS and RUN_FLAGS[name].kind is int
 
 
 def _is_same(text: str, value: Any) -> bool:

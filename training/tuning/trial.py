@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from core.errors import InputError
-from flags.run_request import RunRequest
 from storage.checkpoints import inherit_checkpoint
 from storage.formats import read_fields, write_json
 from storage.run_folder import RunFolder
-from training.hooks import attack_rows
 from training.plan import make_plan
-from training.proving import unproved_rows
+from training.request import RunRequest
 from training.result_record import has_collapsed
+from training.resuming import going_on
 from training.run import advance, new_state
 from training.safety import Diverged
+from training.scoring import attack_rows, unproved_rows
 
 _RECORD = "trial.json"
 _SECONDS_FOR_A_PROOF = 0.2
@@ -41,17 +41,19 @@ class Trial:
         return cls(**read_fields(folder / _RECORD)) if (folder / _RECORD).exists() else None
 
 
-def run_trial(trial: Trial, request: RunRequest, folder: Path, parent: Path | None) -> Trial:
+def run_trial(
+    trial: Trial, request: RunRequest, objective: str, folder: Path, parent: Path | None
+) -> Trial:
     """Trains for `trial.steps` of the request's schedule, from the parent's checkpoint if any."""
+    run = RunFolder(folder)
     try:
-        plan = make_plan(request)
+        plan = make_plan(going_on(request, run))
         split = dataclasses.replace(plan.split, test=plan.split.test[:0])
         plan = dataclasses.replace(plan, split=split)
         state = new_state(plan)
     except InputError as error:
         return dataclasses.replace(trial, failure=str(error))
-    run = RunFolder(folder)
-    with run.claim(plan.identity(), plan.edition):
+    with run.claim(plan.identity(), plan.defaults):
         if parent:
             inherit_checkpoint(run.checkpoints, RunFolder(parent).checkpoints)
         try:
@@ -64,7 +66,7 @@ def run_trial(trial: Trial, request: RunRequest, folder: Path, parent: Path | No
     if has_collapsed(result.predictions):
         return dataclasses.replace(trial, failure="It collapsed to one class.")
     errors, kinds = {}, {"robust": result.broken[0], "clean": result.wrong}
-    if request.proves:
+    if "certified" in objective:
         kinds["certified"] = unproved_rows(plan, network, split.validation, _SECONDS_FOR_A_PROOF)
     for kind, wrong in kinds.items():
         errors[f"validation_{kind}_error"] = wrong.mean().item()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,8 @@ from keras_tuner.engine.base_tuner import BaseTuner
 
 from core.errors import InputError, RunStopped
 from core.progress import log
+from core.workers import Crashed, Killed, Pool
 from evaluation.tables import setting_text
-from training.isolated import Crashed, Killed, run_isolated
 from training.tuning.hypermodel import steps_of
 from training.tuning.oracles import DurableOracle
 from training.tuning.space import SearchSpace
@@ -34,22 +34,22 @@ class Tuner(BaseTuner):
         oracle: DurableOracle,
         space: SearchSpace,
         folder: Path,
-        share: tuple[int, int] = (0, 1),
+        pool: Pool,
+        number: int = 0,
         on_done: Callable[[], object] = lambda: None,
     ) -> None:
-        """`share` says which of how many equal shares of this machine its trials get."""
         super().__init__(oracle, directory=str(folder.parent), project_name=folder.name)
-        self._space, self._folder, self._share, self._on_done = space, folder, share, on_done
-        self.stopping = threading.Event()
+        self._space, self._folder, self._pool, self._on_done = space, folder, pool, on_done
         self._epochs = getattr(oracle, "max_epochs", 1)
-        self.tuner_id: str = f"{self.tuner_id}.{share[0]}"
+        self.tuner_id: str = f"{self.tuner_id}.{number}"
 
     def save(self) -> None:
         """The oracle saves itself, and a tuner has no state."""
 
     def pre_create_trial(self) -> None:
         # The pause is for Keras Tuner's tight loop while Hyperband has nothing to give.
-        if self.stopping.wait(0.2):
+        time.sleep(0.2)
+        if self._pool.is_closed:
             raise RunStopped("The search was stopped.")
 
     def run_trial(self, ticket: Any) -> dict[str, float]:
@@ -67,15 +67,13 @@ class Tuner(BaseTuner):
         return {self._space.objective: score}
 
     def _attempt(self, ticket: Any, folder: Path) -> Trial:
-        hp, (slot, slots) = ticket.hyperparameters, self._share
+        hp = ticket.hyperparameters
         settings = {name: self._space.value(name, hp.values[name]) for name in self._space.ranges}
-        steps = steps_of(hp, self._space.plan.config.steps, self._epochs)
+        steps = steps_of(hp, self._space.plan.settings.steps, self._epochs)
         trial, parent = Trial(ticket.trial_id, settings, steps), hp.values.get("tuner/trial_id")
         inherited = parent and trial_folder(self._folder, parent)
-        arguments = self._space.run_with(settings), folder, inherited
-        attempt = functools.partial(
-            run_isolated, run_trial, trial, *arguments, slot=slot, slots=slots
-        )
+        arguments = self._space.run_with(settings), self._space.objective, folder, inherited
+        attempt = functools.partial(self._pool.run, run_trial, trial, *arguments)
         try:
             return self._outliving_a_kill(attempt, folder.with_suffix(".killed"))
         except Crashed as error:
@@ -87,7 +85,7 @@ class Tuner(BaseTuner):
             try:
                 return attempt()
             except Killed as error:
-                if self.stopping.is_set():
+                if self._pool.is_closed:
                     raise
                 killed = error
         if mark.exists():

@@ -1,5 +1,0 @@
-"""Released programs import the error from here."""
-
-from core.errors import InputError
-
-__all__ = ["InputError"]

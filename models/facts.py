@@ -1,0 +1,67 @@
+"""Measures what the defaults may know: of the data, of a network, and of a method's class."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from attacks.layer_swaps import all_layers
+from core.resolver import Facts, Signature
+from data.dataset import TRAIN, Dataset, Stacked
+from data.kinds import mirrors_look_alike
+from data.labels import UNLABELED
+from threat.radii import SAMPLE_SIZE, radii_from
+
+_MOST_ROWS = 1000
+
+
+def measured(
+    facts: Facts, dataset: Dataset, labeled: np.ndarray, to_space: Callable[[Any], Any] = np.asarray
+) -> Facts:
+    """With what the labelled training rows show. No other label has a say."""
+    rows = labeled[: min(SAMPLE_SIZE, 2**24 // math.prod(dataset.input_shape))]
+    return facts._replace(
+        radii=radii_from(np.asarray(to_space(dataset.inputs(rows))), dataset.y[rows]),
+        mirrors_look_alike=dataset.is_image and mirrors_look_alike(dataset, labeled),
+    )
+
+
+def facts_of_arrays(facts: Facts, x: np.ndarray, y: np.ndarray) -> Facts:
+    labeled = np.flatnonzero(y != UNLABELED)
+    facts = facts._replace(shape=x.shape[1:], labeled=len(labeled), unlabeled=len(y) - len(labeled))
+    if len(np.unique(y[labeled])) < 2:
+        return facts
+    # The rows may be sorted by class.
+    rows = np.random.default_rng(0).permutation(labeled)[:_MOST_ROWS]
+    sample = Dataset(Stacked([x[rows]]), y[rows], np.full(len(rows), TRAIN), (), "")
+    return measured(facts, sample, np.arange(len(rows)))
+
+
+def facts_of_network(network: keras.Model) -> Facts:
+    """Keras starts biases at zero, and any training moves them."""
+    biases = [w.numpy() for w in network.weights if w.name in ("bias", "beta")]
+    is_fresh = not network.weights or (biases and not any(bias.any() for bias in biases))
+    kernels = (layer for layer in all_layers(network) if "Conv" in type(layer).__name__)
+    return Facts(network="fresh" if is_fresh else "trained", is_dense=not any(map(id, kernels)))
+
+
+def name_of(method: type) -> str:
+    """Such as fast_ssdrl for FastSSDRL."""
+    return re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", method.__name__).lower()
+
+
+def signature_of(method: Any) -> Signature:
+    """That of the built-in classes among a method and its bases. A user's arguments are theirs."""
+    ours = [base for base in method.__mro__ if base.__module__.startswith(f"{__package__}.")]
+    defaults = {
+        name: argument.default
+        for base in reversed(ours)
+        for name, argument in inspect.signature(base.__init__).parameters.items()
+        if argument.default is not argument.empty and name not in method.set_by_the_run
+    }
+    ball_norm = defaults.get("norm", getattr(ours[0], "norm", None))
+    return Signature(tuple(map(name_of, ours)), defaults, method.uses_unlabeled, ball_norm)

@@ -1,0 +1,164 @@
+"""What `fit` does around Keras' own, so that it trains as a run of train.py does."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import ArrayLike
+
+from core.errors import InputError
+from core.resolver import Facts, Resolver
+from data.augment import Augmentation
+from data.labels import as_labels
+from data.streams import batches
+from models.facts import facts_of_arrays, facts_of_network
+from models.input_checks import batch_labels, check_network, checked_stream
+from models.optimizers import WeightAverage, scheduled
+
+if TYPE_CHECKING:
+    from models.method import Method
+
+Options = dict[str, Any]
+"""Those of `fit`. What these functions deal with, they take out."""
+
+_BATCHES_LOOKED_AT, _ROWS_FOR_THE_SPREAD = 8, 10_000
+
+
+def from_arrays(
+    method: "Method", x: ArrayLike, y: ArrayLike, options: Options
+) -> tuple[tf.data.Dataset, Resolver]:
+    """The two-stream sampler. Of a given `batch_size`, half is labelled and half is not."""
+    x, y, weights = _training_rows(*checked_arrays(method, x, y), options)
+    facts, size = (
+        facts_of_arrays(facts_of_network(method.network), x, y),
+        options.pop("batch_size", 0),
+    )
+    usual = method.resolver(facts)
+    # An epoch counts every row, used or not, so that all methods take as many steps.
+    epoch = math.ceil(len(y) / (size or usual.batch_size + usual.unlabeled_batch_size))
+    options.setdefault("steps_per_epoch", epoch if size or "epochs" in options else usual.steps)
+    run = prepare(method, facts, x, steps=options["steps_per_epoch"] * options.get("epochs", 1))
+    has_unlabeled = bool(method.uses_unlabeled and facts.unlabeled)
+    sizes = run.batch_size, run.unlabeled_batch_size * has_unlabeled
+    if size:
+        half = has_unlabeled * (size // 2 if facts.labeled else size)
+        sizes = size - half, half
+    options["shuffle"] = False
+    return batches(
+        x,
+        y,
+        *sizes,
+        seed=method.seed,
+        sample_weight=weights,
+        first_step=int(method.optimizer.iterations),
+        transform=Augmentation(run.shift, run.flip),
+    ), run
+
+
+def from_stream(method: "Method", stream: Any, options: Options) -> tuple[Any, Resolver]:
+    is_dataset, facts, x = (
+        isinstance(stream, tf.data.Dataset),
+        facts_of_network(method.network),
+        None,
+    )
+    # Reading a stream may use up a batch, so only a missing radius is worth it.
+    if not is_dataset or None in (getattr(method, "gamma", 0), getattr(method, "epsilon", 0)):
+        stream, x, y = _first_rows(stream)
+        facts = facts_of_arrays(facts, x, y)
+    shape = tuple(tf.nest.flatten(stream.element_spec)[0].shape[1:] if is_dataset else facts.shape)
+    given: dict[str, Any] = {"augment": 0.0} if None in shape else {}
+    if (
+        steps := options.get("steps_per_epoch", int(stream.cardinality()) if is_dataset else 0)
+    ) > 0:
+        given["steps"] = steps * options.get("epochs", 1)
+    run = prepare(method, facts._replace(shape=shape), x, **given)
+    if is_dataset:
+        options["shuffle"] = False
+        if method.jit_compile:
+            stream = checked_stream(stream, method.count_classes(shape), method.box)
+    return stream, run
+
+
+def checked_arrays(method: "Method", x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    x = np.asarray(x, np.float32)
+    method.box.check(x)
+    return x, as_labels(y, len(x), max(method.count_classes(x.shape[1:]), 2))
+
+
+def prepare(method: "Method", facts: Facts, x: np.ndarray | None, **given: Any) -> Resolver:
+    """Chooses the defaults, and checks the network: on `x`, or else on made-up inputs."""
+    run, box = method.resolver(facts, **given), method.box
+    method.choose_defaults(facts, **given)
+    if x is not None and not (box.is_bounded or box.is_soft):
+        spread = x[:_ROWS_FOR_THE_SPREAD].std(axis=tuple(range(x.ndim - 1)))
+        method.box = dataclasses.replace(box, spread=spread)
+    if None not in facts.shape:
+        check_network(method.network, box, method.training_threat(), facts.shape, x)
+    return run
+
+
+def _training_rows(
+    x: np.ndarray, y: np.ndarray, options: Options
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """And their weights. Keras has these options for arrays only, and is given a stream."""
+    weights = options.pop("sample_weight", None)
+    weights = np.ones(len(y)) if weights is None else np.ravel(weights).astype(float)
+    for label, weight in options.pop("class_weight", {}).items():
+        weights[y == label] *= weight
+    kept = int(len(y) * (1 - options.pop("validation_split", 0)))
+    if kept == len(y) or "validation_data" in options:
+        return x, y, weights
+    options["validation_data"] = x[kept:], y[kept:], weights[kept:]
+    return x[:kept], y[:kept], weights[:kept]
+
+
+def _first_rows(stream: Any) -> tuple[Any, np.ndarray, np.ndarray]:
+    """The stream to go on with, and its first inputs and labels. It may be readable only once."""
+    is_dataset = isinstance(stream, tf.data.Dataset)
+    can_repeat = is_dataset and stream.cardinality() != tf.data.UNKNOWN_CARDINALITY
+    head = list(itertools.islice(stream, _BATCHES_LOOKED_AT if can_repeat else 1))
+    if not head or not isinstance(head[0], tuple | list) or len(head[0]) < 2:
+        raise InputError("A batch must be (x, y), with y = -1 where the label is unknown.")
+    if isinstance(stream, Iterator):
+        stream = (batch for batch in itertools.chain(head, stream))
+    x, y = zip(*((np.float32(b[0]), batch_labels(b[1]).numpy()) for b in head), strict=True)
+    return stream, np.concatenate(x), np.concatenate(y)
+
+
+class AsInARun(keras.callbacks.Callback):
+    """Schedules the learning rate, and ends on the moving average of the weights."""
+
+    def __init__(self, run: Resolver) -> None:
+        super().__init__()
+        self._run = run
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._rate = self._last_rate = float(self.model.optimizer.learning_rate)
+        self._schedule = scheduled(self._rate, self._run.schedule, self._run.steps)
+        weights = self.model.network.weights
+        self._averages = [keras.Variable(w.numpy(), dtype=w.dtype) for w in weights]
+        self._average = WeightAverage(self._averages, weights, self._run.weight_average)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._first_step = epoch * self.params["steps"]
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._set_rate(self._schedule(self._first_step + batch))
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._average.update(self._first_step + batch + 1)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self.model.network.set_weights([average.numpy() for average in self._averages])
+        self._set_rate(self._rate)
+
+    def _set_rate(self, rate: Any) -> None:
+        """Unless another callback has taken the rate over."""
+        if float(self.model.optimizer.learning_rate) == self._last_rate:
+            self.model.optimizer.learning_rate = rate
+            self._last_rate = float(self.model.optimizer.learning_rate)

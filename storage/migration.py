@@ -1,0 +1,218 @@
+"""Turns a record of format 1 into one of today's. No other code knows of earlier releases.
+
+Two releases wrote format 1. The first lacks the settings that came later, and the second left
+those out of a folder's identity while they did nothing. Stored files are never rewritten.
+"""
+
+import dataclasses
+import inspect
+import math
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from core.progress import log
+from data.columns import Column, name_key
+from data.numbers import MISSING
+from models.facts import signature_of
+from models.method import Method
+from models.registry import METHODS
+
+Texts = dict[str, str]
+"""Settings by name, as a flagfile writes their values."""
+
+_IN_EVERY_FLAGFILE = {"method", "network", "pixel_scale", "head_steps", "split_seed", "xla", "keep"}
+# What a missing setting meant: in any run, and in one that has the setting before the colon.
+_UNSTATED = {
+    "method": {"series": "false", "freeze": "false", "labels_only": "false", "augment": "0.0"},
+    "schedule": {"decay_steps": "all"},
+    "gamma": {"leash": "3.0"},
+    "softmin_lambda": {"steer": "false"},
+    "weighting": {"teacher": "none"},
+}
+# The classes' defaults, which a saved method did not store.
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "method": {"warmup_steps": 0, "augment": 0.0},
+    "wasserstein": {"gamma": 0.5, "ascent_steps": 5, "leash": 3.0},
+    "ssdrl": {"steer": False, "label_tolerance": 0.01},
+    "fast_ssdrl": {"steer": False},
+    "vat": {"epsilon": 2.0},
+    "ball_method": {"epsilon": 0.1, "ascent_steps": 10, "ramp_steps": 0},
+    "sdp": {"epsilon": 0.1, "ramp_steps": 1000},
+    "ibp": {"epsilon": 0.1, "bound_share": 0.05, "overshoot": 1.5, "ramp_steps": 500},
+}
+
+
+class Remainder(NamedTuple):
+    """What an unfinished run needs beside its settings, to go on as it began.
+
+    Attributes:
+        recode: from a table's columns as they are read today, to those that the run had.
+        fill_in: gives a user's subclass of a built-in method the defaults that it had.
+        note: says which of its settings is gone, and what takes its place.
+    """
+
+    recode: Callable[[Sequence[Column]], list[Column]] | None = None
+    fill_in: Callable[[Method], None] | None = None
+    note: str = ""
+
+
+def flagfile(lines: list[str], say: Callable[[str], object] = log.warning) -> list[str]:
+    """A stored flags.cfg, with nothing left open. Any other flagfile stays as it is."""
+    old = dict(line[2:].split("=", 1) for line in lines if line.startswith("--") and "=" in line)
+    if any("format_version" in line for line in lines) or not old.keys() >= _IN_EVERY_FLAGFILE:
+        return lines
+    if note := _note_on_warp(old):
+        say(note)
+    if _is_loose_table(old):
+        say(
+            "Note:     these flags merged a table's categories that differ in case, and took NA "
+            "for a missing one. That reader is gone: each spelling is now a category of its own."
+        )
+    edits = [line for line in lines if "=" not in line]  # Such as --nosteer.
+    return [*(f"--{name}={text}" for name, text in _settings(old).items()), *edits]
+
+
+def claim(record: dict[str, Any]) -> tuple[dict[str, Any], Remainder]:
+    """The file that says whose a folder is. It did not say which settings were defaults."""
+    old = {key[2:]: text for key, text in record["identity"].items() if key.startswith("--")}
+    if "steps" not in old:  # An experiment's.
+        return record | {"defaults": []}, Remainder()
+    new = dict.fromkeys(("keep_labels", "threat", "encoding"), "") | _settings(old)
+    usual = _defaults(new, is_first=record.get("edition", 1) == 1)
+    hashes = {key: text for key, text in record["identity"].items() if not key.startswith("--")}
+    return {
+        "identity": {f"--{name}": text for name, text in new.items()} | hashes,
+        "defaults": [
+            name
+            for name, text in new.items()
+            if text in map(str, usual.get(name, ())) or (not old.get(name) and name not in usual)
+        ],
+    }, Remainder(_recoded if _is_loose_table(old) else None, _fill_in, _note_on_warp(old))
+
+
+def result(record: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """A run's result.json, which named the method that was asked for and not what it minimised."""
+    is_taught = bool(record["unlabeled"]) and flags.get("teacher", "none") != "none"
+    guesses = bool(record["unlabeled"]) and not is_taught
+    kind, idle = METHODS.get(record["method"]), () if guesses else ("steering", "label skipping")
+    name = kind.objective(types.SimpleNamespace(**flags), guesses) if kind else record["method"]
+    return record | {
+        "objective": name + " on a teacher's labels" * is_taught,
+        "additions": [one for one in record.get("additions", ()) if one not in idle],
+    }
+
+
+def card(record: dict[str, Any]) -> dict[str, Any]:
+    for column in record["columns"] or ():
+        column["flags_missing"] = column.pop("flags_gaps")
+    return record
+
+
+def method(kind: type[Method], config: dict[str, Any]) -> Method:
+    """A saved method stored only the arguments that were passed."""
+    kwargs, names = dict(config["kwargs"]), list(inspect.signature(kind.__init__).parameters)
+    if "warp" not in names and (warp := kwargs.pop("warp", 0)):
+        old = {"warp": str(warp), "augment": str(kwargs.get("augment", 0))}
+        log.warning(_note_on_warp(old))
+        kwargs["augment"] = _augment(old)
+    if kind in METHODS.values():
+        by_position = names[1:][: len(config["args"])]
+        kwargs = {n: v for n, v in _former_arguments(kind).items() if n not in by_position} | kwargs
+    today = {"format_version": 2, "kwargs": kwargs, "settings": {"seed": config["seed"]}}
+    _fill_in(made := kind.from_config(config | today))
+    return made
+
+
+def _settings(old: Texts) -> Texts:
+    steps, ascent_steps = int(old.get("steps", 0)), int(old.get("ascent_steps", 1))
+    unstated = {"validate_every": str(max(steps // 10, 20))}
+    for name in old.keys() & _UNSTATED.keys():
+        unstated |= _UNSTATED[name]
+    if "norm" in old:
+        unstated["step_size"] = str(min(2.5 / max(ascent_steps, 1), 1.25))
+    if old["method"] == "ibp":
+        unstated |= {"bound_share": "0.05", "overshoot": "1.5"}
+    new = old | {name: text for name, text in unstated.items() if not old.get(name)}
+    new["augment"] = str(_augment(new))
+    if _is_loose_table(old) and not old.get("keep_labels"):
+        new["keep_labels"] = "None,-"
+    return {name: text for name, text in new.items() if name not in ("warp", "exact_cells")}
+
+
+def _defaults(run: Texts, is_first: bool) -> dict[str, tuple[Any, ...]]:
+    """The values that a release would have chosen for this run, where today's may be others.
+
+    A setting that is missing here counts as typed, so that no other command takes the folder over.
+    """
+    radius = float(run["eval_epsilon"])
+    is_own, gamma = run["network"] == "your own", run.get("gamma")
+    both: dict[str, tuple[Any, ...]] = {
+        "series": ("false", "true"),
+        "keep_labels": (run["keep_labels"],),
+        "ramp_steps": (200,) * ("norm" in run),
+        "learning_rate": (0.001,) * is_own,
+        "shift": (run["shift"],) * (run["augment"] == "0.0" and run["shift"] != "0"),
+    }
+    if not is_first:
+        is_steered = float(run.get("softmin_lambda", 0)) < 0
+        return both | {
+            "augment": (),
+            "labels_only": (),
+            "optimizer": ("adam",) * is_own,
+            "steer": (str(is_steered).lower(),),
+            "label_tolerance": (0.5 if run.get("steer") == "true" else 0.01,),
+        }
+    is_adapted = math.isclose(2 * float(run.get("target_radius") or 0), radius)
+    return both | {
+        "network": ("small_cnn",),
+        "validation_labels": (run["validation_labels"],),
+        "flip": ("false",),
+        "batch_norm": ("clean",),
+        "steps": (1400,),
+        "batch_size": (32,),
+        "optimizer": ("adam",),
+        "schedule": ("cosine",),
+        "weight_average": (0.0,),
+        "warmup_steps": (100,),
+        "gamma": (gamma,) if is_adapted else (0.8, 0.33, 0.8 / 4, 0.33 / 4),
+        "target_radius": (run.get("target_radius"),) if is_adapted else ("",),
+        "ascent_steps": (2,) * bool(gamma),
+        "softmin_lambda": (-10.0,) * (run["method"] == "ssdrl"),
+        "label_tolerance": (0.01,),
+    }
+
+
+def _augment(old: Texts) -> float:
+    """A warp of 0.2 is that of --augment=1."""
+    return max(float(old.get("augment") or 0), min(round(5 * float(old.get("warp") or 0), 6), 3))
+
+
+def _note_on_warp(old: Texts) -> str:
+    words = f"Note:     --warp is gone. The nearest, --augment={_augment(old):g}, takes its place."
+    return words if float(old.get("warp") or 0) else ""
+
+
+def _is_loose_table(old: Texts) -> bool:
+    is_table = old.get("label_column") and old.get("input_space") == "standard"
+    return bool(is_table) and old.get("exact_cells") != "true"
+
+
+def _recoded(columns: Sequence[Column]) -> list[Column]:
+    def recode(column: Column) -> Column:
+        words = column.categories and sorted({*map(name_key, column.categories)} - MISSING)
+        unlimited = dataclasses.replace(column, lowest=None, highest=None, origin=0.0)
+        return dataclasses.replace(unlimited, categories=words, fill=0.0 if words else math.nan)
+
+    return list(map(recode, columns))
+
+
+def _former_arguments(kind: type[Method]) -> dict[str, Any]:
+    family = signature_of(kind).family
+    return {n: value for name in family for n, value in _ARGUMENTS.get(name, {}).items()}
+
+
+def _fill_in(made: Method) -> None:
+    for name, value in _former_arguments(type(made)).items():
+        if getattr(made, name) is None:
+            setattr(made, name, value)

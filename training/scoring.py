@@ -1,0 +1,36 @@
+"""Attacks and proofs on some of a plan's rows. The network takes inputs in the plan's space."""
+
+import keras
+import numpy as np
+
+from core.progress import silence
+from evaluation.attack_result import AttackResult
+from evaluation.certification import proved_rows
+from evaluation.stages import attack_subject
+from evaluation.subject import Examples, Subject, make_subject
+from evaluation.sweep import Sweep
+from flags.evaluation import AttackConfig
+from storage.opening import open_model
+from threat.threat import Threat
+from training.plan import Plan
+
+
+def attack_rows(
+    plan: Plan, network: keras.Model, rows: np.ndarray, threat: Threat, most: int | None = None
+) -> AttackResult:
+    """By the strong attack."""
+    subject = _subject(plan, network, rows, most)
+    return attack_subject(subject, Sweep(threat, [threat.radius]), AttackConfig())[0]
+
+
+def unproved_rows(plan: Plan, network: keras.Model, rows: np.ndarray, seconds: float) -> np.ndarray:
+    """Which are wrong or have no proof against the plan's threat, given `seconds` for each."""
+    with silence():
+        return ~proved_rows(_subject(plan, network, rows), plan.threat, seconds)
+
+
+def _subject(
+    plan: Plan, network: keras.Model, rows: np.ndarray, most: int | None = None
+) -> Subject:
+    examples = Examples("", lambda i: plan.inputs(rows[i]), plan.dataset.y[rows], None, plan.box)
+    return make_subject(open_model(network), examples.limited_to(most))
