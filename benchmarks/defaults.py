@@ -7,6 +7,7 @@ The errors are on training rows that are set aside, so that no test row chooses 
 
 import sys
 import tempfile
+import time
 from typing import Any
 
 import keras
@@ -16,7 +17,6 @@ from keras import layers
 import robustlab
 from benchmarks.published import data_folder
 from benchmarks.timing import print_header, print_row
-from storage.run_folder import RunFolder
 
 _TRAINED, _SET_ASIDE, _STEPS = 7000, 1000, 600
 _SETS = {"mnist.npz": (200, 1.0, 0.1), "svhn_part.npz": (1000, 0.5, 4 / 255)}
@@ -25,9 +25,9 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "cnn": {"network": "cnn"},
     "cnn, long ascent": {"network": "cnn", **_LONG_ASCENT},
     "own": {},
+    "own, one ascent step": {"ascent_steps": 1},
     "own, long ascent": _LONG_ASCENT,
     "own, Adam at 0.001": {"optimizer": "adam", "learning_rate": 0.001},
-    "own, not steered": {"steer": False, "label_tolerance": 0.1},
     "own, trades": {"method": "trades"},
     "own, trades, 10 steps, no ramp": {"method": "trades", "ascent_steps": 10, "ramp_steps": 0},
 }
@@ -43,7 +43,7 @@ def own_network(shape: tuple[int, ...]) -> keras.Model:
 
 
 def main(names: list[str]) -> None:
-    print_header("Data", "Run", "Clean error (%)", "Attacked (%)", "Seconds")
+    print_header("Data", "Run", "Clean error (%)", "Attacked (%)", "CPU seconds")
     for name in names:
         labels, l2, linf = _SETS[name]
         with np.load(data_folder() / name) as arrays:
@@ -52,6 +52,7 @@ def main(names: list[str]) -> None:
         for title, variant in _VARIANTS.items():
             radius = {"epsilon": linf} if "method" in variant else {"eval_epsilon": l2}
             with tempfile.TemporaryDirectory() as folder:
+                started = time.process_time()
                 run = robustlab.train(
                     dataset=(x[:_TRAINED], y[:_TRAINED]),
                     test_dataset=(x[_TRAINED:], y[_TRAINED:]),
@@ -61,9 +62,9 @@ def main(names: list[str]) -> None:
                     out=f"{folder}/run",
                     **{"network": own_network(x.shape[1:])} | variant | radius,
                 )
-                report = robustlab.evaluate(run, attack="apgd", epsilon=[*radius.values()])
+                seconds = round(time.process_time() - started)
+                report = robustlab.evaluate(run, epsilon=[*radius.values()])
                 errors = report.clean_error, report.results[0]["robust_error"]
-                seconds = round(RunFolder(run).result()["seconds"])
             print_row(name, title, *(f"{100 * error:.1f}" for error in errors), seconds)
 
 

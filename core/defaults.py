@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 ALL, NO_TEACHER, OWN_TEACHER, ELSE = "all", "none", "ssdrl", ""
-DENSE_NETWORKS = "one_hidden_layer", "mlp", "linear"
 
 Run = Any
 """A `core.resolver.Resolver`: it has each other setting as an attribute, and the `facts`."""
@@ -75,7 +74,7 @@ CASES: dict[str, Callable[[Run], Any]] = {
     "a new head": lambda run: run.new_head,
     "a trained network": lambda run: run.facts.network == "trained",
     "images and a network without convolutions": lambda run: (
-        len(run.facts.shape) == 3 and not run.has_convolutions
+        len(run.facts.shape) == 3 and not run.facts.has_convolutions
     ),
     # These methods compare no passes, so each pass may have its own statistics.
     "cnn on colour images, for a method that needs no clean pass": lambda run: (
@@ -93,6 +92,11 @@ CASES: dict[str, Callable[[Run], Any]] = {
     "train_on_batch": lambda run: run.facts.is_single_step,
 }
 
+# One step finds too little where the loss has kinks; docs/benchmarks.md has the figures.
+_ASCENT = Formula(
+    "1, or 2 for images and a network with ReLUs",
+    lambda run: 2 if len(run.facts.shape) == 3 and run.facts.has_relus else 1,
+)
 _A_TENTH = Formula("a tenth of --steps", lambda run: run.steps // 10)
 
 DEFAULTS: dict[str, dict[str, Any]] = {
@@ -124,6 +128,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "vat": Formula("twice the l2 --eval_epsilon", lambda run: 2 * _l2_radius(run)),
         ELSE: Formula("the data's usual radius", lambda run: run.facts.radii.get(run.ball_norm, 0)),
     },
+    "ascent_steps": {"ssdrl": _ASCENT, "fast_ssdrl": _ASCENT, "drl": _ASCENT},
     "step_size": {
         ELSE: Formula(
             "2.5 / --ascent_steps, at most 1.25", lambda run: usual_step_size(run.ascent_steps)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from core.defaults import CASES, DEFAULTS, DENSE_NETWORKS, ELSE, Formula
+from core.defaults import CASES, DEFAULTS, ELSE, Formula
 
 
 class Facts(NamedTuple):
@@ -14,8 +14,7 @@ class Facts(NamedTuple):
         validation_part: the labelled rows that the data itself sets aside for validation.
         labeled, unlabeled: the training rows, after the split.
         radii: the data's usual radius in the input space, by norm.
-        network: "built-in", "backbone", or a user's own that is "fresh" or "trained".
-        is_dense: whether a user's own network lacks convolutions.
+        network: "new", "trained" or "backbone".
         known_classes: those of a network that robustlab trained.
         is_single_step: the caller makes the batches and runs the loop.
     """
@@ -30,8 +29,9 @@ class Facts(NamedTuple):
     unlabeled: int = 59_000
     radii: Mapping[str, float] = {"l2": 1.0, "linf": 0.1}
     mirrors_look_alike: bool = False
-    network: str = "built-in"
-    is_dense: bool = False
+    network: str = "new"
+    has_convolutions: bool = True
+    has_relus: bool = False
     fits_classes: bool = True
     known_classes: tuple[str, ...] = ()
     is_searched: bool = False
@@ -78,12 +78,6 @@ class Resolver:
     @property
     def ball_norm(self) -> str | None:
         return self.signature.ball_norm and self.given.get("norm", self.signature.ball_norm)
-
-    @property
-    def has_convolutions(self) -> bool:
-        if self.facts.network == "built-in":
-            return self.network not in DENSE_NETWORKS
-        return not self.facts.is_dense
 
     def _default(self, name: str) -> Any:
         for case, value in DEFAULTS.get(name, {}).items():

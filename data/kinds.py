@@ -49,11 +49,16 @@ def _edges(greys: np.ndarray) -> np.ndarray:
         for size in greys.shape[1:]
     )
     cells = [
-        height @ (strength * np.cos(angle - direction) ** 16) @ width.T
-        for direction in np.arange(_DIRECTIONS) * np.pi / _DIRECTIONS
+        height @ (strength * _sixteenth_power(np.cos(angle - direction))) @ width.T
+        for direction in np.linspace(0, np.pi, _DIRECTIONS, endpoint=False).tolist()
     ]
     flat = np.stack(cells, axis=1).reshape(len(greys), -1)
     return np.sqrt(flat / np.maximum(flat.sum(axis=1, keepdims=True), 1e-12))
+
+
+def _sixteenth_power(values: np.ndarray) -> np.ndarray:
+    """NumPy's power takes twenty times as long."""
+    return np.square(np.square(np.square(np.square(values))))
 
 
 def _spread(rows: np.ndarray) -> np.ndarray:

@@ -157,6 +157,6 @@ def _fitted(training: np.ndarray, columns: list[Column], has_limits: bool) -> li
 def _label_names(cells: list[str], config: DataConfig, notes: list[str]) -> list[str]:
     names = set(cells)
     # Beside a single other class, None is a class.
-    words = _NO_LABEL if len(names - {"", *_NO_LABEL}) > 1 else ()
+    words = _NO_LABEL if len({name.lower() for name in names - {"", *_NO_LABEL}}) > 1 else ()
     markers = unlabeled_markers(names, notes, words, config.keep_labels)
     return merge_spellings(["" if cell in markers else cell for cell in cells], notes)

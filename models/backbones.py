@@ -17,7 +17,6 @@ from keras import layers
 
 from core.errors import InputError
 from core.extras import import_extra
-from flags.data import HUB
 from models.own_network import HEAD
 
 PHOTO_SHAPE = (160, 160, 3)
@@ -42,7 +41,7 @@ def download(name: str) -> Pretrained:
     if not _FAMILY.fullmatch(architecture := config.get("architecture", "not from timm")):
         raise InputError(
             f"{name} is {architecture}. robustlab reads timm's plain ResNets, such as "
-            f"{HUB}timm/resnet18.a1_in1k and {HUB}timm/resnet50.a1_in1k. Save any other backbone "
+            "hf://timm/resnet18.a1_in1k and hf://timm/resnet50.a1_in1k. Save any other backbone "
             "as a .keras file."
         )
     load = import_extra("safetensors.numpy", "backbones", name).load_file
@@ -107,7 +106,7 @@ def resnet(pretrained: Pretrained, shape: tuple[int, ...]) -> keras.Model:
 def _fetch(name: str, file: str) -> Path:
     hub = import_extra("huggingface_hub", "backbones", name)
     try:
-        return Path(hub.hf_hub_download(name.removeprefix(HUB), file))
+        return Path(hub.hf_hub_download(name.partition("://")[2], file))
     except Exception as error:  # The hub's client raises its own kinds, httpx's and the OS's.
         raise InputError(
             f"Cannot get {file} of {name} ({type(error).__name__}). Check the name, and that this "

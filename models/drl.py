@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from models.wasserstein import ASCENT_STEPS, KAPPA, Wasserstein
+from models.wasserstein import KAPPA, Wasserstein
 from threat.box import Bounds
 
 
@@ -25,7 +25,7 @@ class DRL(Wasserstein):
         network: keras.Model,
         gamma: float | None = None,
         kappa: float = KAPPA,
-        ascent_steps: int = ASCENT_STEPS,
+        ascent_steps: int | None = None,
         bounds: Bounds = (0.0, 1.0),
         **options: Any,
     ) -> None:

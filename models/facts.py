@@ -44,9 +44,16 @@ def facts_of_arrays(facts: Facts, x: np.ndarray, y: np.ndarray) -> Facts:
 def facts_of_network(network: keras.Model) -> Facts:
     """Keras starts biases at zero, and any training moves them."""
     biases = [w.numpy() for w in network.weights if w.name in ("bias", "beta")]
-    is_fresh = not network.weights or (biases and not any(bias.any() for bias in biases))
-    kernels = (layer for layer in all_layers(network) if "Conv" in type(layer).__name__)
-    return Facts(network="fresh" if is_fresh else "trained", is_dense=not any(map(id, kernels)))
+    is_new = not network.weights or (biases and not any(bias.any() for bias in biases))
+    kinds = " ".join(
+        f"{type(layer).__name__} {getattr(getattr(layer, 'activation', None), '__name__', '')}"
+        for layer in all_layers(network)
+    )
+    return Facts(
+        network="new" if is_new else "trained",
+        has_convolutions="Conv" in kinds,
+        has_relus="relu" in kinds.lower(),
+    )
 
 
 def name_of(method: type) -> str:

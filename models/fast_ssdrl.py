@@ -8,7 +8,7 @@ import tensorflow as tf
 from core.ranges import NUMBER
 from models.drl import DRL
 from models.guessing import SOFTMIN_LAMBDA, check_steering, guess_labels
-from models.wasserstein import ASCENT_STEPS, KAPPA, Wasserstein
+from models.wasserstein import KAPPA, Wasserstein
 from threat.box import Bounds
 
 
@@ -31,7 +31,7 @@ class FastSSDRL(Wasserstein):
         gamma: float | None = None,
         softmin_lambda: float = SOFTMIN_LAMBDA,
         kappa: float = KAPPA,
-        ascent_steps: int = ASCENT_STEPS,
+        ascent_steps: int | None = None,
         bounds: Bounds = (0.0, 1.0),
         *,
         steer: bool | None = None,

@@ -13,7 +13,7 @@ from losses.transport import transport_cost
 from models.drl import DRL
 from models.guessing import SOFTMIN_LAMBDA, Guess, attack_labels, check_steering, guess_labels
 from models.step import Step
-from models.wasserstein import ASCENT_STEPS, KAPPA, Wasserstein
+from models.wasserstein import KAPPA, Wasserstein
 from threat.box import Bounds
 
 
@@ -44,7 +44,7 @@ class SSDRL(Wasserstein):
         gamma: float | None = None,
         softmin_lambda: float = SOFTMIN_LAMBDA,
         kappa: float = KAPPA,
-        ascent_steps: int = ASCENT_STEPS,
+        ascent_steps: int | None = None,
         bounds: Bounds = (0.0, 1.0),
         label_tolerance: float | None = None,
         *,

@@ -15,7 +15,7 @@ from models.step import Step
 from threat.norms import L2
 from threat.threat import Threat
 
-KAPPA, ASCENT_STEPS = 1.0, 1
+KAPPA = 1.0
 
 _ADAPTATION_RATE = 0.05
 _GAMMA_RANGE = 1e4  # How far an adapted gamma may drift from its start, either way.
@@ -43,7 +43,7 @@ class Wasserstein(Method):
         network: keras.Model,
         gamma: float | None,
         kappa: float,
-        ascent_steps: int,
+        ascent_steps: int | None,
         *,
         target_radius: float | None = None,
         leash: float = 1.6,
@@ -52,7 +52,7 @@ class Wasserstein(Method):
         super().__init__(network, **options)
         self.gamma = POSITIVE.check_given("gamma", gamma)
         self.kappa = POSITIVE.check("kappa", kappa)
-        self.ascent_steps = COUNT.check("ascent_steps", ascent_steps)
+        self.ascent_steps = COUNT.check_given("ascent_steps", ascent_steps)
         self.target_radius = POSITIVE.check_given("target_radius", target_radius)
         self.leash = ABOVE_ONE.check("leash", leash)
         # 0 until it has been adapted.

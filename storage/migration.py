@@ -157,8 +157,10 @@ def _defaults(run: Texts, is_first: bool) -> dict[str, tuple[Any, ...]]:
     if not is_first:
         is_steered = float(run.get("softmin_lambda", 0)) < 0
         return both | {
-            "augment": (),
+            "augment": (1.0,) * is_own,
+            "flip": (run["flip"],) * is_own,
             "labels_only": (),
+            "ascent_steps": (1,) * bool(gamma),
             "optimizer": ("adam",) * is_own,
             "steer": (str(is_steered).lower(),),
             "label_tolerance": (0.5 if run.get("steer") == "true" else 0.01,),

@@ -141,17 +141,17 @@ def make_plan(request: RunRequest) -> Plan:
     settings, reasons = resolve(request.values, facts, request.signature)
     pasts = (model.trained_on for model in (own, teacher) if model)
     seen = np.unique(np.concatenate([dataset.fingerprints[split.training], *pasts]))
-    warnings = _warnings(own, dataset, split, seen, facts.network == "fresh")
+    warnings = _warnings(own, dataset, split, seen, facts.network == "new")
     plan = Plan(request, facts, settings, reasons, dataset, split, space, seen, warnings)
     _check(plan)
     return plan
 
 
 def _warnings(
-    own: Opened | None, dataset: Dataset, split: Split, seen: np.ndarray, is_fresh: bool
+    own: Opened | None, dataset: Dataset, split: Split, seen: np.ndarray, is_new: bool
 ) -> list[str]:
     warnings = warnings_about(dataset, split.test, seen)
-    has_unknown_past = own and not len(own.trained_on) and not is_fresh
+    has_unknown_past = own and not len(own.trained_on) and not is_new
     if has_unknown_past and not len(dataset.labeled_rows(TEST)):
         warnings.append(
             "The test rows were held out just now. If your network was trained on any of them "

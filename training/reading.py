@@ -3,7 +3,6 @@
 import dataclasses
 from typing import NamedTuple
 
-from core.defaults import DENSE_NETWORKS
 from core.errors import InputError
 from core.resolver import Facts
 from data.columns import fixed_features
@@ -16,6 +15,7 @@ from flags.data import is_on_hub, is_path
 from flags.resolving import resolver_for
 from models.backbones import PHOTO_SHAPE
 from models.facts import facts_of_network, measured
+from models.networks import DENSE_NETWORKS, build_network
 from models.own_network import needs_new_head
 from storage.opening import Opened, open_model
 from threat.norms import LINF, NORMS
@@ -40,7 +40,7 @@ def read_data(request: RunRequest) -> Reading:
     network, teacher = request.values.get("network", ""), _teacher(request)
     own = open_model(network) if is_path(network) else None
     dataset = _dataset(request, own, teacher)
-    facts = _facts_of(own, dataset, is_on_hub(network))._replace(
+    facts = _network_facts(request, own, dataset)._replace(
         shape=dataset.input_shape,
         is_pixels=dataset.is_pixels,
         is_own_data=is_path(request.source.dataset),
@@ -92,9 +92,12 @@ def _dataset(request: RunRequest, own: Opened | None, teacher: Opened | None) ->
     return dataset
 
 
-def _facts_of(own: Opened | None, dataset: Dataset, is_backbone: bool) -> Facts:
+def _network_facts(request: RunRequest, own: Opened | None, dataset: Dataset) -> Facts:
     if own is None:
-        return Facts(network="backbone", fits_classes=False) if is_backbone else Facts()
+        name = resolver_for(request.values, Facts(dataset.input_shape), request.signature).network
+        if is_on_hub(name):
+            return Facts(network="backbone", fits_classes=False)
+        return facts_of_network(build_network(name, dataset.input_shape, 2))
     known = tuple(own.card.class_names) if own.card else ()
     fits = known in ((), dataset.class_names)
     fits &= not needs_new_head(own.model, len(dataset.class_names))

@@ -58,9 +58,11 @@ SAME = {
     + CLEAN.replace("\nbee", "\n,,,\n\nbee")
     + "\n\n",
     "spaces and case in names": CLEAN.replace("kind,colour", " Kind , COLOUR").replace(
-        ",red,2", ", Red ,2"
+        ",red,2", ", red ,2"
     ),
-    "words for gaps": CLEAN.replace("black,,", "black,NA,").replace("\n,red", "\nN/A,red"),
+    "words for a missing number": CLEAN.replace("black,,", "black,NA,").replace(
+        "\n,red", "\nN/A,red"
+    ),
     "an empty last column": CLEAN.replace("\n", ",\n"),
     "the index of pandas": "".join(
         f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())

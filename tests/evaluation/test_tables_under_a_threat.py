@@ -163,7 +163,7 @@ def test_training_keeps_to_the_stated_threat(home, method, monkeypatch):
         robustlab.Step, "forward", lambda step, z, draw=0: seen.append(z) or forward(step, z, draw)
     )
     if method == "ssdrl":
-        model.gamma.assign(1e-6)
+        model.gamma = 1e-6
     sgd_gradient(model, x, plan.dataset.y[:40])
     moved = (seen[-1].numpy() - x) * plan.space.deviation
     assert -0.01 <= moved[:, 0].min() < moved[:, 0].max() <= 4000.01

@@ -139,7 +139,7 @@ def test_variants_of_one_method_are_compared_and_the_latex_explains_itself(run):
     lines = (folder / "tables.tex").read_text().splitlines()
     typeset = "\n".join(line for line in lines if not line.startswith("%"))
     assert f"& l2 0.25 & l-inf {rows.linf_epsilon[0]:g} &" in typeset
-    assert "in the pixel space" in typeset
+    assert "in the pixel" in typeset
     assert r"$\pm$ is one standard deviation over seeds" in typeset
 
 

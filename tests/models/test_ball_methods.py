@@ -88,9 +88,9 @@ def test_trades_on_a_linear_model_ends_in_a_corner_and_differentiates_both_argum
 def test_rst_is_trades_under_the_teachers_labels_and_leaves_the_teacher_alone():
     (x, _), teacher = tiny_batch(), tiny_network(seed=1, batch_norm=True)
     before = flat(teacher.get_weights())
-    found, _ = sgd_gradient(robustlab.RST(tiny_network(), teacher, seed=0), x, np.full(12, -1))
+    found, _ = sgd_gradient(robustlab.RST(tiny_network(), teacher, 0.1, seed=0), x, np.full(12, -1))
     expected, _ = sgd_gradient(
-        robustlab.TRADES(tiny_network(), seed=0), x, np.argmax(teacher(x), 1)
+        robustlab.TRADES(tiny_network(), 0.1, seed=0), x, np.argmax(teacher(x), 1)
     )
     np.testing.assert_allclose(found, expected, atol=1e-6)
     np.testing.assert_array_equal(flat(teacher.get_weights()), before)

@@ -68,7 +68,7 @@ def test_a_run_trains_its_teacher_and_ends_with_a_model_that_is_proved(
     digits_file, tmp_path, monkeypatch
 ):
     def small_teacher(plan):
-        return _own_teacher(plan).but(network="small_cnn", augment=0.0)
+        return _own_teacher(plan).but(network="small_cnn", augment=0.0, shift=1)
 
     monkeypatch.setattr("training.teacher._own_teacher", small_teacher)
     flags = {"labels": 200, "validation_labels": 60, "steps": 300, "validate_every": 300}

@@ -65,7 +65,7 @@ def test_defaults_follow_the_input_space():
     pixel, signed = (
         make_plan(RunRequest.of(input_space=name)).settings for name in ("pixel", "signed")
     )
-    assert (signed.settings.gamma, signed.eval_epsilon) == (
-        pixel.settings.gamma / 4,
+    assert (signed.gamma, signed.eval_epsilon) == (
+        pixel.gamma / 4,
         2 * pixel.eval_epsilon,
     )

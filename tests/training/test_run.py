@@ -125,11 +125,13 @@ def test_the_loop_and_fit_give_the_same_weights(digits_file, tmp_path):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.usefixtures("one_step_attack")
-def test_every_method_learns_with_no_flag_but_the_data(method, tmp_path):
+def test_every_method_learns_in_200_steps_with_its_other_defaults(method, tmp_path):
     random, y = np.random.default_rng(0), np.arange(300) % 3
     x = np.c_[np.cos(2 * y), np.sin(2 * y)] + random.normal(0, 0.2, (300, 2))
     np.savez(tmp_path / "data.npz", x_train=x, y_train=np.where(np.arange(300) < 150, y, -1))
-    run = robustlab.train(method=method, dataset=tmp_path / "data.npz", out=tmp_path / "run")
+    run = robustlab.train(
+        method=method, dataset=tmp_path / "data.npz", steps=200, out=tmp_path / "run"
+    )
     result = json.loads((run / "result.json").read_text())
     assert result["clean_error"] < 0.05
     assert result["warnings"] == []
