@@ -32,7 +32,7 @@ class Relu:
     def slope(self, z: np.ndarray) -> np.ndarray:
         return np.where(z > 0, 1, self.leak).astype(z.dtype)
 
-    def bends_within(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    def is_unstable(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return (low < 0) & (high > 0)
 
     def least(self, sign: Any, slope: Any, low: np.ndarray, high: np.ndarray) -> tuple[Any, Any]:
@@ -63,7 +63,7 @@ class Smooth:
     def slope(self, z: np.ndarray) -> np.ndarray:
         return self.derivative(z, *self.arguments)
 
-    def bends_within(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    def is_unstable(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return high > low
 
     def least(self, sign: Any, slope: Any, low: np.ndarray, high: np.ndarray) -> tuple[Any, Any]:

@@ -50,7 +50,7 @@ class Bounds:
     def unstable(self, activation: int) -> np.ndarray:
         """Its units that are not linear over their range."""
         function = self.graph.nodes[activation].function
-        return np.flatnonzero(function.bends_within(*self.of_input(activation)))
+        return np.flatnonzero(function.is_unstable(*self.of_input(activation)))
 
     def narrow(self, activation: int, units: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
         """Takes better bounds on these inputs of an activation, and hands them on."""
