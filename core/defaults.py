@@ -73,6 +73,7 @@ CASES: dict[str, Callable[[Run], Any]] = {
     "a backbone": lambda run: run.facts.network == "backbone",
     "a new head": lambda run: run.new_head,
     "a trained network": lambda run: run.facts.network == "trained",
+    "a network that looks its inputs up": lambda run: run.facts.looks_inputs_up,
     "images and a network without convolutions": lambda run: (
         len(run.facts.shape) == 3 and not run.facts.has_convolutions
     ),
@@ -165,6 +166,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "sdp": 0.0,
         "ibp": 0.0,
         "a backbone": 0.0,
+        "a network that looks its inputs up": 0.0,
         "images and a network without convolutions": 0.0,
         "--shift=0 on images": 0.0,
         ELSE: 1.0,

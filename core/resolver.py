@@ -32,6 +32,7 @@ class Facts(NamedTuple):
     network: str = "new"
     has_convolutions: bool = True
     has_relus: bool = False
+    looks_inputs_up: bool = False
     fits_classes: bool = True
     known_classes: tuple[str, ...] = ()
     is_searched: bool = False

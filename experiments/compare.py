@@ -55,12 +55,19 @@ def _common(request: Request) -> tuple[dict[str, Any], dict[str, float]]:
     return given | {name: getattr(settings, name) for name in _SHARED}, radii
 
 
+def _run_of(variant: Variant, common: dict[str, Any], request: Request) -> RunRequest:
+    """A variant's own --augment decides its shifts and flips, as it does in train.py."""
+    freed = {"shift", "flip"} - request.given.keys() if "augment" in variant.flags else set()
+    shared = {name: value for name, value in common.items() if name not in freed}
+    return merged(variant.flags | {"method": variant.method}, (TYPED, shared))
+
+
 def _jobs(request: Request) -> list[Job]:
     config, (common, radii), variants = request.config, _common(request), _variants(request)
     used = {name for variant in variants for name in flags_taken(signature_for(variant.method))}
     for name in sorted(request.given.keys() & METHOD_FLAGS.keys() - used):
         raise InputError(f"--{name} does nothing for any of these methods. Drop it.")
-    runs = [merged(one.flags | {"method": one.method}, (TYPED, common)) for one in variants]
+    runs = [_run_of(variant, common, request) for variant in variants]
     if config.experiment:  # Now, so that the last method's mistake does not come hours late.
         for run in runs:
             new_state(make_plan(run))

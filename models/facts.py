@@ -33,8 +33,8 @@ def measured(
 def facts_of_arrays(facts: Facts, x: np.ndarray, y: np.ndarray) -> Facts:
     labeled = np.flatnonzero(y != UNLABELED)
     facts = facts._replace(shape=x.shape[1:], labeled=len(labeled), unlabeled=len(y) - len(labeled))
-    if len(np.unique(y[labeled])) < 2:
-        return facts
+    if len(np.unique(y[labeled])) < 2:  # Then any other row stands for one of another class.
+        labeled = y = np.arange(len(y))
     # The rows may be sorted by class.
     rows = np.random.default_rng(0).permutation(labeled)[:_MOST_ROWS]
     sample = Dataset(Stacked([x[rows]]), y[rows], np.full(len(rows), TRAIN), (), "")
@@ -42,9 +42,9 @@ def facts_of_arrays(facts: Facts, x: np.ndarray, y: np.ndarray) -> Facts:
 
 
 def facts_of_network(network: keras.Model) -> Facts:
-    """Keras starts biases at zero, and any training moves them."""
+    """Keras starts biases at 0, or an LSTM's at 1, and any training moves them."""
     biases = [w.numpy() for w in network.weights if w.name in ("bias", "beta")]
-    is_new = not network.weights or (biases and not any(bias.any() for bias in biases))
+    is_new = not network.weights or (biases and all(np.isin(b, (0, 1)).all() for b in biases))
     kinds = " ".join(
         f"{type(layer).__name__} {getattr(getattr(layer, 'activation', None), '__name__', '')}"
         for layer in all_layers(network)
@@ -52,6 +52,7 @@ def facts_of_network(network: keras.Model) -> Facts:
     return Facts(
         network="new" if is_new else "trained",
         has_convolutions="Conv" in kinds,
+        looks_inputs_up=bool(re.search("Embedding|Lookup|Encoding|Hashing", kinds)),
         has_relus="relu" in kinds.lower(),
     )
 

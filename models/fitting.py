@@ -48,7 +48,7 @@ def from_arrays(
     if size:
         half = has_unlabeled * (size // 2 if facts.labeled else size)
         sizes = size - half, half
-    options["shuffle"] = False
+    options["shuffle"], moved = False, Augmentation(run.shift, run.flip)
     return batches(
         x,
         y,
@@ -56,25 +56,23 @@ def from_arrays(
         seed=method.seed,
         sample_weight=weights,
         first_step=int(method.optimizer.iterations),
-        transform=Augmentation(run.shift, run.flip),
+        transform=lambda x, dice: method.box.clip(moved(x, dice), x),
     ), run
 
 
 def from_stream(method: "Method", stream: Any, options: Options) -> tuple[Any, Resolver]:
-    is_dataset, facts, x = (
-        isinstance(stream, tf.data.Dataset),
-        facts_of_network(method.network),
-        None,
-    )
-    # Reading a stream may use up a batch, so only a missing radius is worth it.
-    if not is_dataset or None in (getattr(method, "gamma", 0), getattr(method, "epsilon", 0)):
+    is_dataset, facts = isinstance(stream, tf.data.Dataset), facts_of_network(method.network)
+    length = int(stream.cardinality()) if is_dataset else getattr(stream, "num_batches", None)
+    lacks_radius = None in (getattr(method, "gamma", 0), getattr(method, "epsilon", 0))
+    x = None
+    # Reading a stream may use up a batch, so it is done only where a default needs it.
+    if not is_dataset or lacks_radius or (method.augment != 0 and _lacks_spread(method)):
         stream, x, y = _first_rows(stream)
         facts = facts_of_arrays(facts, x, y)
     shape = tuple(tf.nest.flatten(stream.element_spec)[0].shape[1:] if is_dataset else facts.shape)
-    given: dict[str, Any] = {"augment": 0.0} if None in shape else {}
-    if (
-        steps := options.get("steps_per_epoch", int(stream.cardinality()) if is_dataset else 0)
-    ) > 0:
+    may_vary = shape if is_dataset else getattr(method.network, "input_shape", ())[1:]
+    given: dict[str, Any] = {"augment": 0.0} if None in may_vary else {}
+    if (steps := options.get("steps_per_epoch", length or 0)) > 0:
         given["steps"] = steps * options.get("epochs", 1)
     run = prepare(method, facts._replace(shape=shape), x, **given)
     if is_dataset:
@@ -94,12 +92,16 @@ def prepare(method: "Method", facts: Facts, x: np.ndarray | None, **given: Any) 
     """Chooses the defaults, and checks the network: on `x`, or else on made-up inputs."""
     run, box = method.resolver(facts, **given), method.box
     method.choose_defaults(facts, **given)
-    if x is not None and not (box.is_bounded or box.is_soft):
+    if x is not None and _lacks_spread(method):
         spread = x[:_ROWS_FOR_THE_SPREAD].std(axis=tuple(range(x.ndim - 1)))
         method.box = dataclasses.replace(box, spread=spread)
     if None not in facts.shape:
         check_network(method.network, box, method.training_threat(), facts.shape, x)
     return run
+
+
+def _lacks_spread(method: "Method") -> bool:
+    return not (method.box.is_bounded or method.box.is_soft)
 
 
 def _training_rows(
@@ -120,13 +122,14 @@ def _training_rows(
 def _first_rows(stream: Any) -> tuple[Any, np.ndarray, np.ndarray]:
     """The stream to go on with, and its first inputs and labels. It may be readable only once."""
     is_dataset = isinstance(stream, tf.data.Dataset)
-    can_repeat = is_dataset and stream.cardinality() != tf.data.UNKNOWN_CARDINALITY
-    head = list(itertools.islice(stream, _BATCHES_LOOKED_AT if can_repeat else 1))
+    may_run_dry = is_dataset and stream.cardinality() == tf.data.UNKNOWN_CARDINALITY
+    head = list(itertools.islice(stream, 1 if may_run_dry else _BATCHES_LOOKED_AT))
     if not head or not isinstance(head[0], tuple | list) or len(head[0]) < 2:
         raise InputError("A batch must be (x, y), with y = -1 where the label is unknown.")
     if isinstance(stream, Iterator):
         stream = (batch for batch in itertools.chain(head, stream))
-    x, y = zip(*((np.float32(b[0]), batch_labels(b[1]).numpy()) for b in head), strict=True)
+    alike = [batch for batch in head if np.shape(batch[0])[1:] == np.shape(head[0][0])[1:]]
+    x, y = zip(*((np.float32(b[0]), batch_labels(b[1]).numpy()) for b in alike), strict=True)
     return stream, np.concatenate(x), np.concatenate(y)
 
 
@@ -138,14 +141,15 @@ class AsInARun(keras.callbacks.Callback):
         self._run = run
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._rate = self._last_rate = float(self.model.optimizer.learning_rate)
+        self._rate, self._averages = float(self.model.optimizer.learning_rate), list[Any]()
         self._schedule = scheduled(self._rate, self._run.schedule, self._run.steps)
-        weights = self.model.network.weights
-        self._averages = [keras.Variable(w.numpy(), dtype=w.dtype) for w in weights]
-        self._average = WeightAverage(self._averages, weights, self._run.weight_average)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._first_step = epoch * self.params["steps"]
+        if not self._averages:  # Only now, since BackupAndRestore may have replaced both.
+            weights, self._last_rate = self.model.network.weights, self._current_rate()
+            self._averages = [keras.Variable(w.numpy(), dtype=w.dtype) for w in weights]
+            self._average = WeightAverage(self._averages, weights, self._run.weight_average)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._set_rate(self._schedule(self._first_step + batch))
@@ -154,11 +158,15 @@ class AsInARun(keras.callbacks.Callback):
         self._average.update(self._first_step + batch + 1)
 
     def on_train_end(self, logs: Any = None) -> None:
-        self.model.network.set_weights([average.numpy() for average in self._averages])
-        self._set_rate(self._rate)
+        if self._averages:
+            self.model.network.set_weights([average.numpy() for average in self._averages])
+            self._set_rate(self._rate)
 
     def _set_rate(self, rate: Any) -> None:
         """Unless another callback has taken the rate over."""
-        if float(self.model.optimizer.learning_rate) == self._last_rate:
+        if self._current_rate() == self._last_rate:
             self.model.optimizer.learning_rate = rate
-            self._last_rate = float(self.model.optimizer.learning_rate)
+            self._last_rate = self._current_rate()
+
+    def _current_rate(self) -> float:
+        return float(self.model.optimizer.learning_rate)

@@ -79,6 +79,7 @@ class IBP(Method):
     @classmethod
     def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
         name = "IBP" if settings.bound_share else "adversarial training"
+        name = name if settings.epsilon else "ERM"
         return f"steered {name}" if has_unlabeled_rows else name
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:

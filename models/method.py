@@ -109,7 +109,7 @@ class Method(keras.Model):
         self.seed = SEED.check("seed", random.randrange(2**31) if seed is None else seed)
         self.steering, self._terms = Steering(), TermMeans()
         self._has_defaults = self._has_usual_optimizer = False
-        self._output_size = 0
+        self._has_usual_augment, self._output_size = augment is None, 0
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.network(inputs, training=training)
@@ -141,11 +141,15 @@ class Method(keras.Model):
 
     def resolver(self, facts: Facts, **given: Any) -> Resolver:
         """Its settings on such data, and those of a run around it."""
-        return Resolver(given | self._settings(), facts, signature_of(type(self)))
+        settings = self._settings()
+        if self._has_usual_augment:  # Only a 0 that the user chose turns shifts off too.
+            settings.pop("augment", None)
+        return Resolver(given | settings, facts, signature_of(type(self)))
 
     def count_classes(self, shape: tuple[int, ...]) -> int:
         # Found once: an eager pass can take a third as long as a whole compiled step.
-        self._output_size = self._output_size or self(keras.Input(shape)).shape[-1]
+        rows = None if getattr(self.network, "outputs", None) else 2  # A subclass may ask for it.
+        self._output_size = self._output_size or self(keras.Input(shape, rows)).shape[-1]
         return self._output_size
 
     def choose_defaults(self, facts: Facts, **given: Any) -> None:
@@ -242,7 +246,8 @@ class Method(keras.Model):
             self.compile()
         x, run = from_stream(self, x, options) if y is None else from_arrays(self, x, y, options)
         if self._has_usual_optimizer and "steps" in run.given:
-            options["callbacks"] = [AsInARun(run), *options.get("callbacks", ())]
+            own = options.get("callbacks", [])
+            options["callbacks"] = [AsInARun(run), *tf.nest.flatten(getattr(own, "callbacks", own))]
         return super().fit(x, **options)
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:

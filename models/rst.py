@@ -38,7 +38,9 @@ class RST(TRADES):
 
     @classmethod
     def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
-        return "RST" if has_unlabeled_rows else super().objective(settings, False)
+        plain = super().objective(settings, False)
+        name = "RST" if plain == "TRADES" else f"{plain} on a teacher's labels"
+        return name if has_unlabeled_rows else plain
 
     @classmethod
     def for_run(cls, run: Run, network: keras.Model, **arguments: Any) -> Self:

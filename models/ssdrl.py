@@ -92,7 +92,8 @@ class SSDRL(Wasserstein):
     def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
         if not has_unlabeled_rows:
             return DRL.objective(settings, False)
-        return "steered SSDRL" if settings.steer else "SSDRL"
+        name = "SSDRL" if settings.ascent_steps else "soft pseudo-labels"
+        return f"steered {name}" if settings.steer else name
 
     def _takes_softmin(self, step: Step) -> tf.Tensor:
         return ~step.is_labeled & step.counts & (step.number >= self.warmup_steps)

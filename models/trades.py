@@ -42,7 +42,8 @@ class TRADES(BallMethod):
 
     @classmethod
     def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
-        return "TRADES" if settings.epsilon and settings.beta else "ERM"
+        name = "TRADES" if settings.ascent_steps else "TRADES without an ascent"
+        return name if settings.epsilon and settings.beta else "ERM"
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:

@@ -5,6 +5,7 @@ those out of a folder's identity while they did nothing. Stored files are never 
 """
 
 import dataclasses
+import functools
 import inspect
 import math
 import types
@@ -12,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from core.progress import log
+from core.resolver import Facts
 from data.columns import Column, name_key
 from data.numbers import MISSING
 from models.facts import signature_of
@@ -49,11 +51,13 @@ class Remainder(NamedTuple):
     Attributes:
         recode: from a table's columns as they are read today, to those that the run had.
         fill_in: gives a user's subclass of a built-in method the defaults that it had.
+        typed: those of the settings that pass for defaults which, on this data, were none.
         note: says which of its settings is gone, and what takes its place.
     """
 
     recode: Callable[[Sequence[Column]], list[Column]] | None = None
     fill_in: Callable[[Method], None] | None = None
+    typed: Callable[[Facts], set[str]] | None = None
     note: str = ""
 
 
@@ -79,7 +83,11 @@ def claim(record: dict[str, Any]) -> tuple[dict[str, Any], Remainder]:
     if "steps" not in old:  # An experiment's.
         return record | {"defaults": []}, Remainder()
     new = dict.fromkeys(("keep_labels", "threat", "encoding"), "") | _settings(old)
-    usual = _defaults(new, is_first=record.get("edition", 1) == 1)
+    usual = _defaults(new, is_first := record.get("edition", 1) == 1)
+    recode, typed = (
+        _recoded if _is_loose_table(old) else None,
+        functools.partial(_typed, new, is_first),
+    )
     hashes = {key: text for key, text in record["identity"].items() if not key.startswith("--")}
     return {
         "identity": {f"--{name}": text for name, text in new.items()} | hashes,
@@ -88,7 +96,7 @@ def claim(record: dict[str, Any]) -> tuple[dict[str, Any], Remainder]:
             for name, text in new.items()
             if text in map(str, usual.get(name, ())) or (not old.get(name) and name not in usual)
         ],
-    }, Remainder(_recoded if _is_loose_table(old) else None, _fill_in, _note_on_warp(old))
+    }, Remainder(recode, _fill_in, typed, _note_on_warp(old))
 
 
 def result(record: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
@@ -145,7 +153,6 @@ def _defaults(run: Texts, is_first: bool) -> dict[str, tuple[Any, ...]]:
 
     A setting that is missing here counts as typed, so that no other command takes the folder over.
     """
-    radius = float(run["eval_epsilon"])
     is_own, gamma = run["network"] == "your own", run.get("gamma")
     both: dict[str, tuple[Any, ...]] = {
         "series": ("false", "true"),
@@ -165,7 +172,7 @@ def _defaults(run: Texts, is_first: bool) -> dict[str, tuple[Any, ...]]:
             "steer": (str(is_steered).lower(),),
             "label_tolerance": (0.5 if run.get("steer") == "true" else 0.01,),
         }
-    is_adapted = math.isclose(2 * float(run.get("target_radius") or 0), radius)
+    is_adapted = run.get("target_radius")
     return both | {
         "network": ("small_cnn",),
         "validation_labels": (run["validation_labels"],),
@@ -178,11 +185,27 @@ def _defaults(run: Texts, is_first: bool) -> dict[str, tuple[Any, ...]]:
         "weight_average": (0.0,),
         "warmup_steps": (100,),
         "gamma": (gamma,) if is_adapted else (0.8, 0.33, 0.8 / 4, 0.33 / 4),
-        "target_radius": (run.get("target_radius"),) if is_adapted else ("",),
+        "target_radius": (is_adapted or "",),
         "ascent_steps": (2,) * bool(gamma),
         "softmin_lambda": (-10.0,) * (run["method"] == "ssdrl"),
         "label_tolerance": (0.01,),
     }
+
+
+def _typed(run: Texts, is_first: bool, facts: Facts) -> set[str]:
+    """`_defaults` lets these pass with any value, since theirs came from the data."""
+    is_image, radius = len(facts.shape) == 3, float(run.get("target_radius") or 0)
+    pool, labels = facts.available_labels, run["labels"]
+    spare = pool if labels == "all" else pool - int(labels)
+    tenth = min(facts.validation_part or min(pool // 10, spare), 1000)
+    halves = facts.radii["l2"] / 2, float(run["eval_epsilon"]) / 2
+    is_usual = {
+        "shift": run["shift"] in ("0", str(is_image and round(min(facts.shape[:2]) / 14))),
+        "flip": run["flip"] == "false" or facts.mirrors_look_alike,
+        "validation_labels": not is_first or run["validation_labels"] == str(tenth),
+        "target_radius": not (is_first and radius) or any(math.isclose(radius, r) for r in halves),
+    }
+    return {name for name, is_so in is_usual.items() if not is_so}
 
 
 def _augment(old: Texts) -> float:

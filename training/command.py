@@ -54,6 +54,6 @@ def _dry_run(request: RunRequest) -> Path:
     if not is_on_hub(plan.settings.network):
         new_state(plan.but(distribute="none"))
     state = "finished" if folder.is_finished else "unfinished" if folder.is_run else "new"
-    where = f"Folder:   {short_path(folder.path)} ({state}). Nothing was written."
+    where = f"Folder:   {short_path(folder.path)} ({state}). Nothing was written there."
     print(describe_settings(plan), "", describe_plan(plan), where, sep="\n")
     return folder.path

@@ -79,12 +79,16 @@ def if_same_command(
     differences = owner.differences(identity).keys()
     if not differences and not any(owner.remainder):
         return request
+    if not any(owner.remainder) and request.given.keys() & owner.defaults:
+        return None  # To type a default may change other ones, as --gamma does.
     left_open = {f"--{name}" for name in owner.defaults if name not in request.given}
     # Only `identify` decides. It reads the data again, so most folders are ruled out before.
     if differences <= {*left_open, "the space"} or owner.remainder.recode:
         with contextlib.suppress(InputError):
             resumed = keeping_defaults(request, owner, Path(), "")
-            return None if owner.differences(identify(resumed)) else resumed
+            if not owner.differences(identify(resumed)):
+                typed = owner.remainder.typed and owner.remainder.typed(make_plan(resumed).facts)
+                return None if typed and typed - request.given.keys() else resumed
     return None
 
 

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 import robustlab
+from core.resolver import Facts
 from models.devices import set_precision
 from tests.helpers import flat, sgd_gradient, tiny_batch, tiny_network
 from threat.box import Box
@@ -160,3 +161,77 @@ def test_fixed_features_never_move():
     fixed = np.ones((6, 6, 1), bool)
     _, logs = sgd_gradient(robustlab.FastSSDRL(tiny_network(), fixed_features=fixed), *tiny_batch())
     assert logs["transport_cost"] == 0
+
+
+def test_a_restored_fit_averages_none_of_the_fresh_weights(tmp_path):
+    class Stop(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            if epoch == 4:
+                raise KeyboardInterrupt
+
+    def fit(first_bias, *callbacks):
+        model = robustlab.ERM(tiny_network(), seed=0)
+        model.network.weights[-1].assign_add(np.full(4, first_bias, np.float32))
+        backup = keras.callbacks.BackupAndRestore(tmp_path / "backup")
+        model.compile()
+        model(x)
+        model.fit(x, y, epochs=5, steps_per_epoch=2, verbose=0, callbacks=[backup, *callbacks])
+        return model.network.weights[-1].numpy()
+
+    x, y = tiny_batch()
+    with pytest.raises(KeyboardInterrupt):
+        fit(0, Stop())
+    assert np.abs(fit(1000)).max() < 1
+
+
+@pytest.mark.parametrize("as_dataset", [True, False])
+def test_series_may_differ_in_length(as_dataset):
+    def series():
+        for length in (5, 7, 6):
+            yield np.random.default_rng(length).random((4, length, 2), np.float32), np.arange(4) % 2
+
+    body = [keras.layers.Conv1D(3, 2), keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(2)]
+    model = robustlab.DRL(keras.Sequential([keras.Input((None, 2)), *body]))
+    specs = tf.TensorSpec((4, None, 2)), tf.TensorSpec((4,), tf.int64)
+    dataset = tf.data.Dataset.from_generator(series, output_signature=specs)
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(3))
+    model.fit(dataset if as_dataset else series(), steps_per_epoch=3, verbose=0)
+    assert int(model.optimizer.iterations) == 3
+
+
+def test_default_augmentation_keeps_to_bounds_and_leaves_token_ids_alone():
+    x, y = np.random.default_rng(0).random((8, 14, 14, 1), np.float32), np.arange(8) % 2
+    flat_head = [keras.layers.Flatten(), keras.layers.Dense(2)]
+    model = robustlab.ERM(keras.Sequential(flat_head), bounds=(x.min(0), x.max(0)))
+    model.fit(x, y, epochs=2, verbose=0, callbacks=keras.callbacks.TerminateOnNaN())
+    assert model.resolver(Facts(x.shape[1:])).shift == 1  # For a second fit too.
+    tokens = keras.Sequential(
+        [keras.Input((3,)), keras.layers.Embedding(5, 2), keras.layers.Flatten()]
+    )
+    model = robustlab.ERM(tokens, bounds=None)
+    model.fit(np.arange(24).reshape(8, 3) % 5, y, epochs=1, verbose=0)
+    assert model.augment == 0
+
+
+def test_a_stream_gives_its_own_scale_even_without_two_classes():
+    x = np.random.default_rng(0).normal(0, 0.003, (64, 4)).astype(np.float32)
+    stream = tf.data.Dataset.from_tensor_slices((x, np.zeros(64, int))).batch(8)
+    for kind in (robustlab.ERM, robustlab.DRL):
+        model = kind(keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)]), bounds=None)
+        model.fit(stream, verbose=0)
+        np.testing.assert_allclose(model.box.spread, x.std(axis=0), rtol=1e-5)
+    assert model.target_radius < 0.003
+
+
+def test_a_subclassed_network_may_ask_for_the_batch_size():
+    class Flat(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = keras.layers.Dense(4)
+
+        def call(self, x):
+            return self.dense(tf.reshape(x, [x.shape[0], -1]))
+
+    model = robustlab.ERM(Flat())
+    model.fit(*tiny_batch(), epochs=1, verbose=0)
+    assert int(model.optimizer.iterations) == 1

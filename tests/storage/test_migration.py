@@ -15,6 +15,7 @@ from storage.run_folder import RunFolder
 from tests.helpers import ROOT, flat, request_of, weights_of
 from tests.processes import InThisProcess
 from training.plan import make_plan
+from training.resuming import located
 from training.run import train_with
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -76,6 +77,18 @@ def test_a_command_that_lacks_a_flag_of_the_stopped_one_gets_a_folder_of_its_own
     restore("1f359c5/stopped_run", "ssdrl-01602a")
     other = robustlab.train(network="linear", steps=40, labels=100, dry_run=True)
     assert other.name != "ssdrl-01602a"
+
+
+@pytest.mark.parametrize(("name", "value"), [("shift", 5), ("validation_labels", 77)])
+def test_a_typed_value_is_not_taken_for_one_that_the_data_gave(name, value, restore):
+    command, folder = STOPPED["1f359c5/stopped_run"]
+    claim = restore("1f359c5/stopped_run", folder) / "run.json"
+    record = json.loads(claim.read_text())
+    record["identity"][f"--{name}"] = str(value)
+    claim.write_text(json.dumps(record))
+    (claim.parent / "flags.cfg").unlink()
+    assert located(request_of(*command.split()))[1].path != claim.parent
+    assert located(request_of(*command.split(), f"--{name}={value}"))[1].path == claim.parent
 
 
 @pytest.mark.parametrize(

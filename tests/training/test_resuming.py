@@ -90,6 +90,16 @@ def test_a_finished_run_is_not_trained_again(finished, digits_file):
     assert before == {path: path.stat().st_mtime_ns for path in before}
 
 
+def test_a_typed_default_that_changes_others_gets_its_own_folder(
+    digits_file, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    flags = QUICK | {"dataset": digits_file, "steps": 2}
+    first = robustlab.train(**flags)  # Its network gets shifts, and no warps.
+    assert robustlab.train(**flags, augment=0, dry_run=True) != first
+    assert robustlab.train(**flags, shift=1, dry_run=True) == first
+
+
 def test_other_settings_and_other_data_are_named(finished, digits, digits_file, tmp_path):
     with pytest.raises(robustlab.InputError, match="--steps was 30 and is now 31"):
         robustlab.train(dataset=digits_file, out=finished, **QUICK | {"steps": 31})
