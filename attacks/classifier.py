@@ -87,6 +87,11 @@ def _try_on(run: Callable[[tf.Tensor], Any], sample: np.ndarray) -> tf.Tensor:
         raise InputError(
             f"The model does not take inputs of shape {sample.shape[1:]}: {cause}"
         ) from None
+    if not tf.is_tensor(seen) and (count := len(keras.tree.flatten(seen))) > 1:
+        raise InputError(
+            f"The model has {'two' if count == 2 else count} outputs, so pick the one with the "
+            "classes' scores, as in keras.Model(model.input, model.outputs[0])."
+        )
     if not tf.is_tensor(seen) or len(seen.shape) > 2 or not seen.dtype.is_floating:
         raise InputError("The model must give one tensor with a score for each class.")
     return seen

@@ -21,7 +21,9 @@ def decide(
     """Whether that is positive; None if the time ran out. It only asks for a point below 0."""
     options = {"time_limit": max(seconds, 1e-3), "mip_rel_gap": 1e9}
     solved, _ = _solve(weights, x, label, rival, radius, options, only_below_zero=True)
-    return True if solved.status == 2 else None if solved.x is None else False
+    # SciPy gives the status 2 for a faulty model too.
+    is_infeasible = solved.status == 2 and "infeasible" in solved.message
+    return True if is_infeasible else None if solved.x is None else False
 
 
 def _solve(

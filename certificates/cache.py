@@ -71,5 +71,5 @@ class ProofCache(dict[str, Verdict]):
                 self[key] = Verdict(*values, counterexample=stored.get(key))  # type: ignore[misc]
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError):
             raise InputError(
-                f"{file} is damaged. Delete it, and the proofs start afresh."
+                f"{file} is damaged, or is not robustlab's. Delete it or pass another --out."
             ) from None

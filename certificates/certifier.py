@@ -1,11 +1,13 @@
 """Proofs that no point within a threat changes the answer of a model, as it runs."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from attacks.classifier import Classifier
 from attacks.layer_swaps import all_layers
@@ -29,11 +31,18 @@ from threat.threat import Threat
 DEFAULT_SECONDS = 30.0
 """Without a budget for each example, the search takes about this long in all."""
 
-_VERSION = 1  # Raise it when a bound is mended, so that no stored proof outlives that.
+_VERSION = 2  # Raise it when a bound is mended, so that no stored proof outlives that.
 _LEAST_SECONDS, _MOST_SECONDS = 0.02, 10.0
 # A final squashing can round two different logits to one output, and then the first class wins.
 _SQUASHED_GAP = 1e-5
 _SIGMOID_GAP, _SIGMOID_REACH = 0.1, 10.0  # Such outputs differ by 30 roundings or more.
+
+_SQUASHINGS: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
+    None: np.asarray,
+    "sigmoid": special.expit,
+    "softmax": functools.partial(special.softmax, axis=1),
+    "log_softmax": functools.partial(special.log_softmax, axis=1),
+}
 
 Fetch = Callable[[int], np.ndarray]
 
@@ -202,15 +211,31 @@ def _checked_graph(classifier: Classifier, sample: np.ndarray) -> Graph:
                 "certificate covers. Certify and ship a float32 model."
             )
     graph = read_arrays(classifier.network, sample.shape[1:])
-    expected, found = np.asarray(classifier.logits(sample)), graph.run(sample.astype(np.float64))
+    outputs, found = classifier.scores(sample), graph.run(sample.astype(np.float64))
     tolerance = (0.05 if uses_tf32() else 1e-3) * max(np.abs(found).max(), 1e-3)
-    # Up to a constant in each row, which a log-softmax takes away.
-    if expected.shape != found.shape or not np.ptp(expected - found, axis=1).max() <= tolerance:
+    is_single = outputs.shape[1] == 1
+    # Against the model's last output itself, so that nothing stands between the proof and that.
+    last = _SQUASHINGS[graph.squashing](found[:, is_single:])
+    agrees = outputs.shape == last.shape and np.abs(outputs - last).max() <= tolerance
+    if agrees and classifier.outputs == "softmax":  # A saturated output would hide a difference.
+        agrees = np.ptp(classifier.logits(sample) - found, axis=1).max() <= tolerance
+    if not agrees:
         raise NotCertifiable(
             "The model's layers, read one by one in float64, do not give its output. It has "
             "weights that are not finite, loses digits to rounding, or has code of its own."
         )
-    return graph
+    return _with_threshold(graph, classifier) if is_single else graph
+
+
+def _with_threshold(graph: Graph, classifier: Classifier) -> Graph:
+    """One output is read as class 1 above 0, or above 0.5 if it looks like a probability."""
+    threshold = 0.0 if classifier.outputs == "logits" else 0.5
+    if graph.squashing and threshold != _SQUASHINGS[graph.squashing](np.zeros((1, 1))).item():
+        raise NotCertifiable(f"The model's one output is a {graph.squashing}, and never changes.")
+    if graph.squashing or not threshold:
+        return graph
+    last = dataclasses.replace(graph.nodes[-1], bias=np.array([threshold, 0.0]))  # type: ignore[call-arg]
+    return dataclasses.replace(graph, nodes=(*graph.nodes[:-1], last))
 
 
 def _contents(graph: Graph) -> Iterator[Any]:

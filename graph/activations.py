@@ -146,6 +146,15 @@ def _gelu_slope(z: np.ndarray) -> np.ndarray:
     return special.ndtr(z) + z * np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
 
 
+def _hard_silu(z: np.ndarray) -> np.ndarray:
+    return z * np.clip(z + 3, 0, 6) / 6
+
+
+def _hard_silu_slope(z: np.ndarray) -> np.ndarray:
+    """At each kink that of the convex piece, whose tangents bound it."""
+    return np.where(np.abs(z) <= 3, z / 3 + 0.5, z > 0).astype(z.dtype)
+
+
 def elu(alpha: float = 1.0) -> Smooth:
     return Smooth("elu", _elu, _elu_slope, (0.0,), arguments=(alpha,))
 
@@ -161,4 +170,7 @@ ACTIVATIONS: dict[str, Function] = {
         "silu", _silu, _silu_slope, (-2.3993572805154675, 2.3993572805154675), -1.278464542761074
     ),
     "gelu": Smooth("gelu", _gelu, _gelu_slope, (-math.sqrt(2), math.sqrt(2)), -0.7517915246935645),
+    "hard_silu": Smooth("hard_silu", _hard_silu, _hard_silu_slope, (-3.0, 3.0), -1.5),
 }
+SQUARE = Smooth("square", np.square, functools.partial(np.multiply, 2), valley=0.0)
+"""No layer has it. A product of two tensors is a difference of squares."""

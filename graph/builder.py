@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from core.errors import InputError
-from graph.activations import Function, Relu
+from graph.activations import SQUARE, Function, Relu
 from graph.maps import Convolution, Map, Mix, Scale
 from graph.nodes import Activation, Input, Linear, Node, Sum
 
@@ -76,9 +76,18 @@ class Builder:
         return self._linear(x, convolution, convolution.output_shape, bias)
 
     def add(self, *terms: Value) -> Value:
-        if len({term.shape for term in terms}) > 1:
-            raise Unsupported("of tensors that differ in shape")
+        terms = self._broadcast(terms)
         return self._node(Sum(terms[0].size, tuple(term.node for term in terms)), terms[0].shape)
+
+    def multiply(self, a: Value, b: Value) -> Value:
+        """`ab = ((a + b)^2 - (a - b)^2) / 4`."""
+        plus, minus = (self.activate(self.add(a, v), SQUARE) for v in (b, self.scale(b, -1)))
+        return self.add(self.scale(plus, 0.25), self.scale(minus, -0.25))
+
+    def capped(self, x: Value, cap: float, leak: float = 0.0) -> Value:
+        """A ReLU that stops rising at `cap`, as the difference of two."""
+        excess = self.activate(self.scale(x, 1, -cap), Relu())
+        return self.add(self.activate(x, Relu(leak)), self.scale(excess, -1))
 
     def activate(self, x: Value, function: Function) -> Value:
         return self._node(Activation(x.size, x.node, function), x.shape)
@@ -89,6 +98,13 @@ class Builder:
         excess = self.activate(self.mix(x, axis, difference, terms=0), Relu())
         a, b = self.pick(x, axis, one), self.pick(x, axis, other)
         return self._node(Sum(a.size, (b.node, excess.node), (a.node, b.node)), a.shape)
+
+    def _broadcast(self, terms: tuple[Value, ...]) -> tuple[Value, ...]:
+        if len({len(term.shape) for term in terms}) > 1:
+            raise Unsupported("of tensors that differ in rank")
+        for axis, size in enumerate(np.broadcast_shapes(*(term.shape for term in terms))):
+            terms = tuple(self.pick(t, axis, np.arange(size) % t.shape[axis]) for t in terms)
+        return terms
 
     def _linear(self, x: Value, how: Map, shape: Any, bias: Any, terms: int | None = None) -> Value:
         bias = None if bias is None else self._spread(bias, shape)

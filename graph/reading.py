@@ -12,10 +12,13 @@ import tensorflow as tf
 from graph.activations import ACTIVATIONS
 from graph.builder import Builder, NotCertifiable, Unsupported, Value
 from graph.nodes import Graph, Linear
-from graph.rules import RULES
+from graph.rules import OPERATORS, RULES, arithmetic, unchanged
 
+_CAPPED = "relu6", "hard_sigmoid"
 _SQUASHINGS = "softmax", "log_softmax", "sigmoid"
-_OWN_ACTIVATIONS = {keras.activations.get(name): name for name in (*ACTIVATIONS, *_SQUASHINGS)}
+_OWN_ACTIVATIONS = {
+    keras.activations.get(name): name for name in (*ACTIVATIONS, *_CAPPED, *_SQUASHINGS)
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,15 +108,16 @@ def _check_call(part: Any, inputs: Any, options: dict[str, Any]) -> None:
 
 def _read_layer(build: Builder, layer: Any, inputs: Any) -> Any:
     kind, (x, *_) = type(layer), inputs
-    if kind.__module__.startswith("keras.src.ops") and kind.__name__ == "Add":  # As in `a + b`.
-        kind, x = keras.layers.Add, list(inputs)
+    if kind.__module__.startswith("keras.src.ops") and kind.__name__ in OPERATORS:
+        sides = (_unsquashed(build, v) if isinstance(v, _Squashed) else v for v in inputs)
+        return arithmetic(build, kind.__name__, *sides)
     if kind not in RULES or not all(
         isinstance(v, Value | _Squashed) for v in keras.tree.flatten(x)
     ):
         raise Unsupported("")
     if getattr(layer, "data_format", "channels_last") != "channels_last":
         raise Unsupported("with channels first")
-    if isinstance(x, _Squashed) and kind in (keras.layers.Flatten, keras.layers.Dropout):
+    if isinstance(x, _Squashed) and RULES[kind] is unchanged and not _has_activation(layer):
         shape = layer.compute_output_shape((None, *x.value.shape))[1:]
         return dataclasses.replace(x, value=x.value.reshaped(shape))
     x = keras.tree.map_structure(functools.partial(_unsquashed, build), x)
@@ -123,14 +127,23 @@ def _read_layer(build: Builder, layer: Any, inputs: Any) -> Any:
     return _activated(build, layer, result)
 
 
-def _activated(build: Builder, layer: Any, x: Value) -> Value | _Squashed:
+def _has_activation(layer: Any) -> bool:
     function = getattr(layer, "activation", keras.activations.linear)
-    if function is keras.activations.linear and type(layer) is not keras.layers.Softmax:
+    return function is not keras.activations.linear or type(layer) is keras.layers.Softmax
+
+
+def _activated(build: Builder, layer: Any, x: Value) -> Value | _Squashed:
+    if not _has_activation(layer):
         return x
+    function = getattr(layer, "activation", None)
     name = "softmax" if type(layer) is keras.layers.Softmax else _OWN_ACTIVATIONS.get(function)
     if name is None:
         label = getattr(function, "__name__", type(function).__name__)
         raise Unsupported(f"with the activation {label}")
+    if name == "hard_sigmoid":
+        return build.capped(build.scale(x, 1 / 6, 0.5), 1)
+    if name == "relu6":
+        return build.capped(x, 6)
     if name not in _SQUASHINGS:
         return build.activate(x, ACTIVATIONS[name])
     axis = getattr(layer, "axis", -1)
@@ -150,6 +163,6 @@ def _unsquashed(build: Builder, x: Value | _Squashed) -> Value:
 def _refusal(layer: keras.Operation, detail: str) -> NotCertifiable:
     return NotCertifiable(
         f"The layer {layer.name} ({f'{type(layer).__name__} {detail}'.strip()}) cannot be "
-        "certified. Certificates cover Keras' own dense, convolution, pooling, batch-norm, Add "
-        f"and Concatenate layers, with the activations {', '.join(ACTIVATIONS)}."
+        "certified. Certificates cover Keras' own dense, convolution, pooling, batch-norm, merging "
+        f"and augmentation layers, with the activations {', '.join([*ACTIVATIONS, *_CAPPED])}."
     )

@@ -1,5 +1,6 @@
 """How each kind of layer becomes nodes. A rule here serves proofs and certified training alike."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from graph.builder import Builder, Unsupported, Value
 Rule = Callable[[Builder, Any, Any], Value]
 
 
-def _unchanged(build: Builder, layer: Any, x: Value) -> Value:
+def unchanged(build: Builder, layer: Any, x: Value) -> Value:
     return x
 
 
@@ -52,10 +53,10 @@ def _batch_normalization(build: Builder, layer: layers.BatchNormalization, x: Va
 
 
 def _relu(build: Builder, layer: Any, x: Value) -> Value:
-    is_plain = getattr(layer, "max_value", None) is None and not getattr(layer, "threshold", 0)
-    if not is_plain or not 0 <= layer.negative_slope <= 1:
-        raise Unsupported("with a cap, a threshold or a steep leak")
-    return build.activate(x, Relu(float(layer.negative_slope)))
+    cap, leak = getattr(layer, "max_value", None), float(layer.negative_slope)
+    if getattr(layer, "threshold", 0) or not 0 <= leak <= 1:
+        raise Unsupported("with a threshold or a steep leak")
+    return build.activate(x, Relu(leak)) if cap is None else build.capped(x, float(cap), leak)
 
 
 def _elu(build: Builder, layer: layers.ELU, x: Value) -> Value:
@@ -71,14 +72,35 @@ def _concatenate(build: Builder, layer: layers.Concatenate, parts: list[Value]) 
     return build.add(*(build.pick(part, axis, np.arange(total) - start) for part, start in pairs))
 
 
-def _subtract(build: Builder, layer: Any, parts: list[Value]) -> Value:
-    return build.add(parts[0], build.scale(parts[1], -1))
+def arithmetic(build: Builder, name: str, a: Any, b: Any = None) -> Value:
+    """An operator, as in `x / 127.5 - 1`. Either side may be a constant."""
+    if name in ("Negative", "Subtract"):
+        a, b = (0, a) if name == "Negative" else (a, b)
+        name, b = "Add", build.scale(b, -1) if isinstance(b, Value) else -build.tensor(b)
+    if name in ("Divide", "TrueDivide"):
+        if isinstance(b, Value):
+            raise Unsupported("by a tensor")
+        name, b = "Multiply", 1 / build.tensor(b)
+    if isinstance(a, Value) and isinstance(b, Value):
+        return build.add(a, b) if name == "Add" else build.multiply(a, b)
+    x, constant = (a, b) if isinstance(a, Value) else (b, a)
+    if np.broadcast_shapes(np.shape(constant), (1, *x.shape)) != (1, *x.shape):
+        raise Unsupported("with a constant that changes the shape")
+    return build.scale(x, 1, constant) if name == "Add" else build.scale(x, constant)
 
 
+OPERATORS = "Add", "Subtract", "Multiply", "Divide", "TrueDivide", "Negative"
+
+_OFF_AT_INFERENCE = """
+    Dropout SpatialDropout1D SpatialDropout2D AlphaDropout GaussianNoise GaussianDropout AugMix
+    CutMix MixUp RandAugment RandomBrightness RandomColorDegeneration RandomColorJitter
+    RandomContrast RandomCrop RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur
+    RandomGrayscale RandomHue RandomInvert RandomPerspective RandomPosterization RandomRotation
+    RandomSaturation RandomSharpness RandomShear RandomTranslation RandomZoom Solarization
+"""
 _BY_NAME: dict[str, Rule] = {
-    "Activation Flatten Reshape Identity Softmax ActivityRegularization": _unchanged,
-    "Dropout SpatialDropout1D SpatialDropout2D GaussianNoise GaussianDropout": _unchanged,
-    "RandomFlip RandomRotation RandomTranslation RandomZoom": _unchanged,
+    "Activation Flatten Reshape Identity Softmax ActivityRegularization": unchanged,
+    _OFF_AT_INFERENCE: unchanged,
     "Dense": _dense,
     "Rescaling": _rescaling,
     "Normalization": _normalization,
@@ -86,7 +108,8 @@ _BY_NAME: dict[str, Rule] = {
     "ReLU LeakyReLU": _relu,
     "ELU": _elu,
     "Add": lambda build, _, parts: build.add(*parts),
-    "Subtract": _subtract,
+    "Subtract": lambda build, _, parts: arithmetic(build, "Subtract", *parts),
+    "Multiply": lambda build, _, parts: functools.reduce(build.multiply, parts),
     "Average": lambda build, _, parts: build.scale(build.add(*parts), 1 / len(parts)),
     "Concatenate": _concatenate,
     "Conv1D Conv2D": windows.convolution,

@@ -3,7 +3,7 @@
 import keras
 import tensorflow as tf
 
-from graph.activations import Function, Relu
+from graph.activations import SQUARE, Function, Relu
 from graph.convolutions import convolve
 from graph.maps import Mix
 from graph.nodes import Graph
@@ -19,6 +19,8 @@ class Tensors:
     def activate(function: Function, z: tf.Tensor) -> tf.Tensor:
         if function == Relu():
             return tf.nn.relu(z)
+        if function is SQUARE:
+            return tf.square(z)
         return keras.activations.get(function.name)(z, *function.arguments)
 
 

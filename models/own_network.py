@@ -13,6 +13,7 @@ _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
 _CAFFE_MEAN = np.array([103.939, 116.779, 123.68])  # Blue, green, red.
 _SQUASHING = (keras.activations.softmax, keras.activations.sigmoid, keras.activations.log_softmax)
+_SHAPING = layers.Reshape, layers.Flatten, layers.Identity, layers.Dropout
 
 
 def needs_new_head(model: keras.Model, classes: int) -> bool:
@@ -74,7 +75,13 @@ def pixel_scaling(scale: str, shape: tuple[int, ...]) -> list[keras.Layer]:
 
 def _without_top(model: keras.Model, drop_scores: bool) -> keras.Model:
     """Without a final softmax or sigmoid; with `drop_scores`, without its dense layer too."""
-    last = model.layers[-1]
+    is_stack = isinstance(model, keras.Sequential) or not getattr(model, "outputs", None)
+    last = model.layers[-1] if is_stack else model.outputs[0]._keras_history[0]
+    if isinstance(last, _SHAPING) and len(model.layers) > 1 and getattr(model, "outputs", None):
+        inner = _without_top(before := _all_but_last(model), drop_scores)
+        return (
+            model if inner is before else inner if drop_scores else keras.Sequential([inner, last])
+        )
     if isinstance(last, keras.Model):
         inner = _without_top(last, drop_scores)
         return model if inner is last else keras.Sequential([_all_but_last(model), inner])
@@ -103,7 +110,10 @@ def _all_but_last(model: keras.Model) -> keras.Model:
 
 def _output_shape(model: keras.Model) -> tuple[int | None, ...]:
     if len(model.outputs) != 1:
-        raise InputError("The network must have a single output.")
+        raise InputError(
+            f"The network has {len(model.outputs)} outputs, so pick the one with the scores, "
+            "as in keras.Model(model.input, model.outputs[0])."
+        )
     return tuple(model.outputs[0].shape[1:])
 
 

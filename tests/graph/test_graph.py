@@ -1,5 +1,7 @@
 """The one reading of a network: its layers, its activations' lines, and the bounds through it."""
 
+import inspect
+
 import keras
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from graph.activations import ACTIVATIONS, Relu, elu
 from graph.bounds import Bounds
 from graph.reading import read_arrays, read_graph
 from graph.region import Region
+from graph.rules import _OFF_AT_INFERENCE
 from graph.sweep import Sweep
 from graph.tensors import Tensors
 from threat.box import Box
@@ -92,6 +95,15 @@ def local(x):
     return layers.Conv2D(6, 1, activation="tanh")(x)
 
 
+def mobile(x):
+    x = layers.RandomContrast(0.3)(layers.RandomCrop(8, 7)(1 - x / 0.5) * np.float32([2, -1]))
+    x = layers.ReLU(0.6)(layers.Conv2D(4, 3, activation="hard_swish")(-x))
+    gate = layers.Conv2D(4, 1, activation="hard_sigmoid")(
+        layers.GlobalAveragePooling2D(keepdims=True)(x)
+    )
+    return layers.Activation("relu6")(layers.Multiply()([x, gate]) * 9 - 0.3)
+
+
 def made(body):
     keras.utils.set_random_seed(0)
     inputs, random = keras.Input((11, 2) if body is series else (8, 7, 2)), np.random.default_rng(0)
@@ -103,16 +115,18 @@ def made(body):
     return model, random.random((6, *inputs.shape[1:]), np.float32)
 
 
-@pytest.fixture(scope="module", params=[pools, branches, resampled, series, local])
+@pytest.fixture(scope="module", params=[pools, branches, resampled, series, local, mobile])
 def case(request):
     return made(request.param)
 
 
 def test_the_graph_gives_the_models_outputs_and_gradients(case):
     model, x = case
-    np.testing.assert_allclose(read_arrays(model, x.shape[1:]).run(x), model(x), atol=2e-5)
+    np.testing.assert_allclose(
+        read_arrays(model, x.shape[1:]).run(x), model(x, training=False), atol=2e-5
+    )
     with tf.GradientTape(persistent=True) as tape:
-        both = read_graph(model, x.shape[1:]).run(tf.constant(x), Tensors), model(x)
+        both = read_graph(model, x.shape[1:]).run(tf.constant(x), Tensors), model(x, training=False)
     gradients = (tape.gradient(logits, model.trainable_weights) for logits in both)
     for ours, theirs in zip(*gradients, strict=True):
         np.testing.assert_allclose(tf.convert_to_tensor(ours), theirs, atol=2e-4)
@@ -127,7 +141,7 @@ def test_bounds_hold_at_attacked_and_at_random_points(case, norm, radius):
         ball = threat.around(tf.repeat(row[None], 6, axis=0))
         with tf.GradientTape() as tape:
             tape.watch(ball.x)
-            values = tf.reduce_sum(model(ball.x) * goals, axis=1)
+            values = tf.reduce_sum(model(ball.x, training=False) * goals, axis=1)
         worst = ball.farthest(-tape.gradient(values, ball.x))
         others = ball.project(ball.x + np.float32(random.normal(size=ball.x.shape)))
         reached = np.min(graph.run(np.float64(np.vstack([worst, others]))) @ goals.T, axis=0)
@@ -194,11 +208,9 @@ def test_every_built_in_network_is_read(name):
             lambda x: layers.Dense(3, "mish", name="soft")(x),
             r"soft \(Dense with the activation mish\)",
         ),
-        (lambda x: layers.Multiply(name="gate")([x, layers.Dense(3)(x)]), r"gate \(Multiply\)"),
-        (lambda x: layers.ReLU(6, name="capped")(x), "capped"),
+        (lambda x: layers.ReLU(threshold=1, name="late")(x), "late"),
         (lambda x: layers.Softmax(name="inner")(x), "inner"),
-        (lambda x: x * 2, "Multiply"),
-        (lambda x: x + 2, "Add"),
+        (lambda x: 2 / x, "by a tensor"),
         (
             lambda x: keras.Sequential([keras.Input((3,), dtype="uint8"), layers.Dense(3)])(x),
             "casts its input to uint8",
@@ -228,11 +240,34 @@ def test_what_cannot_be_certified_is_refused_by_name(make, cause):
         )
 
 
-def test_inputs_by_keyword_and_a_flattened_sigmoid_are_read():
+@pytest.mark.parametrize("top", [layers.Flatten, lambda: layers.Reshape((1,)), layers.Identity])
+def test_inputs_by_keyword_and_a_sigmoid_before_the_last_layer_are_read(top):
     inputs = keras.Input((3,))
-    model = keras.Model(inputs, layers.Flatten()(layers.Dense(1, "sigmoid")(inputs=inputs)))
+    model = keras.Model(inputs, top()(layers.Dense(1, "sigmoid")(inputs=inputs)))
     model.set_weights([np.ones((3, 1)), np.zeros(1)])
-    assert list(robustlab.certify(model, [[0.5] * 3, [0.01] * 3], [1, 1], 0.1, bounds=None)) == [
-        True,
-        False,
-    ]
+    x = [[0.659 / 3] * 3, [2] * 3]  # The first logit is its own sigmoid.
+    assert list(robustlab.certify(model, x, [1, 1], 0.3, bounds=None)) == [False, True]
+
+
+@pytest.mark.parametrize("name", ["MobileNet", "MobileNetV2", "MobileNetV3Small"])
+def test_a_mobilenet_is_read(name):
+    options = {"alpha": 0.25 if name == "MobileNet" else 0.35, "weights": None, "classes": 3}
+    model = getattr(keras.applications, name)((32, 32, 3), classifier_activation=None, **options)
+    x = np.random.default_rng(0).random((8, 32, 32, 3), np.float32)
+    for layer in model.layers:  # Else the signal dies out, and any reading gives 0.
+        layer.momentum = 0.0
+    model(x, training=True)
+    expected = model(x[:2]).numpy()
+    assert np.ptp(expected[:, 0]) > 1e-3
+    np.testing.assert_allclose(read_arrays(model, x.shape[1:]).run(x[:2]), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", _OFF_AT_INFERENCE.split())
+def test_keras_turns_each_augmentation_off_at_inference(name):
+    needs = {"RandomCrop": (4, 4), "RandomPosterization": (2,), "Solarization": (0.5, 0.5)}
+    parameters = list(inspect.signature(getattr(layers, name)).parameters.values())
+    required = [0.5 for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD]
+    x = np.random.default_rng(0).normal(0, 300, (2, 6, 6, 3)).astype(np.float32)
+    x = x[:, 0] if name.endswith("1D") else x
+    layer = getattr(layers, name)(*needs.get(name, required))
+    np.testing.assert_array_equal(layer(x, training=False), x)
