@@ -11,9 +11,9 @@ def main(argv: Sequence[str]) -> None:
     request = parse_predict(argv)
     with quiet_start():
         from evaluation.prediction import predict_command
-        from models.devices import prepare_devices, turn_off_tf32
+        from models.devices import prepare_devices
 
-        prepare_devices(turn_off_tf32)
+        prepare_devices()
     predict_command(request)
 
 

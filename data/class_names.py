@@ -10,7 +10,6 @@ import pandas as pd
 
 from core.errors import InputError
 from data.labels import UNLABELED
-from data.numbers import MISSING
 
 
 def index_names(names: Sequence[str] | np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -26,25 +25,6 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
     names = sorted(names)
     are_numbers = all(name.removeprefix("-").isdecimal() for name in names)
     return tuple(sorted(names, key=int) if are_numbers else names)
-
-
-def unlabeled_markers(
-    names: set[str], notes: list[str], also: Iterable[str] = (), kept: Iterable[str] = ()
-) -> set[str]:
-    """Those of `names` that stand for no label. -1 does, except beside +1 alone."""
-    kept, is_sign = set(map(str.lower, kept)), "+" in names
-    names = {name for name in names if name.lower() not in kept}
-    markers = {name for name in names if name.lower() in MISSING - {"-"} or name in also}
-    markers -= {"-"} if is_sign else set()
-    if names - markers == {"-1", "1"}:
-        notes.append("The labels are -1 and +1: read as two classes, none unlabelled by -1.")
-    else:
-        markers |= names & {"-1"}
-    if written := sorted(markers - {""}):
-        notes.append(
-            f"The label {' or '.join(written)} is read as unlabelled, unless in --keep_labels."
-        )
-    return markers
 
 
 def tidy_name(name: str) -> str:

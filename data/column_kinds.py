@@ -1,6 +1,7 @@
 """Works out what each column of a table holds, and refuses by name what it cannot be sure of."""
 
 import collections
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,13 +10,16 @@ import numpy as np
 from core.errors import InputError
 from data.class_names import refuse_lookalikes
 from data.columns import Column, name_key, plain_text
-from data.numbers import MISSING, possible_marks, starts_like_a_number
+from data.numbers import possible_marks, says_missing, starts_like_a_number
 from data.sheets import Sheet, Text, is_missing
 from flags.data import DataConfig
 
 MOST_CATEGORIES = 1_000
 
 _FEW_CATEGORIES = 20
+_NAMES_AN_ID = re.compile(
+    r"(?i:(^|[\W_])(id|key|no|nr|index|idx|row)\W*$|^id[\W_]|^unnamed)|[a-z]I[dD]$"
+)
 
 
 class Place(NamedTuple):
@@ -37,13 +41,22 @@ class Survey:
 
     @property
     def counts_rows(self) -> bool:
-        if self.missing or self.first.keys() != {"whole"} or self.rows <= _FEW_CATEGORIES:
+        """Whole numbers that never repeat, where a measurement would have."""
+        if self.first.keys() != {"whole"} or len(self._sheets[0].rows) <= _FEW_CATEGORIES:
             return False
-        parts = [sheet[self.name] for sheet in self._sheets]
-        if any(not isinstance(part, Text) and part.dtype.kind == "f" for part in parts):
+        cells = self._sheets[0][self.name]  # Another file may start again from 1.
+        if not isinstance(cells, Text) and cells.dtype.kind == "f" and not self.missing:
             return False
-        numbers = (p.each(_count, float) if isinstance(p, Text) else p for p in parts)
-        return bool(np.all(np.diff(np.concatenate(list(numbers))) == 1))
+        numbers = cells.each(_count, float) if isinstance(cells, Text) else cells
+        numbers = numbers[np.abs(numbers) < 2**62]
+        gaps, steps = np.diff(np.unique(numbers)).astype(np.int64), np.diff(numbers)
+        if len(gaps) < _FEW_CATEGORIES or _NAMES_AN_ID.search(self.name):
+            return len(gaps) >= max(_FEW_CATEGORIES, len(numbers) / 2)
+        # Values that lie so close would by chance have about this many ties.
+        ties = len(gaps) / (3 * np.median(gaps // np.gcd.reduce(gaps)))
+        slow, fast = sorted(map(np.median, np.array_split(gaps, 2)))
+        runs_evenly = abs(np.sign(steps).sum()) == len(steps) and fast < 2 * slow
+        return len(gaps) == len(steps) and bool(ties > 3 or runs_evenly)
 
     def categories(self) -> set[str]:
         cells = {cell for sheet in self._sheets for cell in sheet.text(self.name).distinct}
@@ -57,7 +70,7 @@ def decimal_mark(surveys: Sequence[Survey], sheet: Sheet, given: str | None) -> 
     proofs = {mark: s.first[mark] for s in reversed(surveys) for mark in ".," if mark in s.first}
     if len(proofs) == 2:
         one, other = proofs.values()
-        line = other.sheet.line_of(int(other.sheet.rows[other.row]))
+        line = other.sheet.lines[other.sheet.rows[other.row]]
         raise one.sheet.refusal(
             one.row,
             f"{one.cell} and, on line {line}, {other.cell} use different decimal marks. "
@@ -82,9 +95,8 @@ def column_of(survey: Survey, config: DataConfig, notes: list[str]) -> Column:
         return Column(name, flags_missing=survey.missing > 0)
     categories = survey.categories()
     # Such as 3G and 4G, or 18-25 and over 25. Amounts with units would be many.
-    are_codes = first.keys() <= {"odd", "text"} and len(categories) <= min(
-        _FEW_CATEGORIES, survey.rows / 4
-    )
+    are_few = len(categories) <= min(_FEW_CATEGORIES, survey.rows / 4)
+    are_codes = are_few and first.keys() <= {"odd", "text"}
     if not (is_declared or are_codes or first.keys() == {"text"}):
         place = first.get("odd") or first["text"]
         raise place.sheet.refusal(
@@ -92,11 +104,7 @@ def column_of(survey: Survey, config: DataConfig, notes: list[str]) -> Column:
             f"column {name!r} holds numbers, and {place.cell!r} is not a plain one. Mend the cell, "
             "or name the column in --categorical_columns or --drop_columns",
         )
-    most = (
-        MOST_CATEGORIES
-        if is_declared
-        else np.clip(survey.rows / 2, _FEW_CATEGORIES, MOST_CATEGORIES)
-    )
+    most = min(np.inf if is_declared else max(survey.rows / 2, _FEW_CATEGORIES), MOST_CATEGORIES)
     if len(categories) > most:
         raise InputError(
             f"Column {name!r} has a different text in most rows, or over {MOST_CATEGORIES:,} in "
@@ -121,7 +129,7 @@ def _first_of_each_kind(sheet: Sheet, name: str) -> dict[str, Place]:
         return {kind: Place(sheet, row, str(cells[row]).replace(".", sheet.decimal))}
     codes: dict[str, int] = {}
     for code, cell in enumerate(cells.distinct):
-        if cell.lower() not in MISSING:
+        if not says_missing(cell):
             codes.setdefault(_kind(cell), code)
     return {
         kind: Place(sheet, int(np.argmax(cells.codes == code)), cells.distinct[code])

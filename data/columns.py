@@ -22,7 +22,8 @@ class Column:
     flags_missing: whether a second feature says that the number was missing.
     is_fixed: whether the adversary must leave the number alone. Other features it always must.
     origin: is taken off a number first, where float32 would lose its digits. `fill` is after that.
-    lowest, highest: the adversary takes no number beyond these. They are in the column's units.
+    lowest, highest: a threat file's limits on the adversary, in the column's units.
+    seen: the least and the greatest in the training rows. It limits no adversary.
     change: how far it may move at radius 1, if a threat file says so.
     direction: 1 if it may only rise, and -1 if it may only fall.
     """
@@ -37,6 +38,7 @@ class Column:
     highest: float | None = None
     change: float | None = None
     direction: int = 0
+    seen: list[float] | None = None
 
     @property
     def width(self) -> int:
@@ -60,17 +62,19 @@ def by_feature(
     return np.where(is_number(columns), np.repeat(chosen, [c.width for c in columns]), other)
 
 
-def feature_limits(columns: Sequence[Column]) -> tuple[np.ndarray, np.ndarray]:
+def feature_limits(columns: Sequence[Column], or_seen: bool = False) -> list[np.ndarray]:
     """The lowest and the highest value of each feature, in float32."""
-    low, high = (
-        by_feature(
-            columns,
-            [None if (end := getattr(c, side)) is None else end - c.origin for c in columns],
-            far,
-        )
-        for side, far in (("lowest", -np.inf), ("highest", np.inf))
+
+    def limit(column: Column, side: int) -> float | None:
+        end = (column.lowest, column.highest)[side]
+        end = column.seen[side] if end is None and or_seen and column.seen else end
+        return None if end is None else end - column.origin
+
+    sides = (
+        by_feature(columns, [limit(c, i) for c in columns], far)
+        for i, far in enumerate((-np.inf, np.inf))
     )
-    return low.astype(np.float32), high.astype(np.float32)
+    return [side.astype(np.float32) for side in sides]
 
 
 def plain_text(cell: str) -> str:
@@ -86,9 +90,7 @@ def is_number(columns: Sequence[Column]) -> np.ndarray:
 def fixed_features(columns: Sequence[Column] | None) -> np.ndarray | None:
     if columns is None:
         return None
-    return ~is_number(columns) | np.repeat(
-        [c.is_fixed for c in columns], [c.width for c in columns]
-    )
+    return by_feature(columns, [column.is_fixed for column in columns], True).astype(bool)
 
 
 def name_key(name: str) -> str:

@@ -1,17 +1,18 @@
-"""A CSV file: its header, the shape of its rows, and its cells through pandas."""
+"""A CSV file, read once: its header, and then its rows in checked pieces."""
 
-import collections
 import contextlib
 import csv
-import dataclasses
 import gzip
+import io
 import itertools
 import operator
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
+import numpy as np
 import pandas as pd
 
 from core.errors import InputError
@@ -23,168 +24,95 @@ from data.numbers import MISSING, possible_marks
 MOST_LINES_ABOVE_THE_HEADER = 30
 
 _DELIMITERS = ",;\t|"
-_MOST_BYTES = 2 * 2**30
-_CELLS_AT_ONCE = 2**21
-_MISSING_SPELLINGS = [
-    *{f(word) for word in MISSING for f in (str.lower, str.upper, str.title)},
-    "NaN",
-]
+_MOST_BYTES, _BYTES_AT_ONCE = 2 * 2**30, 2**23
+_MISSING_SPELLINGS = [f(w) for w in MISSING for f in (str.lower, str.upper, str.title)] + ["NaN"]
+_AS_IT_IS = dict.fromkeys(("keep_default_na", "skip_blank_lines", "index_col", "low_memory"), False)
+_AS_IT_IS["skipinitialspace"] = True
+_QUOTE = "Is a quote left open"
 
 
-@dataclasses.dataclass(frozen=True)
-class CsvFile:
+class CsvFile(NamedTuple):
     """`header_line` is the line on which the header ends."""
 
     path: Path
-    encoding: str | None
-    delimiter: str = ","
-    header_line: int = 0
-    names: tuple[str, ...] = ()
+    delimiter: str
+    header_line: int
+    names: list[str]
 
-    def with_header(self, known_column: str, least: int) -> "CsvFile":
-        """The header is the first row that has `known_column` among `least` cells or more."""
-        with self._opened() as file:
-            self._check_size(file)
-            lines = list(itertools.islice(file, MOST_LINES_ABOVE_THE_HEADER))
-        found, widest = [], list[str]()
-        for delimiter in _DELIMITERS:
-            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-            with contextlib.suppress(csv.Error):
-                for row in reader:
-                    widest = max(widest, cells := [cell.strip() for cell in row], key=len)
-                    if is_header(cells, known_column, least):
-                        found.append((reader.line_num, -len(cells), delimiter, tuple(cells)))
-                        break
-        if not found:
-            raise no_such_header(self.path, known_column, widest)
-        line, _, delimiter, names = min(found, key=lambda one: one[:2])
-        return CsvFile(self.path, self.encoding, delimiter, line, names)
-
-    def read(
-        self, places: list[int], as_text: set[int], decimal: str, most: int | None = None
-    ) -> pd.DataFrame:
-        """Those columns, by place, with a row for each that `rows` gives.
-
-        A column outside `as_text` is numeric if pandas can read it so.
-        """
-        options: dict[str, Any] = {
-            "sep": self.delimiter,
-            "names": range(len(self.names)),
-            "usecols": places,
-            "dtype": dict.fromkeys(as_text, object),
-            "na_values": dict.fromkeys(set(places) - as_text, _MISSING_SPELLINGS),
-            "chunksize": max(_CELLS_AT_ONCE // len(self.names), 1),
-            "decimal": decimal,
-            "nrows": most and most + 1,
-        }
-        plain = {"keep_default_na": False, "skip_blank_lines": False, "skipinitialspace": True}
-        size, pieces = self.path.stat().st_size, []
-        with self._body() as file, progress_bar(f"Reading {self.path.name}", size, "B") as bar:
-            raw = getattr(file.buffer, "fileobj", file.buffer)
-            for piece in pd.read_csv(
-                _Guarded(file, self), index_col=False, low_memory=False, **options, **plain
-            ):
-                pieces.append(piece)
+    def pieces(self, lines: list[str], file: TextIO) -> Iterator[tuple[bytes, np.ndarray]]:
+        """Whole rows, and the line on which each ends. `lines` were read from `file` already."""
+        done, size, raw = self.header_line, 0, getattr(file.buffer, "fileobj", file.buffer)
+        with progress_bar(f"Reading {self.path.name}", self.path.stat().st_size, "B") as bar:
+            while lines := lines + file.readlines(_BYTES_AT_ONCE):
+                ends = done + self._row_ends(lines, file, done)
+                # pandas takes the number of columns from the first row, and ends a cell at a NUL.
+                text = "".join([self.delimiter.join("0" * len(self.names)), "\n", *lines])
+                check_size(self.path, size := size + len(text), _MOST_BYTES)
                 bar.update(raw.tell() - bar.n)
-        return pd.concat(pieces, ignore_index=True).iloc[1:].reset_index(drop=True)
+                yield text.replace("\0", " ").encode(), ends
+                done, lines = ends[-1], []
 
-    def check_rows(self) -> None:
-        """pandas fills a short row without a word, so the widths are counted first."""
-        if self._is_plainly_even():
-            return
-        with self._body() as file, contextlib.suppress(csv.Error):
-            reader = csv.reader(file, delimiter=self.delimiter, skipinitialspace=True)
-            widths = collections.Counter(map(len, reader))
-            if widths.keys() <= {0, len(self.names)} and widths.total() == reader.line_num:
-                return
-        width, line = len(self.names), self.header_line
+    def parse(self, piece: bytes, texts: set[int], decimal: str, most: int = 2**31) -> pd.DataFrame:
+        """By place. A column outside `texts` is numeric if pandas can read it so."""
+        places = range(len(self.names))
+        missing = dict.fromkeys(set(places) - texts, _MISSING_SPELLINGS)
+        columns = {"names": places, "usecols": places, "dtype": dict.fromkeys(texts, object)}
+        cells = {"sep": self.delimiter, "decimal": decimal, "na_values": missing}
+        return pd.read_csv(io.BytesIO(piece), nrows=most + 1, **columns, **cells, **_AS_IT_IS)[1:]
+
+    def _row_ends(self, lines: list[str], file: TextIO, done: int) -> np.ndarray:
+        """pandas fills a short row without a word. Adds the lines that a last quoted cell needs."""
+        width, delimiter, plain = len(self.names), self.delimiter, lines
+        if '"' in (text := "".join(lines)):
+            text = re.sub(rf'"(?<![^{delimiter}\n]")[^"\r\n]*"', "0", text)
+            plain = text.splitlines()
+        counts = set(map(operator.methodcaller("count", delimiter), plain))
+        if '"' not in text and counts == {width - 1}:  # Ten times as quick as what follows.
+            return np.arange(1, len(lines) + 1)
+        reader, ends = _rows(_going_on(lines, file), delimiter), [0]
         try:
-            for line, cells in self.rows():
-                if any("\n" in cell and cell.count(self.delimiter) >= width - 1 for cell in cells):
-                    raise self._refusal(
-                        line, "a cell that ends here has swallowed rows. Is a quote left open"
-                    )
-                is_blank = all(cell.strip().lower() in MISSING for cell in cells)
-                if not is_blank and (
-                    any(map(str.strip, cells[width:])) or any(self.names[len(cells) :])
-                ):
-                    raise self._refusal(
-                        line,
-                        f"there are {len(cells)} cells, and the header has {width}. "
-                        "Mend or delete that line",
-                    )
+            while ends[-1] < len(lines):
+                cells, line = next(reader), done + reader.line_num
+                if any("\n" in cell and cell.count(delimiter) >= width - 1 for cell in cells):
+                    raise self._refusal(line, f"a cell that ends here has swallowed rows. {_QUOTE}")
+                is_uneven = any(map(str.strip, cells[width:])) or any(self.names[len(cells) :])
+                if is_uneven and any(cell.strip().lower() not in MISSING for cell in cells):
+                    problem = f"there are {len(cells)} cells, and the header has {width}"
+                    raise self._refusal(line, f"{problem}. Mend or delete that line")
+                ends.append(reader.line_num)
         except csv.Error as error:
-            raise self._refusal(line + 1, f"{error}. Is a quote left open") from None
-
-    def line_of(self, row: int) -> int:
-        return next(itertools.islice(self.rows(), row, None))[0]
-
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        with self._body() as file:
-            reader = csv.reader(file, delimiter=self.delimiter, skipinitialspace=True)
-            yield from ((self.header_line + reader.line_num, cells) for cells in reader)
-
-    def _is_plainly_even(self) -> bool:
-        """Without quotes, counting the delimiters is enough, and ten times as quick."""
-        count, whole = operator.methodcaller("count", self.delimiter), {len(self.names) - 1}
-        with self._body() as file:
-            blocks = iter(lambda: file.readlines(2**20), [])
-            return all('"' not in "".join(b) and set(map(count, b)) == whole for b in blocks)
+            raise self._refusal(done + ends[-1] + 1, f"{error}. {_QUOTE}") from None
+        return np.array(ends[1:])
 
     def _refusal(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {problem}.")
 
-    def _check_size(self, file: TextIO) -> None:
-        size = 0 if self.path.suffix.lower() == ".gz" else self.path.stat().st_size
-        while (
-            self.path.suffix.lower() == ".gz"
-            and size <= _MOST_BYTES
-            and (more := file.buffer.read(2**24))
-        ):
-            size += len(more)
-        check_size(self.path, size, _MOST_BYTES)
-        file.seek(0)
 
-    @contextlib.contextmanager
-    def _body(self) -> Iterator[Any]:
-        with self._opened() as file:
-            for _ in range(self.header_line):
-                file.readline()
-            yield file
-
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
-        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
-        encoding = "utf-8-sig" if self.encoding in (None, "utf-8") else self.encoding
-        try:
-            with opener(self.path, "rt", encoding=encoding, newline="") as file:
-                yield file
-        except UnicodeError:
-            raise InputError(
-                f"{self.path} is not {self.encoding or 'UTF-8'} text. Name its encoding, as in "
-                '--encoding=cp1252 or --encoding=utf-16, or save it as "CSV UTF-8".'
-            ) from None
-        except (gzip.BadGzipFile, EOFError, zlib.error, pd.errors.ParserError) as error:
-            raise InputError(f"{self.path} is damaged or cut short: {error}.") from None
+@contextlib.contextmanager
+def opened(
+    path: Path, encoding: str | None, known: Sequence[str], least: int
+) -> Iterator[tuple[CsvFile, Iterator[tuple[bytes, np.ndarray]]]]:
+    """The header is the first row that has one of `known` among `least` cells or more."""
+    check_size(path, path.stat().st_size, _MOST_BYTES)
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    codec = "utf-8-sig" if encoding in (None, "utf-8") else encoding
+    try:
+        with opener(path, "rt", encoding=codec, newline="") as file:
+            lines = list(itertools.islice(file, MOST_LINES_ABOVE_THE_HEADER))
+            table = _with_header(path, lines, known, least)
+            yield table, table.pieces(lines[table.header_line :], file)
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {encoding or 'UTF-8'} text. Name its encoding, as in "
+            '--encoding=cp1252 or --encoding=utf-16, or save it as "CSV UTF-8".'
+        ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error, pd.errors.ParserError) as error:
+        raise InputError(f"{path} is damaged or cut short: {error}.") from None
 
 
-class _Guarded:
-    """pandas ends a cell at a NUL, and takes the number of columns from the first row."""
-
-    def __init__(self, file: TextIO, table: CsvFile) -> None:
-        self._file, self._first = file, table.delimiter.join("0" * len(table.names)) + "\n"
-
-    def read(self, size: int) -> str:
-        first, self._first = self._first, ""
-        return first + self._file.read(size).replace("\0", " ")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._file)
-
-
-def is_header(cells: list[str], known_column: str, least: int) -> bool:
+def is_header(cells: list[str], known: Sequence[str], least: int) -> bool:
     named = [name_key(cell) for cell in cells if cell]
-    return len(named) >= least and name_key(known_column) in named
+    return len(named) >= least and any(name_key(name) in named for name in known)
 
 
 def looks_like_data(cells: Any) -> bool:
@@ -202,3 +130,26 @@ def no_such_header(path: Path, column: str, widest: list[str]) -> InputError:
         f"{path} has no column named {column!r}. Its columns seem to be: "
         f"{', '.join(widest[:40]) or 'none'}.{' Pass --label_column.' * (column == 'label')}"
     )
+
+
+def _with_header(path: Path, lines: list[str], known: Sequence[str], least: int) -> CsvFile:
+    rows: list[CsvFile] = []
+    for delimiter in _DELIMITERS:
+        reader = _rows(lines, delimiter)
+        with contextlib.suppress(csv.Error):
+            for cells in reader:
+                rows.append(CsvFile(path, delimiter, reader.line_num, [*map(str.strip, cells)]))
+    if not (found := [row for row in rows if is_header(row.names, known, least)]):
+        raise no_such_header(path, known[0], max([[], *(row.names for row in rows)], key=len))
+    return min(found, key=lambda row: (row.header_line, -len(row.names)))
+
+
+def _going_on(lines: list[str], file: TextIO) -> Iterator[str]:
+    yield from lines.copy()
+    for line in file:
+        lines.append(line)
+        yield line
+
+
+def _rows(lines: Any, delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)

@@ -1,8 +1,9 @@
 """The one in-memory form that every source is read into."""
 
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from core.errors import InputError
 from data.columns import Column
+from data.copies import fingerprints_of, identities_of, is_among, recurs_by_chance
 from data.labels import UNLABELED
 
 TRAIN, VALIDATION, TEST = range(3)
@@ -58,11 +60,6 @@ class Stacked:
         return result
 
 
-def fingerprints_of(inputs: Iterable[np.ndarray] = ()) -> np.ndarray:
-    """A 64-bit hash of each input, by which it is known in another file."""
-    return np.frombuffer(b"".join(hashlib.sha256(x.tobytes()).digest()[:8] for x in inputs), "<u8")
-
-
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     """Attributes:
@@ -74,6 +71,8 @@ class Dataset:
     columns: how a table's columns were encoded.
     has_channels: False where the reader added the last axis to (rows, a, b).
     fingerprints: those of the inputs as they were read. A reader that has them saves the work.
+    marked: the rows of each label that was read as no label, and might be a class.
+    has_copies: False takes all equal rows for separate examples.
     """
 
     x: Stacked
@@ -85,6 +84,8 @@ class Dataset:
     columns: tuple[Column, ...] | None = None
     fingerprints: np.ndarray = dataclasses.field(default_factory=fingerprints_of)
     has_channels: bool = True
+    marked: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    has_copies: bool = True
 
     def __post_init__(self) -> None:
         if len(self.class_names) > MOST_CLASSES:
@@ -95,6 +96,26 @@ class Dataset:
         if not len(self.fingerprints):
             rows = (row for array in self.x.arrays for row in np.asarray(array))
             object.__setattr__(self, "fingerprints", fingerprints_of(rows))
+
+    @functools.cached_property
+    def is_commonplace(self) -> np.ndarray:
+        """For each row, whether one that equals it is another example all the same."""
+        if len(self.input_shape) > 1 or not self.has_copies:
+            return np.full(len(self.y), not self.has_copies)
+        arrays = self.x.arrays
+        return recurs_by_chance(np.concatenate(arrays) if arrays[1:] else arrays[0])
+
+    @functools.cached_property
+    def identities(self) -> np.ndarray:
+        """Unlabelled rows are numbered last, so that adding some leaves the split as it is."""
+        order = np.argsort((self.parts != TRAIN) | (self.y == UNLABELED), kind="stable")
+        found = np.empty_like(self.fingerprints)
+        found[order] = identities_of(self.fingerprints[order], self.is_commonplace[order])
+        return found
+
+    def are_copies(self, rows: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
+        """Which of these rows are copies of the inputs with those fingerprints."""
+        return is_among(self.fingerprints[rows], fingerprints) & ~self.is_commonplace[rows]
 
     @property
     def input_shape(self) -> tuple[int, ...]:

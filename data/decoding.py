@@ -2,6 +2,9 @@
 
 import tensorflow as tf
 
+LEAST_16_BIT_PEAK = 2**14
+"""A 16-bit file that stays below this may hold 8, 10, 12 or 14 bits, and does not say which."""
+
 # The start of EXIF's entry for the orientation, up to its value, in both byte orders.
 _ORIENTATION_ENTRIES = (
     b"\x12\x01\x03\x00\x01\x00\x00\x00",
@@ -25,6 +28,28 @@ def decode_image(contents: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
             tf.shape(image)[2] == 1, lambda: image, lambda: tf.image.rgb_to_grayscale(image)
         )
     return tf.saturate_cast(tf.round(tf.broadcast_to(image, shape)), tf.uint8)
+
+
+def checked_for_serving(contents: tf.Tensor) -> tf.Tensor:
+    """Refuses what training hands to Pillow, since TensorFlow would decode it otherwise."""
+    head = tf.io.decode_raw(contents, tf.uint8, fixed_length=34)
+
+    def has(place: int, expected: bytes) -> tf.Tensor:
+        return tf.reduce_all(head[place : place + len(expected)] == list(expected))
+
+    is_plain_bmp = has(10, b"\x36\0\0\0\x28\0\0\0") & has(28, b"\x18\0\0\0\0\0")
+    is_deep = has(1, b"PNG") & has(24, b"\x10")
+    is_shallow = tf.cond(
+        is_deep,
+        lambda: tf.reduce_max(tf.io.decode_png(contents, 3, tf.uint16)) < LEAST_16_BIT_PEAK,
+        lambda: tf.constant(False),
+    )
+    chunks = tf.strings.split(tf.strings.split(contents, "IDAT", 1)[0], "tRNS")
+    has_colour_key = has(1, b"PNG") & ~has(25, b"\x03") & (tf.size(chunks) > 1)
+    is_odd = has(0, b"GIF") | (has(0, b"BM") & ~is_plain_bmp) | is_shallow | has_colour_key
+    words = "classify takes no GIF, odd BMP, colour key or faint 16-bit PNG. Send a plain PNG."
+    with tf.control_dependencies([tf.debugging.Assert(~is_odd, [words])]):
+        return tf.identity(contents)
 
 
 def _on_white(image: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 from data.class_names import tidy_name
 from data.columns import Column, plain_text
 from data.dataset import check_size
-from data.numbers import MISSING, read_number
+from data.numbers import read_number, says_missing
 from data.sheets import Sheet, Text
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -20,17 +20,13 @@ def numbers_in(sheets: Sequence[Sheet], name: str, decimal: str) -> np.ndarray:
     """In float64, with NaN for a missing value."""
 
     def number(cell: str) -> float:
-        value = np.nan if cell.lower() in MISSING else read_number(cell, decimal)
+        value = np.nan if says_missing(cell) else read_number(cell, decimal)
         return np.inf if value is None else value
 
     found = []
     for sheet in sheets:
         cells = sheet[name]
-        found.append(
-            cells.each(number, float)
-            if isinstance(cells, Text)
-            else cells.astype(float, copy=False)
-        )
+        found.append(cells.each(number, float) if isinstance(cells, Text) else np.float64(cells))
         if (is_bad := np.abs(found[-1]) > _LARGEST).any():
             text, row = sheet.text(name), int(is_bad.argmax())
             cell = text.distinct[text.codes[row]]
@@ -63,10 +59,8 @@ def encode(
         x[start + places[places >= 0], np.flatnonzero(places >= 0)] = 1
         if np.any(places == _UNKNOWN):
             words = np.concatenate([text.each(repr, object) for text in texts])
-            unknown |= {
-                row: f"{words[row]} in {column.name}"
-                for row in np.flatnonzero(places == _UNKNOWN).tolist()
-            }
+            rows = np.flatnonzero(places == _UNKNOWN).tolist()
+            unknown |= {row: f"{words[row]} in {column.name}" for row in rows}
     return np.ascontiguousarray(x.T), unknown
 
 
@@ -76,8 +70,7 @@ def _places(text: Text, column: Column) -> np.ndarray:
     def place(cell: str) -> int:
         tidy, plain = tidy_name(cell), plain_text(cell)
         forms = (form for form in (tidy, tidy.lower(), plain, plain.lower()) if form in spellings)
-        return next(
-            map(spellings.__getitem__, forms), _MISSING if plain.lower() in MISSING else _UNKNOWN
-        )
+        otherwise = _MISSING if says_missing(plain) else _UNKNOWN
+        return next(map(spellings.__getitem__, forms), otherwise)
 
     return text.each(place, int)

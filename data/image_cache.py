@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import io
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,10 +16,11 @@ from PIL import Image
 from core.atomic import PARTIAL, replacing
 from core.errors import InputError
 from core.progress import progress_bar
-from data.dataset import check_size, digest_of, fingerprints_of
-from data.decoding import decode_image
+from data.copies import fingerprints_of
+from data.dataset import check_size, digest_of
+from data.decoding import LEAST_16_BIT_PEAK, decode_image
 
-_VERSION = 1
+_VERSION = 2
 _MOST_CACHE_BYTES = 512 * 2**30
 _MOST_PIXELS = 80_000_000  # In one file.
 _LARGEST_SIZE_KEPT, _DEFAULT_SIZE = 48, 32
@@ -77,15 +79,17 @@ def _shape(
     if not size:
         is_small = len(set(sizes)) == 1 and max(sizes[0]) <= _LARGEST_SIZE_KEPT
         size = sizes[0] if is_small else (_DEFAULT_SIZE, _DEFAULT_SIZE)
-    return *size, channels or (1 if set(modes) <= _GREY_MODES else 3)
+    return *size, channels or (1 if {mode.rstrip("+") for mode in modes} <= _GREY_MODES else 3)
 
 
 def _header(file: Path) -> tuple[tuple[int, int], str]:
+    """The size, and Pillow's mode with a + for 16 bits."""
     try:
         with Image.open(file) as image:
             if image.height * image.width > _MOST_PIXELS:
                 raise Image.DecompressionBombError
-            return (image.height, image.width), image.mode
+            is_deep = image.format == "PNG" and ";16" in str(image.tile[0].args)
+            return (image.height, image.width), image.mode + "+" * is_deep
     except Image.DecompressionBombError:
         raise InputError(f"{file} has over {_MOST_PIXELS:,} pixels. Scale it down.") from None
     except (OSError, ValueError):
@@ -100,8 +104,7 @@ def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> None:
             f"The image cache needs {size / 2**30:.1f} GiB in {array.parent}. Free some, or "
             "pass --data_dir."
         )
-    for file in files:
-        _header(file)
+    _check_depth([file for file in files if _header(file)[1].endswith("+")])
     with replacing(array) as out, progress_bar("Decoding images", len(files), "image") as bar:
         header = {"descr": "|u1", "fortran_order": False, "shape": (len(files), *shape)}
         np.lib.format.write_array_header_1_0(out, header)
@@ -110,12 +113,44 @@ def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> None:
             bar.update()
 
 
+def _check_depth(deep: list[Path]) -> None:
+    peak = 0
+    for file in deep:
+        try:
+            peak = max(peak, np.max(tf.io.decode_png(file.read_bytes(), 3, tf.uint16)))
+        except tf.errors.OpError:
+            raise _unreadable(file) from None
+        if peak >= LEAST_16_BIT_PEAK:
+            return
+    if peak:
+        raise InputError(
+            f"The 16-bit images such as {deep[0]} reach only {peak:,} of 65,535, so their depth "
+            f"may be {int(peak).bit_length()} bits. Scale them to the full 16 bits, or to 8."
+        )
+
+
+def _contents(file: Path) -> bytes:
+    """TensorFlow ignores a BMP's palette, and a colour that stands for transparency."""
+    contents, converted = file.read_bytes(), io.BytesIO()
+    head = contents.partition(b"IDAT")[0] if contents[1:4] == b"PNG" else b""
+    has_colour_key = b"tRNS" in head and head[24] != 16 and head[25] != 3
+    if not has_colour_key and not contents.startswith((b"BM", b"GIF")):
+        return contents
+    try:
+        with Image.open(io.BytesIO(contents)) as image:
+            is_grey = image.mode in ("1", "L") and not image.has_transparency_data
+            image.convert("L" if is_grey else "RGBA").save(converted, "PNG", compress_level=0)
+    except (OSError, ValueError):
+        return b""  # The decoder refuses that in its turn.
+    return converted.getvalue()
+
+
 def _decoded(files: list[Path], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
-    decode = tf.autograph.experimental.do_not_convert(
-        lambda path: decode_image(tf.io.read_file(path), shape)
+    decode = tf.autograph.experimental.do_not_convert(lambda file: decode_image(file, shape))
+    contents = tf.data.Dataset.from_generator(
+        lambda: map(_contents, files), output_signature=tf.TensorSpec([], tf.string)
     )
-    paths = tf.data.Dataset.from_tensor_slices(list(map(bytes, files)))
-    images = paths.map(decode, tf.data.AUTOTUNE, deterministic=True).as_numpy_iterator()
+    images = contents.map(decode, tf.data.AUTOTUNE, deterministic=True).as_numpy_iterator()
     for file in files:
         try:
             yield next(images)

@@ -13,12 +13,14 @@ from data.class_names import index_names, merge_spellings, tidy_name
 from data.dataset import PART_NAMES, TRAIN, Dataset, Source, Stacked, digest_of
 from data.image_cache import cached_images
 from data.label_list import labels_by_file
+from data.markers import without_markers
 from flags.data import DataConfig
 
 _READABLE = ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp"
 # The others are images too, so they are refused by name and not passed over.
 _IMAGE_ENDINGS = {*_READABLE, ".tif", ".tiff", ".heic", ".avif"}
 _MOST_IMAGES = 5_000_000
+_FOLDER_PARTS = {*PART_NAMES, "pred"}
 
 
 def read_image_folder(
@@ -29,7 +31,7 @@ def read_image_folder(
     cache: Path,
 ) -> Dataset:
     notes: list[str] = []
-    found = [row for source in sources for row in _listed(source, config, notes)]
+    found = [row for source in sources for row in _listed(_unwrapped(source), config, notes)]
     if not any(label for _, label, _ in found):
         raise InputError(
             f"{sources[0].path} has no sub-folders of images. It needs one for each class, "
@@ -38,7 +40,12 @@ def read_image_folder(
     if len(found) > _MOST_IMAGES:
         raise InputError(f"There are {len(found):,} images, and the limit is {_MOST_IMAGES:,}.")
     files, labels, parts = map(list, zip(*found, strict=True))
-    y, class_names = index_names(merge_spellings(labels, notes))
+    # A folder's name is always a class. In a list, a label may say that there is none.
+    folders = {tidy_name(name) for folder in {f.parent for f in files} for name in folder.parts}
+    cells, marked = without_markers(
+        np.array(labels, object), notes, kept=[*config.keep_labels, *folders]
+    )
+    y, class_names = index_names(merge_spellings(cells.tolist(), notes))
     x, fingerprints = cached_images(files, size, channels, cache)
     if not size:
         notes.append(f"Images are read at {x.shape[1]}x{x.shape[2]}; --image_size changes that.")
@@ -51,6 +58,7 @@ def read_image_folder(
         digest,
         tuple(notes),
         fingerprints=fingerprints,
+        marked=marked,
     )
 
 
@@ -61,14 +69,56 @@ def _listed(
     passed_over: list[str] = []
     walked = list(_walk(source, passed_over, is_top=True))
     listing = next((p for p in source.path.iterdir() if p.name.lower() == "labels.csv"), None)
-    if not listing or not source.is_labeled or len({label for _, label, _ in walked} - {""}) > 1:
+    classes = {label for _, label, _ in walked} - {""}
+    are_parts = len(classes) > 1 and all(_part_name(name) in _FOLDER_PARTS for name in classes)
+    if are_parts and not listing:
+        raise InputError(
+            f"{source.path} has images directly in {' and '.join(sorted(classes))}, which are no "
+            "classes. Sort them into a sub-folder for each class, or add a labels.csv with the "
+            "columns file and label."
+        )
+    if not listing or not source.is_labeled or (len(classes) > 1 and not are_parts):
         notes += passed_over
         return walked
     files = list(images_in(source.path))
     labels = labels_by_file(listing, files, config, notes)
-    return [
-        (file, labels.get(file, ""), source.part if labels.get(file) else TRAIN) for file in files
-    ]
+
+    def part(file: Path) -> int:
+        top = _part_name(file.relative_to(source.path).parts[0]) if are_parts else ""
+        return max(PART_NAMES.get(top, TRAIN), source.part) if labels.get(file) else TRAIN
+
+    return [(file, labels.get(file, ""), part(file)) for file in files]
+
+
+def _unwrapped(source: Source) -> Source:
+    """Archives often unpack to seg_train/seg_train/CLASS, or to archive/data/train/CLASS."""
+    if len(entries := _entries(source.path)) != 1 or not (inner := entries[0]).is_dir():
+        return source
+    names = {_part_name(path.name) for path in _entries(inner) if path.is_dir()}
+    is_doubled = _part_name(inner.name) == _part_name(source.path.name) and _holds_folders(inner)
+    is_wrapper = is_doubled or names & PART_NAMES.keys()
+    return _unwrapped(source._replace(path=inner)) if is_wrapper else source
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not _is_hidden(path.name))
+
+
+def _walk_part(
+    source: Source, notes: list[str], classes: set[str]
+) -> Iterator[tuple[Path, str, int]]:
+    """A lone folder that is no class, such as test/images/, holds images that nobody has sorted."""
+    folders = [path for path in _entries(source.path) if path.is_dir()]
+    is_unsorted = len(folders) == 1 and classes and folders[0].name.lower() not in classes
+    if source.part == TRAIN or not is_unsorted:
+        yield from _walk(source, notes, is_top=False)
+        return
+    # Tiny ImageNet's list has a file's name, its class and a box on each line.
+    text = "".join(file.read_text() for file in source.path.glob("*_annotations.txt"))
+    if not (labels := dict(re.findall(r"^(\S+)\t(\S+)", text, re.MULTILINE))):
+        notes.append(f"The images in {source.path.name}/{folders[0].name}/ count as unlabelled.")
+    for file in images_in(folders[0]):
+        yield file, labels.get(file.name, ""), source.part if file.name in labels else TRAIN
 
 
 def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path, str, int]]:
@@ -76,7 +126,7 @@ def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path
     if not source.is_labeled:
         yield from ((file, "", TRAIN) for file in images_in(source.path))
         return
-    entries = sorted(path for path in source.path.iterdir() if not _is_hidden(path.name))
+    entries = _entries(source.path)
     folders = {path: _part_name(path.name) for path in entries if path.is_dir()}
     if loose := [path for path in entries if _is_image(path.name) and path not in folders]:
         notes.append(
@@ -88,11 +138,18 @@ def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path
         name in PART_NAMES and not name.startswith("unlabel") and _holds_folders(path)
         for path, name in folders.items()
     )
+    trained = [
+        _unwrapped(Source(path, TRAIN)).path
+        for path, name in folders.items()
+        if has_parts and name.startswith("train")
+    ]
+    classes = {path.name.lower() for folder in trained for path in _entries(folder)}
     for path, name in folders.items():
-        if name.startswith("unlabel") and name in PART_NAMES:
+        if (name.startswith("unlabel") and name in PART_NAMES) or (has_parts and name == "pred"):
             yield from _walk(Source(path, TRAIN, is_labeled=False), notes, is_top=False)
         elif has_parts and name in PART_NAMES:
-            yield from _walk(Source(path, max(PART_NAMES[name], source.part)), notes, is_top=False)
+            part = _unwrapped(Source(path, max(PART_NAMES[name], source.part)))
+            yield from _walk_part(part, notes, classes)
         elif not (files := list(images_in(path))):
             notes.append(f"The folder {path.name}/ holds no images, and is not a class.")
         elif has_parts:
@@ -104,9 +161,9 @@ def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path
 
 
 def _part_name(name: str) -> str:
-    """Also reads names such as training_set and seg_test."""
+    """Also reads names such as training_set, seg_test and test1."""
     name = name.strip().lower()
-    words = [word for word in re.split(r"[\W_]+|(?=set$|data$)", name) if word in PART_NAMES]
+    words = [word for word in re.split(r"[\W_\d]+|(?=set$|data$)", name) if word in _FOLDER_PARTS]
     return words[0] if len(words) == 1 else name
 
 

@@ -4,9 +4,8 @@ import collections
 from pathlib import Path
 
 from core.errors import InputError
-from data.class_names import tidy_name, unlabeled_markers
+from data.class_names import tidy_name
 from data.columns import name_key, plain_text
-from data.csv_file import CsvFile
 from data.sheets import read_sheet
 from flags.data import DataConfig
 
@@ -17,10 +16,13 @@ def labels_by_file(
     listing: Path, files: list[Path], config: DataConfig, notes: list[str]
 ) -> dict[Path, str]:
     """A file may be named by its path in the folder, by its name, or by that without its ending."""
-    header = _header(listing, config)
-    sheet = read_sheet(listing, config, header[0], set(header[1]))
+    known = [config.label_column] if config.label_column else _USUAL_NAMES
+    sheet = read_sheet(listing, config, known, None)
+    label_key = name_key(next(name for name in known if name in sheet))
     lookup = _lookup(listing.parent, files)
-    texts = {name: sheet.text(name) for name in sheet.names if name and name != header[0]}
+    texts = {
+        name: sheet.text(name) for name in sheet.names if name_key(name) not in ("", label_key)
+    }
     # A column that counts the rows may match files' stems too, so names with endings weigh more.
     matches = {
         name: sum(1 + bool(Path(cell).suffix) for cell in text.distinct if _key(cell) in lookup)
@@ -32,11 +34,9 @@ def labels_by_file(
             f"In {listing}, both {best!r} and {tied[0]!r} may name the images. Delete one."
         )
     names = texts[best]
-    labels = sheet.text(header[0]).each(plain_text, object)
-    markers, found = unlabeled_markers(set(labels), notes), dict[Path, str]()
+    labels, found = sheet.text(label_key).each(plain_text, object), dict[Path, str]()
     for row, (name, label) in enumerate(zip(names.each(str, object), labels, strict=True)):
-        meant, label = lookup.get(_key(name), ()), "" if label in markers else label
-        if len(meant) != 1:
+        if len(meant := lookup.get(_key(name), ())) != 1:
             raise sheet.refusal(
                 row, f"{len(meant) or 'no'} images in the folder are named {name!r}"
             )
@@ -45,18 +45,6 @@ def labels_by_file(
     if missing := len(files) - len(found):
         notes.append(f"{missing:,} images are not in {listing.name}, and are unlabelled.")
     return found
-
-
-def _header(listing: Path, config: DataConfig) -> tuple[str, tuple[str, ...]]:
-    """The column of labels, as the file spells it, and all columns."""
-    for name in [config.label_column] if config.label_column else _USUAL_NAMES:
-        try:
-            names = CsvFile(listing, config.encoding).with_header(name, 2).names
-            return next(one for one in names if name_key(one) == name_key(name)), names
-        except InputError as error:
-            if name == (config.label_column or _USUAL_NAMES[0]):
-                refusal = error
-    raise refusal
 
 
 def _lookup(folder: Path, files: list[Path]) -> dict[str, set[Path]]:

@@ -65,7 +65,8 @@ def _from_table(path: Path, config: DataConfig, expected: Expected) -> NewInputs
     names = [column.name for column in known]
     notes = list[str]()
     used = {name_key(c.name) for c in known}
-    sheet = read_sheet(path, config, names[0], text_columns(known), min(len(names), 2), only=used)
+    sheet = read_sheet(path, config, names[:1], text_columns(known), min(len(names), 2), only=used)
+    notes += sheet.notes
     x, columns, warnings = features_of([sheet], names, config, known, notes)
     columns = finish(x, columns, config, notes)
     ids: dict[str, list[str] | range] = {"row": list(map(str, sheet.rows + 1))}
@@ -83,7 +84,7 @@ def _from_table(path: Path, config: DataConfig, expected: Expected) -> NewInputs
 
 
 def _out_of_range(x: np.ndarray, columns: list[Column]) -> dict[int, str]:
-    low, high = feature_limits(columns)
+    low, high = feature_limits(columns, or_seen=True)
     is_outside = (x < low) | (x > high)
     names = np.repeat([c.name for c in columns], [c.width for c in columns])
     rows = np.flatnonzero(is_outside.any(axis=1)).tolist()

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from core.errors import InputError
-from data.class_names import index_names, unlabeled_markers
-from data.dataset import PART_NAMES, TRAIN, Dataset, Stacked, check_size, digest_of
+from data.class_names import index_names
+from data.dataset import PART_NAMES, Dataset, Stacked, check_size, digest_of
 from data.labels import UNLABELED, flattened
+from data.markers import without_markers
 
 _INPUT_KEYS = "x", "x_unlabeled", "x_unlabelled", "x_test", "x_train"
 
@@ -28,16 +29,23 @@ def read_npz(path: Path, keep_labels: Sequence[str] = (), wanted: Any = None) ->
     inputs, notes = _inputs(path, {f"x_{name}": arrays[f"x_{name}"] for name in names}, wanted)
     labels = [_label_names(path, name, arrays) for name in names]
     parts = np.repeat(np.array([PART_NAMES[n] for n in names], np.int8), list(map(len, inputs)))
-    y, class_names = index_names(
-        _without_markers(path, np.concatenate(labels), parts, notes, keep_labels)
-    )
+    # astype(str) turns Python's None into a word.
+    cells, marked = without_markers(np.concatenate(labels), notes, ["None"], keep_labels)
+    y, class_names = index_names(cells)
     used = {f"{side}_{name}" for side in "xy" for name in names}
     if unused := sorted(set(arrays) - used):
         notes.append(f"Not used: {', '.join(unused)}.")
     digest = digest_of(*inputs, y, parts, class_names)
     has_channels = arrays[f"x_{names[0]}"].ndim != 3
     return Dataset(
-        Stacked(inputs), y, parts, class_names, digest, tuple(notes), has_channels=has_channels
+        Stacked(inputs),
+        y,
+        parts,
+        class_names,
+        digest,
+        tuple(notes),
+        has_channels=has_channels,
+        marked=marked,
     )
 
 
@@ -144,16 +152,3 @@ def _label_names(path: Path, part: str, arrays: dict[str, np.ndarray]) -> np.nda
             "Convert the labels with astype(int) before marking rows with -1."
         )
     return np.where(is_missing, "", y.astype(np.int64).astype(str))
-
-
-def _without_markers(
-    path: Path, names: np.ndarray, parts: np.ndarray, notes: list[str], kept: Sequence[str]
-) -> np.ndarray:
-    # astype(str) turns Python's None into a word.
-    markers = unlabeled_markers(set(np.unique(names).tolist()), notes, ["None"], kept)
-    if "-1" in markers and np.any((names == "-1") & (parts != TRAIN)):
-        raise InputError(
-            f"{path} has the label -1 among its test or validation rows, so -1 may be a class, "
-            "but it marks unlabelled rows. Store the labels from 0, or drop those rows."
-        )
-    return np.where(np.isin(names, list(markers)), "", names)

@@ -2,7 +2,7 @@
 
 import re
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-"})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "-"})
 """Cells, in lower case, that say a value is missing."""
 
 
@@ -19,8 +19,13 @@ _TO_PLAIN = {
     for mark, other in (".,", ",.")
 }
 _STARTS_LIKE_A_NUMBER = re.compile(
-    r"\W{0,3}\d(?!\d*(st|nd|rd|th)\b)|[-+]?inf(inity)?$", re.IGNORECASE
+    r"(\W{0,3}|[A-Za-z]{1,3}([^\w\s-]\s?|\s)-?|USD|EUR|GBP)\d(?!\d*(st|nd|rd|th)\b)|[-+]?inf(inity)?$",
+    re.IGNORECASE,
 )
+
+
+def says_missing(cell: str) -> bool:
+    return cell.lower() in MISSING
 
 
 def read_number(cell: str, decimal: str) -> float | None:
@@ -34,5 +39,5 @@ def possible_marks(cell: str) -> str:
 
 
 def starts_like_a_number(cell: str) -> bool:
-    """True of "12 kg", "$5" and dates, which must not pass for categories."""
+    """True of "12 kg", "$5", "USD 5" and dates, which must not pass for categories."""
     return bool(_STARTS_LIKE_A_NUMBER.match(cell))

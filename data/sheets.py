@@ -1,7 +1,8 @@
 """Any table as columns of cells: text, or numbers where they were plainly that."""
 
 import dataclasses
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,17 +12,18 @@ import pandas as pd
 from core.errors import InputError
 from core.extras import import_extra
 from data.columns import name_key
-from data.csv_file import MOST_LINES_ABOVE_THE_HEADER, CsvFile, is_header, no_such_header
+from data.csv_file import MOST_LINES_ABOVE_THE_HEADER, is_header, no_such_header, opened
 from data.dataset import check_size
-from data.numbers import MISSING, possible_marks
+from data.numbers import possible_marks, says_missing
+from data.workbook import visible_sheets
 from flags.data import DataConfig
 
 TABLE_ENDINGS = ".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet"
 
-_ROWS_READ_AS_TEXT = 2000
+_ROWS_READ_AS_TEXT, _CELLS_READ_AS_TEXT = 2000, 200_000
 _MOST_PACKED_BYTES = 2**30
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt"}
-
+_ERRORS = {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 
 IsText = Callable[[str], bool]
 
@@ -49,6 +51,7 @@ Cells = Text | np.ndarray
 class Sheet:
     """Attributes:
     rows: the place of each row below the header. Blank ones are left out.
+    lines: the line of the file for each place.
     decimal: the mark that its columns of numbers were read with.
     """
 
@@ -56,9 +59,10 @@ class Sheet:
     names: list[str]
     columns: list[Cells]
     rows: np.ndarray
-    line_of: Callable[[int], int]
+    lines: np.ndarray
     delimiter: str = ""
     decimal: str = "."
+    notes: tuple[str, ...] = ()
 
     def __getitem__(self, name: str) -> Cells:
         if name not in self:
@@ -74,122 +78,109 @@ class Sheet:
         return cells if isinstance(cells, Text) else Text.of(cells)
 
     def refusal(self, row: int, problem: str) -> InputError:
-        return InputError(f"{self.path}, line {self.line_of(int(self.rows[row]))}: {problem}.")
+        return InputError(f"{self.path}, line {self.lines[self.rows[row]]}: {problem}.")
 
 
 def read_sheet(
     path: Path,
     config: DataConfig,
-    known_column: str,
-    texts: set[str],
+    known: Sequence[str],
+    texts: set[str] | None,
     least: int = 2,
     only: set[str] | None = None,
 ) -> Sheet:
-    """The header is found by `known_column`.
+    """The header is found by one of the `known` columns.
 
-    The columns in `texts` are never read as numbers, nor are any outside `only`.
+    The columns in `texts`, or all for None, are never read as numbers, nor are any outside `only`.
     """
-    kept = set(map(name_key, texts))
+    kept = set(map(name_key, texts or ()))
+
+    def is_used(name: str) -> bool:
+        is_dropped = name_key(name) in map(name_key, config.drop_columns)
+        return not is_dropped and (only is None or name_key(name) in only)
 
     def is_text(name: str) -> bool:
-        return name_key(name) in kept or (only is not None and name_key(name) not in only)
+        return texts is None or name_key(name) in kept or not is_used(name)
 
-    reader = {".xlsx": _read_workbook, ".parquet": _read_parquet}.get(
-        path.suffix.lower(), _read_csv
-    )
-    sheet = reader(path, config, known_column, is_text, least)
+    readers = {".xlsx": _read_xlsx, ".parquet": _read_parquet}
+    sheet = readers.get(path.suffix.lower(), _read_csv)(path, config, known, is_text, least)
     keys = [name_key(name) for name in sheet.names if name]
     if len(set(keys)) < len(keys):
         twice = min(key for key in keys if keys.count(key) > 1)
         raise InputError(f"{path} has two columns named {twice!r}. Rename one.")
-    return _checked(_without_blank_rows(sheet))
+    return _checked(_without_blank_rows(sheet), is_used)
 
 
 def is_missing(cells: Cells) -> np.ndarray:
-    return (
-        cells.each(lambda cell: cell.lower() in MISSING)
-        if isinstance(cells, Text)
-        else np.isnan(cells)
-    )
+    return cells.each(says_missing) if isinstance(cells, Text) else np.isnan(cells)
 
 
-def _read_csv(path: Path, config: DataConfig, known: str, is_text: IsText, least: int) -> Sheet:
+def _read_csv(path: Path, config: DataConfig, known: Any, is_text: IsText, least: int) -> Sheet:
     """The first rows, read as text, say which columns pandas may read as numbers."""
-    file = CsvFile(path, config.encoding).with_header(known, least)
-    file.check_rows()
-    places = list(range(len(file.names)))
-    frame, decimal = file.read(places, set(places), ".", _ROWS_READ_AS_TEXT), "."
-    if len(frame) == _ROWS_READ_AS_TEXT:
+    with opened(path, config.encoding, known, least) as (file, pieces):
+        if not (first := next(pieces, None)):
+            raise InputError(f"{path} has a header and no rows.")
+        places, found, lines = set(range(len(file.names))), [], []
+        head = file.parse(first[0], places, ".", _ROWS_READ_AS_TEXT)
+        is_long = len(head) == _ROWS_READ_AS_TEXT or head.size > _CELLS_READ_AS_TEXT
         marks = {
-            i: {
-                possible_marks(cell)
-                for cell in Text.of(frame[i]).distinct
-                if cell.lower() not in MISSING
-            }
+            i: {possible_marks(c) for c in Text.of(head[i]).distinct if not says_missing(c)}
             for i in places
-            if not is_text(file.names[i])
+            if is_long and not is_text(file.names[i])
         }
-        proved = set().union(*(found for found in marks.values() if "" not in found))
-        decimal = (
-            "," if config.decimal == "comma" or (not config.decimal and "," in proved) else "."
-        )
-        as_text = {i for i in places if "" in marks.get(i, {""})}
-        frame = file.read(places, as_text, decimal)
-        is_clear = config.decimal or decimal in proved or file.delimiter != ";"
-        kinds = "iuf" if is_clear else "iu"
-        if odd := [i for i in places if i not in as_text and frame[i].dtype.kind not in kinds]:
-            frame[odd] = file.read(odd, set(odd), decimal)
-    columns = [_cells(frame[i]) for i in places]
-    return Sheet(
-        path,
-        list(file.names),
-        columns,
-        np.arange(len(frame)),
-        file.line_of,
-        file.delimiter,
-        decimal,
-    )
+        proved = set().union(*(seen for seen in marks.values() if "" not in seen))
+        is_comma = config.decimal == "comma" or (not config.decimal and "," in proved)
+        decimal, as_text = ".,"[is_comma], {i for i in places if "" in marks.get(i, {""})}
+        kinds = "iuf" if config.decimal or decimal in proved or file.delimiter != ";" else "iu"
+        for piece, ends in itertools.chain([first], pieces):
+            frame = file.parse(piece, as_text, decimal)
+            if odd := {i for i in places - as_text if frame[i].dtype.kind not in kinds}:
+                frame = file.parse(piece, as_text | odd, decimal)
+            found.append(frame)
+            lines.append(ends)
+    columns = [_joined([frame[i] for frame in found], decimal) for i in sorted(places)]
+    ends = np.concatenate(lines)
+    return Sheet(path, file.names, columns, np.arange(len(ends)), ends, file.delimiter, decimal)
 
 
-def _read_workbook(
-    path: Path, config: DataConfig, known: str, is_text: IsText, least: int
-) -> Sheet:
-    """The first sheet that has the known column."""
+def _joined(parts: list[pd.Series], decimal: str) -> Cells:
+    """Where one piece of a column had to be read as text, the others become text again."""
+    for i, part in enumerate(parts if any(p.dtype == object for p in parts) else ()):
+        parts[i] = part if part.dtype == object else part.map(_as_text).str.replace(".", decimal)
+    return _cells(pd.concat(parts))
+
+
+def _read_xlsx(path: Path, config: DataConfig, known: Any, is_text: IsText, least: int) -> Sheet:
     import_extra("openpyxl", "tables", "An .xlsx file")
     widest: list[str] = []
-    for frame in _unpacked(
-        path, pd.read_excel, sheet_name=None, header=None, dtype=object, na_filter=False
-    ).values():
-        for above, row in enumerate(frame.to_numpy()[:MOST_LINES_ABOVE_THE_HEADER], 1):
+    for title, frame, complaint in _unpacked(path, visible_sheets):
+        for above, row in enumerate(frame[:MOST_LINES_ABOVE_THE_HEADER].to_numpy(), 1):
             widest = max(widest, names := list(map(_as_text, row)), key=len)
             if is_header(names, known, least):
+                if complaint:
+                    raise InputError(f"{path} {complaint}.")
                 columns: list[Cells] = [Text.of(frame[i][above:]) for i in frame]
-                return Sheet(
-                    path, names, columns, np.arange(len(frame) - above), (above + 1).__add__
-                )
-    raise no_such_header(path, known, widest)
+                rows, note = np.arange(len(frame) - above), f"The sheet {title!r} is read."
+                return Sheet(path, names, columns, rows, rows + above + 1, notes=(note,))
+    raise no_such_header(path, known[0], widest)
 
 
-def _read_parquet(path: Path, config: DataConfig, known: str, is_text: IsText, least: int) -> Sheet:
+def _read_parquet(path: Path, config: DataConfig, known: Any, is_text: IsText, least: int) -> Sheet:
     import_extra("pyarrow", "tables", "A .parquet file")
     frame = _unpacked(path, pd.read_parquet)
-    frame = frame.reset_index() if any(frame.index.names) else frame
-    names = [str(name).strip() for name in frame]
+    frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
+    if not is_header(names := [str(name).strip() for name in frame], known, least):
+        raise no_such_header(path, known[0], names)
     for name in frame.columns[frame.dtypes == np.dtype(object)]:  # It may hold lists.
         frame[name] = frame[name].map(str, na_action="ignore")
-    if not is_header(names, known, least):
-        raise no_such_header(path, known, names)
-    columns = [
-        Text.of(frame.iloc[:, i]) if is_text(name) else _cells(frame.iloc[:, i])
-        for i, name in enumerate(names)
-    ]
-    return Sheet(path, names, columns, np.arange(len(frame)), (2).__add__)
+    columns = [(Text.of if is_text(n) else _cells)(frame.iloc[:, i]) for i, n in enumerate(names)]
+    return Sheet(path, names, columns, np.arange(len(frame)), np.arange(len(frame)) + 2)
 
 
-def _unpacked(path: Path, read: Callable[..., Any], **options: Any) -> Any:
+def _unpacked(path: Path, read: Callable[[Path], Any]) -> Any:
     check_size(path, path.stat().st_size, _MOST_PACKED_BYTES)
     try:
-        return read(path, **options)
+        return read(path)
     except Exception as error:  # Each engine has kinds of its own.
         raise InputError(f"{path} is damaged, or is no {path.suffix} file: {error}") from None
 
@@ -227,10 +218,16 @@ def _without_blank_rows(sheet: Sheet) -> Sheet:
     )
 
 
-def _checked(sheet: Sheet) -> Sheet:
+def _checked(sheet: Sheet, is_used: IsText) -> Sheet:
     if not len(sheet.rows):
         raise InputError(f"{sheet.path} has a header and no rows.")
     pairs = list(zip(sheet.names, sheet.columns, strict=True))
+    for name, cells in pairs:
+        if isinstance(cells, Text) and is_used(name) and not _ERRORS.isdisjoint(cells.distinct):
+            error = cells.distinct[
+                cells.codes[row := int(cells.each(_ERRORS.__contains__).argmax())]
+            ]
+            raise sheet.refusal(row, f"column {name!r} holds the error {error}. Mend or empty it")
     if all(isinstance(cells, Text) and name in cells.distinct for name, cells in pairs):
         again = np.all([sheet.text(name).each(name.__eq__) for name in sheet.names if name], axis=0)
         if again.any():

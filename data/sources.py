@@ -11,6 +11,7 @@ from data.catalog import read_catalog
 from data.columns import Column
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, Source
 from data.image_folder import read_image_folder
+from data.markers import refuse_marked_classes
 from data.npz import read_npz
 from data.sheets import TABLE_ENDINGS
 from data.table import read_table
@@ -23,11 +24,12 @@ _COLUMN_FLAGS = {"label_column", "drop_columns", "fixed_columns", "categorical_c
 
 
 class Expected(NamedTuple):
-    """What a model that exists already asks of the data."""
+    """What a model that exists already asks of the data. `has_copies` is as in `Dataset`."""
 
     shape: Sequence[int | None] | None = None
     columns: Sequence[Column] | None = None
     is_series: bool = False
+    has_copies: bool = True
 
     def image_format(self, config: DataConfig) -> tuple[tuple[int, int] | None, int | None]:
         """The size and the channels to read image files at, as far as they are known."""
@@ -54,7 +56,11 @@ def load_dataset(config: DataConfig, expected: Expected | None = None) -> Datase
             raise InputError(f"--{name} does nothing for {path.name}, which is {found.words}.")
     if odd := [source.path for source in _sources(config) if _format_of(source.path) != found]:
         raise InputError(f"{odd[0]} must be {found.words}, as --dataset is.")
-    return found.read(config, expected or Expected())
+    dataset = found.read(config, expected := expected or Expected())
+    if expected.has_copies:
+        refuse_marked_classes(dataset)
+        return dataset
+    return dataclasses.replace(dataset, has_copies=False)
 
 
 def is_table(path: Path | str) -> bool:
@@ -107,7 +113,7 @@ _FORMATS = (
     _Format(
         "an image folder",
         Path.is_dir,
-        {"image_size", "label_column", "encoding", *_MORE_PATHS},
+        {"image_size", "label_column", "encoding", "keep_labels", *_MORE_PATHS},
         _read_images,
     ),
     _Format(
@@ -120,6 +126,8 @@ _FORMATS = (
         "a table",
         is_table,
         {*_COLUMN_FLAGS, "decimal", "encoding", "threat", "keep_labels", *_MORE_PATHS},
-        lambda config, expected: read_table(_sources(config), config, expected.columns),
+        lambda config, expected: read_table(
+            _sources(config), config, expected.columns, expected.has_copies
+        ),
     ),
 )

@@ -3,19 +3,20 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 
 from core.defaults import ALL
 from core.errors import InputError
+from data.copies import is_among
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, digest_of
 
 _TEST_SHARE = 0.2
 _MOST_HELD_OUT_FOR_TEST = 10_000
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Its multiples spread evenly over 64 bits.
 
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Row numbers into a Dataset. No row is in two parts."""
+    """Row numbers into a Dataset. No held-out row, and no copy of one, is trained on."""
 
     labeled: np.ndarray
     unlabeled: np.ndarray
@@ -41,18 +42,26 @@ def split_rows(
     """
     test, pool = rows_for_testing(dataset), available_rows(dataset)
     if len(np.unique(dataset.y[pool])) < 2:
-        raise InputError("Training needs labelled examples of at least two classes.")
+        are_copies = len(np.unique(dataset.y[dataset.labeled_rows(TRAIN)])) > 1
+        raise InputError(
+            "Training needs labelled examples of at least two classes"
+            f"{', beside the test rows and their copies' * are_copies}."
+        )
     pool = _shuffled(pool, dataset.y, seed, stratify)
     validation = _shuffled(dataset.labeled_rows(VALIDATION), dataset.y, 0, stratify=True)
     if len(validation):
         validation = validation[:validation_labels]
+        pool = _without_copies(dataset, pool, validation)
     else:
         if validation_labels >= len(pool):
             raise InputError(
                 f"--validation_labels={validation_labels} leaves none of the {len(pool):,} "
                 "labelled training rows to train on."
             )
+        # A group of copies lies where its first row does, so that it has no more chances.
+        pool = pool[np.argsort(pd.factorize(dataset.identities[pool])[0], kind="stable")]
         pool, validation = np.split(pool, [len(pool) - validation_labels])
+        pool = _without_copies(dataset, pool, validation)
     count = len(pool) if labels == ALL else int(labels)
     if count > len(pool):
         raise InputError(
@@ -60,15 +69,18 @@ def split_rows(
             "validation and test. Pass fewer, or --labels=all."
         )
     labeled = pool[:count]
-    taken = np.concatenate([labeled, validation, test])
-    return Split(
-        labeled, np.setdiff1d(np.flatnonzero(dataset.parts == TRAIN), taken), validation, test
-    )
+    others = np.setdiff1d(np.flatnonzero(dataset.parts == TRAIN), labeled, assume_unique=True)
+    unlabeled = _without_copies(dataset, others, np.concatenate([validation, test]))
+    return Split(labeled, unlabeled, validation, test)
 
 
 def available_rows(dataset: Dataset) -> np.ndarray:
     """The labelled rows that training and validation may share."""
-    return np.setdiff1d(dataset.labeled_rows(TRAIN), rows_for_testing(dataset))
+    return _without_copies(dataset, dataset.labeled_rows(TRAIN), rows_for_testing(dataset))
+
+
+def _without_copies(dataset: Dataset, rows: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+    return rows[~is_among(dataset.identities[rows], dataset.identities[held_out])]
 
 
 def rows_for_testing(dataset: Dataset) -> np.ndarray:
@@ -79,17 +91,10 @@ def rows_for_testing(dataset: Dataset) -> np.ndarray:
     if len(own := dataset.labeled_rows(TEST)):
         return own
     pool = dataset.labeled_rows(TRAIN)
-    pool = _in_proportion(pool[_order_by_content(dataset.fingerprints[pool])], dataset.y)
-    count = min(max(round(_TEST_SHARE * len(pool)), 1), _MOST_HELD_OUT_FOR_TEST)
-    return np.sort(pool[len(pool) - count :])
-
-
-def _order_by_content(fingerprints: np.ndarray) -> np.ndarray:
-    """Equal inputs are scattered like any others, or a table of categories would test on few."""
-    order = np.argsort(fingerprints, kind="stable")
-    keys = fingerprints[order]
-    repeats = (np.arange(len(keys)) - np.searchsorted(keys, keys)).astype(np.uint64)
-    return order[np.argsort(keys + repeats * _GOLDEN_RATIO, kind="stable")]
+    firsts = pool[np.unique(dataset.identities[pool], return_index=True)[1]]
+    count = min(max(round(_TEST_SHARE * len(firsts)), 1), _MOST_HELD_OUT_FOR_TEST)
+    held_out = _in_proportion(firsts, dataset.y)[len(firsts) - count :]
+    return pool[is_among(dataset.identities[pool], dataset.identities[held_out])]
 
 
 def _shuffled(rows: np.ndarray, y: np.ndarray, seed: int, stratify: bool) -> np.ndarray:
@@ -107,14 +112,16 @@ def _in_proportion(rows: np.ndarray, y: np.ndarray) -> np.ndarray:
     return rows[np.argsort(places, kind="stable")]
 
 
-def warnings_about(dataset: Dataset, test: np.ndarray, trained_on: np.ndarray) -> list[str]:
-    """Why errors on these rows may be too low. `trained_on` holds fingerprints."""
+def unseen_rows(dataset: Dataset, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Those that a model may be tested on, which was trained on the fingerprints `seen`."""
+    if not len(kept := rows[~dataset.are_copies(rows, seen)]):
+        raise InputError("The data has no labelled rows that the model was not trained on.")
+    return kept
+
+
+def warnings_about(dataset: Dataset, test: np.ndarray) -> list[str]:
+    """Why errors on these rows may be too low."""
     warnings = []
-    if seen := int(np.isin(dataset.fingerprints[test], trained_on).sum()):
-        warnings.append(
-            f"{seen:,} of the {len(test):,} test inputs are also among the training inputs. "
-            "If they are copies, the errors are too low."
-        )
     absent = np.setdiff1d(np.arange(len(dataset.class_names)), dataset.y[test])
     if names := [dataset.class_names[label] for label in absent]:
         listed = ", ".join(names[:10]) + " and more" * (len(names) > 10)

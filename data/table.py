@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from core.errors import InputError
-from data.class_names import index_names, merge_spellings, unlabeled_markers
+from data.class_names import index_names, merge_spellings
 from data.column_kinds import Survey, column_of, decimal_mark
 from data.columns import Column, name_key, plain_text
-from data.csv_file import looks_like_data
+from data.csv_file import looks_like_data, no_such_header
 from data.dataset import TRAIN, Dataset, Source, Stacked, digest_of
 from data.encoding import encode, numbers_in, with_origin
+from data.markers import without_markers
 from data.sheets import Sheet, is_missing, read_sheet
 from data.splits import rows_for_testing
 from data.threat_file import with_stated_threat
@@ -23,7 +24,7 @@ _NO_LABEL = "None", "none", "NONE", "-"
 
 
 def read_table(
-    sources: Sequence[Source], config: DataConfig, known: Sequence[Column] | None
+    sources: Sequence[Source], config: DataConfig, known: Sequence[Column] | None, has_copies: bool
 ) -> Dataset:
     """`known` are the columns of a trained model: they are found by name and encoded as then.
 
@@ -31,11 +32,9 @@ def read_table(
     """
     label, notes = config.label_column or USUAL_LABEL, list[str]()
     texts = {label, *config.drop_columns, *config.categorical_columns, *text_columns(known)}
-    first = read_sheet(sources[0].path, config, label, texts)
+    first = read_sheet(sources[0].path, config, [label], texts)
     if label in first.text(label).distinct and looks_like_data(first.names):
-        raise InputError(
-            f"{first.path} seems to have no header. Add a first row that names the columns."
-        )
+        raise no_such_header(first.path, label, first.names)
     if not config.label_column:
         notes.append(f"The labels are taken from the column {USUAL_LABEL!r}.")
     for name in (*config.drop_columns, *config.fixed_columns, *config.categorical_columns):
@@ -47,20 +46,24 @@ def read_table(
             f"The model takes the column {clashes[0]!r} as an input, so that cannot be the label "
             "or be dropped. Train a new model."
         )
-    sheets = [first, *(read_sheet(source.path, config, names[0], texts) for source in sources[1:])]
+    sheets = [first, *(read_sheet(source.path, config, names[:1], texts) for source in sources[1:])]
     labels = [
         sheet.text(label).each(plain_text, object) if source.is_labeled else [""] * len(sheet.rows)
         for source, sheet in zip(sources, sheets, strict=True)
     ]
-    y, class_names = index_names(
-        _label_names(np.concatenate(labels, dtype=object).tolist(), config, notes)
-    )
+    notes += [note for sheet in sheets for note in sheet.notes]
+    cells = np.concatenate(labels, dtype=object)
+    # Beside a single other class, None is a class.
+    others = {name.lower() for name in set(cells) - {"", *_NO_LABEL}}
+    cells, marked = without_markers(cells, notes, _NO_LABEL * (len(others) > 1), config.keep_labels)
+    y, class_names = index_names(merge_spellings(cells.tolist(), notes))
     parts = np.repeat([source.part for source in sources], list(map(len, labels))).astype(np.int8)
     x, columns, _ = features_of(sheets, names, config, known, notes)
-    dataset = Dataset(Stacked([x]), y, parts, class_names, digest="")
+    dataset = Dataset(Stacked([x]), y, parts, class_names, "", marked=marked, has_copies=has_copies)
     if not known or any(np.isnan(column.fill) for column in known):
-        training = np.setdiff1d(np.flatnonzero(parts == TRAIN), rows_for_testing(dataset), True)
-        columns = _fitted(x[training], columns, has_limits=not known)
+        is_training = parts == TRAIN
+        is_training[rows_for_testing(dataset)] = False
+        columns = _fitted(x, is_training, columns)
     columns = finish(x, columns, config, notes)
     digest = digest_of(x, y, parts, class_names)
     return dataclasses.replace(dataset, digest=digest, notes=tuple(notes), columns=tuple(columns))
@@ -103,10 +106,10 @@ def finish(
         start += column.width
     if missing.any():
         notes.append(f"{missing.sum():,} missing numbers are filled with their column's median.")
-    named = set(map(name_key, config.fixed_columns))
+    held = set(map(name_key, config.fixed_columns))
     columns = with_stated_threat(columns, config) if config.threat else columns
     return [
-        dataclasses.replace(c, is_fixed=c.is_fixed or name_key(c.name) in named) for c in columns
+        dataclasses.replace(c, is_fixed=True) if name_key(c.name) in held else c for c in columns
     ]
 
 
@@ -114,10 +117,8 @@ def _feature_names(sheet: Sheet, left_out: set[str]) -> list[str]:
     # pandas writes its index as a first column without a name.
     for name, cells in zip(sheet.names[1:], sheet.columns[1:], strict=True):
         if not name and not (missing := is_missing(cells)).all():
-            raise sheet.refusal(
-                int(missing.argmin()),
-                "a value stands in a column without a name. Name it, or delete it",
-            )
+            problem = "a value stands in a column without a name. Name it, or delete it"
+            raise sheet.refusal(int(missing.argmin()), problem)
     names = [name for name in sheet.names if name_key(name) not in left_out]
     if not names:
         raise InputError(f"{sheet.path} has no column left to learn from.")
@@ -130,7 +131,7 @@ def _columns(surveys: list[Survey], config: DataConfig, notes: list[str]) -> lis
         if survey.missing == survey.rows:
             notes.append(f"Column {survey.name!r} is empty, and is left out.")
         elif survey.counts_rows:
-            notes.append(f"Column {survey.name!r} only counts the rows, and is left out.")
+            notes.append(f"Column {survey.name!r} only numbers the rows, and is left out.")
         else:
             columns.append(column_of(survey, config, notes))
     if not columns:
@@ -140,23 +141,13 @@ def _columns(surveys: list[Survey], config: DataConfig, notes: list[str]) -> lis
     return columns
 
 
-def _fitted(training: np.ndarray, columns: list[Column], has_limits: bool) -> list[Column]:
+def _fitted(x: np.ndarray, is_training: np.ndarray, columns: list[Column]) -> list[Column]:
     """With each number's median and range."""
     fitted, start = [], 0
     for column in columns:
-        values, start = training[:, start].copy(), start + column.width
+        values, start = x[:, start][is_training], start + column.width
         if column.categories is None and len(seen := values[~np.isnan(values)]):
-            column = dataclasses.replace(column, fill=float(np.median(seen)))
-            if has_limits:
-                lowest, highest = (column.origin + float(end) for end in (seen.min(), seen.max()))
-                column = dataclasses.replace(column, lowest=lowest, highest=highest)
+            ends = [column.origin + float(end) for end in (seen.min(), seen.max())]
+            column = dataclasses.replace(column, fill=float(np.median(seen)), seen=ends)
         fitted.append(column)
     return fitted
-
-
-def _label_names(cells: list[str], config: DataConfig, notes: list[str]) -> list[str]:
-    names = set(cells)
-    # Beside a single other class, None is a class.
-    words = _NO_LABEL if len({name.lower() for name in names - {"", *_NO_LABEL}}) > 1 else ()
-    markers = unlabeled_markers(names, notes, words, config.keep_labels)
-    return merge_spellings(["" if cell in markers else cell for cell in cells], notes)

@@ -19,9 +19,9 @@ _DIRECTIONS = {"": 0, "both": 0, "up": 1, "down": -1}
 
 
 def with_stated_threat(columns: Sequence[Column], config: DataConfig) -> list[Column]:
-    """A column that the file does not name is fixed. A limit that it leaves out stays."""
+    """A column that the file does not name is fixed. Nothing of an earlier file stays."""
     as_utf_8 = DataConfig(decimal=config.decimal)  # --encoding is about the data.
-    sheet = read_sheet(Path(str(config.threat)), as_utf_8, "column", {"column", "direction"})
+    sheet = read_sheet(Path(str(config.threat)), as_utf_8, ["column"], {"column", "direction"})
     if strays := {*map(name_key, sheet.names)} - {"", "column", "direction", "note", *_NUMBERS}:
         raise InputError(
             f"{sheet.path} has the heading {min(strays)!r}. A threat file has column and change, "
@@ -31,29 +31,23 @@ def with_stated_threat(columns: Sequence[Column], config: DataConfig) -> list[Co
     decimal = decimal_mark([Survey(name, [sheet]) for name in given], sheet, config.decimal)
     numbers = {name: numbers_in([sheet], name, decimal) for name in given}
     ways = sheet.text("direction").each(str.lower, object) if "direction" in sheet else None
-    own, stated = {name_key(column.name): column for column in columns}, dict[str, Column]()
+    blank: dict[str, Any] = dict.fromkeys(_NUMBERS) | {"is_fixed": True, "direction": 0}
+    own = {name_key(column.name): dataclasses.replace(column, **blank) for column in columns}
+    stated = dict[str, Column]()
     for row, name in enumerate(sheet.text("column").each(str, object)):
         column, way = own.get(name_key(name)), "" if ways is None else ways[row]
-        values: dict[str, Any] = {
-            k: v[row].item() for k, v in numbers.items() if not np.isnan(v[row])
-        }
+        values = {k: v[row].item() for k, v in numbers.items() if not np.isnan(v[row])}
         if problem := _problem(name, column, values, way, name_key(name) in stated):
             raise sheet.refusal(row, problem)
         assert column
         values |= {"is_fixed": not values["change"], "change": values["change"] or None}
-        stated[name_key(name)] = _ordered(
-            dataclasses.replace(column, direction=_DIRECTIONS[way], **values), values
-        )
-    if clashes := [
-        n for n in config.fixed_columns if getattr(stated.get(name_key(n)), "change", 0)
-    ]:
+        stated[name_key(name)] = dataclasses.replace(column, direction=_DIRECTIONS[way], **values)
+    moving = {key for key, column in stated.items() if column.change}
+    if clashes := [name for name in config.fixed_columns if name_key(name) in moving]:
         raise InputError(f"{sheet.path} moves {clashes[0]!r}, and --fixed_columns holds it.")
-    if all(column.is_fixed for column in stated.values()):
+    if not moving:
         raise InputError(f"{sheet.path} lets no column move.")
-    return [
-        stated.get(key, dataclasses.replace(c, is_fixed=True, change=None))
-        for key, c in own.items()
-    ]
+    return list((own | stated).values())
 
 
 def _problem(
@@ -70,10 +64,3 @@ def _problem(
         "lowest must be below highest": lowest >= highest,
     }
     return next((words for words, is_so in problems.items() if is_so), None)
-
-
-def _ordered(column: Column, stated: dict[str, Any]) -> Column:
-    """A limit from the data gives way where a stated one lies beyond it."""
-    if column.lowest is None or column.highest is None or column.lowest < column.highest:
-        return column
-    return dataclasses.replace(column, lowest=stated.get("lowest"), highest=stated.get("highest"))

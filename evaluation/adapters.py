@@ -61,6 +61,15 @@ def stretched(model: Any, stretch: Any) -> Any:
     return lambda x: model(x * stretch)
 
 
+def raw_moves(model: keras.Model, moves: np.ndarray) -> np.ndarray:
+    """Moves in a run's signed or ZCA space, as moves of its pixels."""
+    layer = model.get_layer(LAYER_NAME)
+    if not isinstance(layer, keras.Sequential):
+        return moves / np.asarray(layer(np.ones_like(moves[:1])) - layer(np.zeros_like(moves[:1])))
+    whitening = layer.get_weights()[0].astype(float)
+    return np.linalg.solve(whitening.T, moves.reshape(len(moves), -1).T).T.reshape(moves.shape)
+
+
 def cut_at_space(model: Any, card: ModelCard) -> tuple[Callable[[np.ndarray], Any], Any]:
     """The map into the input space, and the rest of the model."""
     if isinstance(model, keras.Model):

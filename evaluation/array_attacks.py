@@ -1,6 +1,7 @@
 """The attacks as functions from a model and arrays to attacked inputs.
 
 Each returns float32 inputs in the shape of `x`: for each row the worst point that was found.
+A run's radius is in its own input space, and a table's threat holds, as in `evaluate`.
 A row that is misclassified already comes back as it is, except from the paper's two attacks.
 `threat` may hold `bounds` (default `(0, 1)`), `fixed_features`, `batch_size` and `seed`;
 and `target`, a class's number or one for each row, for points that are taken for that class.
@@ -14,14 +15,15 @@ from numpy.typing import ArrayLike
 
 from core.progress import log
 from data.labels import as_labels
+from evaluation.adapters import raw_moves
 from evaluation.evaluate import Model
-from evaluation.examples import from_arrays
+from evaluation.examples import UNSTATED, from_arrays, refuse_other_spaces
 from evaluation.stages import attack_subject
 from evaluation.subject import Subject, make_subject
 from evaluation.sweep import Sweep, sweep_for
 from evaluation.targeting import aimed_at
 from flags.evaluation import AttackConfig, attack_config
-from storage.opening import open_model
+from storage.opening import Opened, open_model
 from threat.box import Bounds
 from threat.radii import SAMPLE_SIZE
 
@@ -125,15 +127,17 @@ def wasserstein_attack(
     return _attack("wasserstein", model, x, y, gamma=gamma, steps=steps, kappa=kappa, **threat)
 
 
-def raw_subject(
-    model: Model,
+def array_subject(
+    model: Model | Opened,
     x: ArrayLike,
     y: ArrayLike,
-    bounds: Bounds = (0.0, 1.0),
+    bounds: Bounds = UNSTATED,
     fixed_features: ArrayLike | None = None,
 ) -> Subject:
-    """Without its card a model is taken in raw inputs, whatever space it was trained in."""
-    opened = dataclasses.replace(open_model(model), card=None)
+    opened = model if isinstance(model, Opened) else open_model(model)
+    if bounds is not UNSTATED and bounds is not None:
+        refuse_other_spaces([opened], in_pixels=False)
+    bounds = (0.0, 1.0) if bounds is UNSTATED else bounds
     return make_subject(opened, from_arrays(x, y, bounds, fixed_features))
 
 
@@ -142,17 +146,27 @@ def _attack(
     model: Model,
     x: ArrayLike,
     y: ArrayLike,
-    bounds: Bounds = (0.0, 1.0),
+    bounds: Bounds = UNSTATED,
     fixed_features: ArrayLike | None = None,
     target: ArrayLike | None = None,
     **settings: Any,
 ) -> np.ndarray:
     config = attack_config(**settings | {"attack": name, "save_adversarial": True})
-    subject = raw_subject(model, x, y, bounds, fixed_features)
+    subject = array_subject(opened := open_model(model), x, y, bounds, fixed_features)
+    z = _aimed_points(subject, config, target)
+    if subject.space in ("pixel", "raw"):
+        return z
+    moves = z - subject.inputs(np.arange(len(z)))
+    is_scaled = subject.space in ("standard", "stated")
+    moves = moves * subject.unit if is_scaled else raw_moves(opened.model, moves)
+    return (np.asarray(x) + moves).astype(np.float32)
+
+
+def _aimed_points(subject: Subject, config: AttackConfig, target: ArrayLike | None) -> np.ndarray:
     sweep = checked_sweep(subject, config)
     if target is None:
         return _worst_points(subject, sweep, config)
-    count, z = len(subject.labels), np.array(x, np.float32)
+    z = np.array(subject.inputs(np.arange(count := len(subject.labels))))
     targets = as_labels(
         np.full(count, target) if np.ndim(target) == 0 else target,
         count,
@@ -161,7 +175,8 @@ def _attack(
     for label in np.unique(targets):
         rows = np.flatnonzero(targets == label)
         some = dataclasses.replace(subject, inputs=z[rows].__getitem__, labels=subject.labels[rows])
-        z[rows] = _worst_points(aimed_at(some, str(label), keeps_all=True), sweep, config)
+        aimed = aimed_at(some, subject.class_names[label], keeps_all=True)
+        z[rows] = _worst_points(aimed, sweep, config)
     return z
 
 

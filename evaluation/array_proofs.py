@@ -1,9 +1,11 @@
 """Certificates and bounds as functions of a model and arrays.
 
 `model` is a Keras model or a path, `x` holds its raw inputs, and radii are in the units of `x`.
+Except in Yin's bounds, a run keeps its own input space and threat, as in `evaluate`.
 `threat` may hold `bounds` (default `(0, 1)`) and `fixed_features`.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,9 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from attacks.attacker import Attacker, Rows
+from core.errors import InputError
 from core.ranges import NOT_NEGATIVE, NUMBER, POSITIVE, one_of
 from data.labels import as_labels
-from evaluation.array_attacks import checked_sweep, raw_subject
+from evaluation.array_attacks import array_subject, checked_sweep
 from evaluation.certification import proved_rows
 from evaluation.evaluate import Model
 from evaluation.report_bounds import default_gammas, theorem_3, wasserstein_for
@@ -23,6 +26,7 @@ from evaluation.sweep import sweep_for
 from flags.evaluation import AttackConfig, attack_config
 from graph.reading import read_arrays
 from graph.stack import Stack, stack_of
+from storage.opening import open_model
 from theory import yin
 from theory.bound import Bound
 from theory.wasserstein import WassersteinBound, cross_entropy_table, ramp_table, worst_ramp_table
@@ -32,8 +36,8 @@ def certify(
     model: Model,
     x: ArrayLike,
     y: ArrayLike,
-    epsilon: float,
-    norm: str = "linf",
+    epsilon: float | None = None,
+    norm: str | None = None,
     *,
     certificate: str | None = None,
     seconds: float | None = None,
@@ -41,14 +45,21 @@ def certify(
 ) -> np.ndarray:
     """For each row, whether it is proved to be classified right everywhere within `epsilon`.
 
+    A run has its own `epsilon`. `norm` is "linf" beside a given one, and else the run's.
     `certificate` is "linear", "sdp", "lemma_1", "crown" or "beta_crown"; by default all that
     apply. `seconds` is the search's time for each row; by default they share half a minute.
     A layer that none of them covers raises an InputError that names it.
     """
     config = attack_config(
-        epsilon=epsilon, norm=norm, certify=True, certificate=certificate, certify_seconds=seconds
+        epsilon=epsilon,
+        norm=norm or (None if epsilon is None else "linf"),
+        certify=True,
+        certificate=certificate,
+        certify_seconds=seconds,
     )
-    subject = raw_subject(model, x, y, **threat)
+    subject = array_subject(model, x, y, **threat)
+    if epsilon is None and not subject.card:
+        raise InputError("This model has no radius of its own. Pass epsilon.")
     within = checked_sweep(subject, config).threat
     return proved_rows(subject, within, config.certify_seconds, certificate)
 
@@ -57,7 +68,7 @@ def wasserstein_bound(
     model: Model, x: ArrayLike, y: ArrayLike, gammas: ArrayLike | None = None, **threat: Any
 ) -> WassersteinBound:
     """The bound on these examples' worst-case cross-entropy, for any model."""
-    subject = raw_subject(model, x, y, **threat)
+    subject = array_subject(model, x, y, **threat)
     if gammas is None:
         gammas = default_gammas(sweep_for(subject, AttackConfig(norm="l2")).threat.radius)
     checked = np.array([POSITIVE.check("gamma", gamma) for gamma in np.ravel(gammas)], float)
@@ -163,11 +174,11 @@ def ssdrl_bound(
     NOT_NEGATIVE.check("rho", rho)
     NUMBER.check("softmin_lambda", softmin_lambda)
     inputs = np.concatenate([np.asarray(part, np.float32) for part in (x, held_out[0])])
-    attackers = [_attacker_and_rows(model, inputs, threat)[0] for model in models]
-    count, classes = len(np.asarray(x)), attackers[0].classifier.classes
+    pairs = [_attacker_and_rows(model, inputs, threat) for model in models]
+    count, classes = len(np.asarray(x)), pairs[0][0].classifier.classes
     labels = as_labels(y, count, classes), as_labels(held_out[1], len(inputs) - count, classes)
     return theorem_3(
-        [(attacker, inputs) for attacker in attackers],
+        [(attacker, rows.x) for attacker, rows in pairs],
         *labels,
         gamma,
         rho,
@@ -180,7 +191,7 @@ def ssdrl_bound(
 def _stack_and_rows(
     model: Model, x: ArrayLike, y: ArrayLike
 ) -> tuple[Stack, np.ndarray, np.ndarray]:
-    subject = raw_subject(model, x, y, bounds=None)
+    subject = array_subject(dataclasses.replace(open_model(model), card=None), x, y, bounds=None)
     return (
         stack_of(read_arrays(subject.classifier.network, subject.input_shape)),
         np.asarray(x),
@@ -189,7 +200,7 @@ def _stack_and_rows(
 
 
 def _attacker_and_rows(model: Model, x: ArrayLike, threat: dict[str, Any]) -> tuple[Attacker, Rows]:
-    subject = raw_subject(model, x, _no_labels(x), **threat)
+    subject = array_subject(model, x, _no_labels(x), **threat)
     return attacker_for(subject, AttackConfig()), subject.rows(np.arange(len(subject.labels)))
 
 

@@ -86,6 +86,13 @@ class AttackResult:
                 Exhibit, rows.x[shown], z[shown], rows.labels[shown], self.predict(z[shown])
             )
 
+    def include(self, other: "AttackResult") -> None:
+        """Counts the finds of another attack at the same strengths."""
+        is_new = other.broken & ~self.broken
+        self.broken |= is_new
+        if self.adversarial is not None and other.adversarial is not None:
+            self.adversarial[is_new] = other.adversarial[is_new]
+
     def add(self, radius: float, positions: np.ndarray, z: np.ndarray) -> None:
         """Counts confirmed points at this radius and at all larger ones."""
         for level in range(self.strengths.index(radius), len(self.strengths)):

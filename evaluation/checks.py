@@ -19,6 +19,9 @@ from evaluation.attack_result import AttackResult
 from evaluation.scale_guess import better_pixel_scale
 from evaluation.sweep import Sweep
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
+from threat.box import Box
+
+HAS_ROOM = "the adversary has room"
 
 _SAMPLE_SIZE = 128
 _STEPS = 20
@@ -223,23 +226,27 @@ class Checks:
 
     def _unbounded(self) -> Check:
         attacker, x = self._attacker, self._rows.x
-        if (box := attacker.threat.box).is_soft:  # A table's limits would explain any failure.
-            threat = dataclasses.replace(attacker.threat, box=box.without_soft_limits())
-            attacker = Attacker(attacker.classifier, threat)
+        box = attacker.threat.box
+        if box.is_soft or box.fixed.any():  # What holds the adversary would explain any failure.
+            free = Box.of(None if box.is_soft else (box.low, box.high))
+            attacker = Attacker(attacker.classifier, dataclasses.replace(attacker.threat, box=free))
         width = box.width if box.is_bounded else 10 * max(np.ptp(x), 1)
         radius = float(width) * self._attacker.threat.norm.diagonal(x[0].size)
+        left = self._survivors(attacker, radius)
+        return _check(
+            "an unbounded attack succeeds",
+            f"With the whole input range to move in, {self._share(left)} examples are still right.",
+            _MASKING,
+            warn=left.any(),
+            fail=left.mean() > 0.05,
+        )
+
+    def _survivors(self, attacker: Attacker, radius: float) -> np.ndarray:
         state = AttackState(attacker, self._rows, radius)
         for size in (0.1, 0.01, 1.0):
             attack = functools.partial(self._from_clean, attacker, radius=radius, size=size)
             state.run_on_each_rival("unbounded", attack, most=3)
-        left, is_held = state.scores >= 0, box.fixed.any()
-        return _check(
-            "an unbounded attack succeeds",
-            f"With the whole input range to move in, {self._share(left)} examples are still right.",
-            "What the adversary may not move can explain this." if is_held else _MASKING,
-            warn=left.any(),
-            fail=left.mean() > 0.05 and not is_held,
-        )
+        return state.scores >= 0
 
     def _from_clean(self, attacker: Attacker, rows: Rows, radius: float, size: float) -> Found:
         return attacker.pgd(rows, radius, 2 * _STEPS, (size, size / 10), start=rows.x)
@@ -260,7 +267,7 @@ class Checks:
         warning = self._attacker.threat.at(self._radii[-1]).warning(self._rows.x)
         detail = warning or "The largest radius is 0, or a thousandth of the inputs' range or more."
         advice = "So weak an adversary says next to nothing about robustness."
-        return _check("the adversary has room", detail, advice, warn=warning)
+        return _check(HAS_ROOM, detail, advice, warn=warning)
 
     def _not_constant(self) -> Check:
         predicted, present = (

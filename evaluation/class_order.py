@@ -1,6 +1,6 @@
 """Which of a model's outputs each of the data's classes is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,23 +8,30 @@ from core.errors import InputError
 
 
 def output_names(
-    model: str, names: tuple[str, ...], classes: int, error_under: Callable[[Sequence[str]], float]
+    model: str, names: tuple[str, ...], classes: int
 ) -> tuple[tuple[str, ...], str | None]:
-    """For a model that does not know its classes' names; and a note where that took a decision."""
+    """For a model that does not know its classes' names; and a note where another order is usual.
+
+    No score has a say. A class that is a number is the output of that number, as in predict.py.
+    """
     numbers = tuple(map(str, range(classes)))
     own = numbers if set(names) < set(numbers) and numbers[-1] in names else names
     if len(own) != classes:
         raise InputError(
-            f"{model} has {classes} outputs, but the data has {len(names)} classes. "
-            "Pass the data that it was made for with --dataset."
+            f"{model} has {classes} outputs, but the data has {len(names)} classes. Name the "
+            "outputs in order with --class_names, or pass the data that it was made for."
         )
     # Keras' image_dataset_from_directory puts the folder 10 before the folder 2.
-    as_text = tuple(sorted(own))
-    if as_text == own or error_under(as_text) >= error_under(own):
+    if (as_text := tuple(sorted(own))) == own:
         return own, None
-    return as_text, (
-        f"The outputs of {model} fit the classes in the order {', '.join(as_text[:4])}, ..., as "
-        "Keras sorts folders, and are read so. --class_names states the order."
+    if own != numbers:
+        raise InputError(
+            f"The outputs of {model} may be the classes {', '.join(own[:3])}, ..., or "
+            f"{', '.join(as_text[:3])}, ..., or in yet another order. State it with --class_names."
+        )
+    return own, (
+        f"Output i is read as class i. If Keras sorted the folders of {model}, pass "
+        f"--class_names={','.join(as_text[:4])},..."
     )
 
 

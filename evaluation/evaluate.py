@@ -12,15 +12,17 @@ from numpy.typing import ArrayLike
 from certificates.cache import ProofCache
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
-from evaluation.examples import UNSTATED, arrays_in, from_arrays, from_source
+from evaluation.examples import UNSTATED, arrays_in, from_arrays, from_source, unseen_examples
 from evaluation.gates import SHUT, objections
-from evaluation.report import Report, check_report_folder
+from evaluation.report import Report, attacked_files
 from evaluation.stages import Evaluation
 from flags.data import DataConfig
 from flags.evaluation import AttackConfig, EvalRequest, attack_config
 from flags.options import flags_of
 from flags.parsing import parse_keywords
 from storage.opening import Opened, open_model
+from storage.outputs import check_report_folder
+from storage.ownership import held
 from threat.box import Bounds
 
 Model: TypeAlias = keras.Model | str | os.PathLike[str]
@@ -54,6 +56,7 @@ def evaluate(
     if x is not None and y is not None:
         config = attack_config(**options)
         examples = from_arrays(x, y, (0.0, 1.0) if bounds is UNSTATED else bounds, fixed_features)
+        examples = unseen_examples(examples, models)
     else:
         data = {name: options.pop(name) for name in flags_of(DataConfig) if name in options}
         config, data = attack_config(**options), parse_keywords(data, flags_of(DataConfig)).typed
@@ -72,23 +75,24 @@ def evaluate_command(request: EvalRequest) -> Report:
     command, config, data = request
     models = [open_model(path) for path in command.model]
     folder = Path(command.out or _default_folder(models, config))
-    check_report_folder(folder)
-    bounds: Any = command.bounds or UNSTATED
-    examples = from_source(models, data, config, bounds)
-    evaluation = Evaluation(models, examples, config)
-    for refusal in evaluation.refusals:
-        raise InputError(f"{refusal} Drop --certify to attack it all the same.")
-    cache = ProofCache(folder / "proofs.npz" if config.certify else None)
-    report, failure = evaluation.attack(), None
-    try:
-        if config.certify:
-            report.save(folder)
-            failure = evaluation.certify(cache)
-    finally:
-        log.info("%s", report)
-    report.save(folder)
+    with held(folder):
+        check_report_folder(folder, attacked_files(len(models) * config.save_adversarial))
+        bounds: Any = command.bounds or UNSTATED
+        examples = from_source(models, data, config, bounds)
+        evaluation = Evaluation(models, examples, config, command.limits)
+        for refusal in evaluation.refusals:
+            raise InputError(f"{refusal} Drop --certify to attack it all the same.")
+        cache = ProofCache(folder / "proofs.npz" if config.certify else None)
+        report, failure = evaluation.attack(), None
+        try:
+            if config.certify:
+                report._write(folder)
+                failure = evaluation.certify(cache)
+        finally:
+            log.info("%s", report)
+        report._write(folder)
     log.info("The full report is %s", short_path(folder / "report.html"))
-    if reasons := list(objections(report.models, command, bool(config.epsilon))):
+    if reasons := list(objections(report.to_dict(), command, bool(config.epsilon))):
         raise RunStopped("\n".join(["The gate is shut.", *filter(None, [failure]), *reasons]), SHUT)
     if failure:
         raise RunStopped(f"{failure}\nThe report holds the attack's results.")

@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 
 from core.errors import InputError
 from data.columns import fixed_features
+from data.copies import array_copies
 from data.dataset import TEST, Dataset, check_size
 from data.labels import UNLABELED, as_labels
+from data.markers import refuse_marked_test_rows
 from data.sources import load_dataset
-from data.splits import rows_for_testing, split_rows, warnings_about
+from data.splits import rows_for_testing, split_rows, unseen_rows, warnings_about
 from evaluation.subject import Examples
 from flags.data import DataConfig
 from flags.evaluation import AttackConfig
@@ -36,6 +38,20 @@ def from_arrays(x: ArrayLike, y: ArrayLike, bounds: Bounds, fixed: ArrayLike | N
     if np.any(labels == UNLABELED):
         raise InputError("An evaluation needs a label for every row, and y holds -1.")
     return Examples("the given data", inputs.__getitem__, labels, None, bounds, fixed)
+
+
+def unseen_examples(examples: Examples, models: Sequence[Opened]) -> Examples:
+    """Without the arrays' rows that one of the models was trained on."""
+    if not len(seen := np.concatenate([opened.trained_on for opened in models])):
+        return examples
+    is_seen = array_copies(examples.fetch(np.arange(len(examples.labels))), seen)
+    if not is_seen.all():
+        note = f"{is_seen.sum():,} rows are left out: they were trained on."
+        return examples.only(np.flatnonzero(~is_seen), note) if is_seen.any() else examples
+    if any(opened.card for opened in models):
+        raise InputError("The data has no labelled rows that the model was not trained on.")
+    words = "The model was fitted to all these rows, so these are training errors."
+    return dataclasses.replace(examples, name="the training data", warnings=(words,))
 
 
 def arrays_in(
@@ -102,7 +118,7 @@ def from_source(
     elif source.threat:
         raise InputError("--bounds does nothing beside --threat. State the limits in that file.")
     else:
-        _refuse_other_spaces(models, config.input_space == "pixel")
+        refuse_other_spaces(models, config.input_space == "pixel")
     held = fixed_features(dataset.columns)
     if fixed is not None:
         (box := Box.of(None, fixed)).check_shape(dataset.input_shape)
@@ -110,7 +126,7 @@ def from_source(
 
     def examples(rows: np.ndarray) -> Examples:
         return Examples(
-            name,
+            Path(source.test_dataset or name).name,
             lambda i: dataset.inputs(rows[i]),
             dataset.y[rows],
             dataset.class_names,
@@ -119,6 +135,7 @@ def from_source(
             notes,
             warnings,
             columns=dataset.columns,
+            identities=dataset.identities[rows],
         )
 
     run, training = models[0].run, None
@@ -137,23 +154,24 @@ def _test_rows(
     seen = np.concatenate([opened.trained_on for opened in models])
     notes, warnings = list(dataset.notes), []
     if is_own_data or len(dataset.labeled_rows(TEST)):
-        rows = rows_for_testing(dataset)
+        labeled = rows_for_testing(dataset)
     else:
         labeled = np.flatnonzero(dataset.y != UNLABELED)
-        rows = labeled[~np.isin(dataset.fingerprints[labeled], seen)]
-        if not len(rows):
-            raise InputError("The data has no labelled rows that the model was not trained on.")
-        if left_out := len(labeled) - len(rows):
-            notes.append(f"{left_out:,} labelled rows are left out: they were trained on.")
+        refuse_marked_test_rows(dataset, ~np.isin(dataset.fingerprints, seen))
         if not all(len(opened.trained_on) for opened in models):
             warnings.append(
                 "The data has no test part, so its labelled rows were used. If the model was "
                 "trained on any of them, these errors are too low."
             )
-    return rows, tuple(notes), (*warnings, *warnings_about(dataset, rows, seen))
+    rows = unseen_rows(dataset, labeled, seen)
+    if left_out := len(labeled) - len(rows):
+        notes.append(f"{left_out:,} labelled rows are left out: they were trained on.")
+    if blank := np.sum((dataset.parts == TEST) & (dataset.y == UNLABELED)):
+        notes.append(f"{blank:,} test rows have no label, and do not count.")
+    return rows, tuple(notes), (*warnings, *warnings_about(dataset, rows))
 
 
-def _refuse_other_spaces(models: Sequence[Opened], in_pixels: bool) -> None:
+def refuse_other_spaces(models: Sequence[Opened], in_pixels: bool) -> None:
     for opened in models:
         card = opened.card
         if card and opened.keeps_its_space(in_pixels) and card.bounds != [0, 1]:

@@ -1,8 +1,11 @@
 """--max_robust_error and --max_certified_error: whether a build may go on."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
+from evaluation.checks import HAS_ROOM
+from evaluation.intervals import rows_to_show, upper_limit
 from flags.evaluation import CommandFlags
 
 SHUT = 3
@@ -10,22 +13,33 @@ SHUT = 3
 
 
 def objections(
-    models: list[dict[str, Any]], command: CommandFlags, at_every_radius: bool
+    report: dict[str, Any], command: CommandFlags, at_every_radius: bool
 ) -> Iterator[str]:
     """Radii that the user named all count. Of the default range, only the model's own does."""
-    limits = {
-        "robust_error": command.max_robust_error,
-        "certified_error": command.max_certified_error,
-    }
-    limits = {key: limit for key, limit in limits.items() if limit is not None}
-    for model in models if limits else ():
+    for model in report["models"] if command.limits else ():
         row = model["results"][-1 if at_every_radius else model["main_result"]]
-        for key, limit in limits.items():
-            if (error := 1.0 if row[key] is None else row[key]) > float(limit or 0) + 1e-12:
+        for key, limit in command.limits.items():
+            error = 1.0 if row[key] is None else row[key]
+            if reason := _shortfall(error, limit, report["independent_examples"]):
                 yield (
                     f"{model['name']} has a {key.replace('_', ' ')} of {error:.2%} at epsilon "
-                    f"{row['epsilon']:.4g}, above --max_{key}={limit:g}."
+                    f"{row['epsilon']:.4g}, {reason.format(f'--max_{key}={limit:g}')}"
                 )
         for check in model["checks"]:
             if check["status"] == "fail":
                 yield f"{model['name']} fails the check that {check['name']}."
+            elif check["status"] == "warn" and check["name"] == HAS_ROOM:
+                yield f"{model['name']} met next to no adversary. {check['detail']}"
+
+
+def _shortfall(error: float, limit: float, rows: int) -> str | None:
+    if error > limit + 1e-12:
+        return "above {}."
+    if (upper := upper_limit(error, rows)) <= limit:
+        return None
+    needed = rows_to_show(error, limit)
+    remedy = f"about {needed:,} would" if math.isfinite(needed) else "no number of rows would"
+    return (
+        f"but {rows:,} distinct rows only show, with 95% confidence, that it is at most "
+        f"{upper:.2%}. They cannot show {{}}: at this error, {remedy}."
+    )

@@ -1,13 +1,30 @@
 """Error rates, and differences between them, with their 95% intervals."""
 
+import bisect
+import math
+
 import numpy as np
-from scipy.stats import binomtest
+from scipy.stats import beta, binomtest
+
+_MOST_ROWS = 10**9
 
 
 def interval(error: float, examples: int) -> tuple[float, float]:
     """The Clopper-Pearson interval: it covers the truth at least 95% of the time."""
     low, high = binomtest(round(error * examples), examples).proportion_ci()
     return float(low), float(high)
+
+
+def upper_limit(error: float, examples: int) -> float:
+    """The end of the one-sided 95% Clopper-Pearson interval."""
+    return float(beta.ppf(0.95, error * examples + 1, (1 - error) * examples)) if error < 1 else 1.0
+
+
+def rows_to_show(error: float, limit: float) -> float:
+    """The fewest examples on which this error would have an upper limit within `limit`."""
+    counts = range(1, _MOST_ROWS)
+    place = bisect.bisect(counts, False, key=lambda count: upper_limit(error, count) <= limit)
+    return counts[place] if place < len(counts) else math.inf
 
 
 def with_interval(error: float, examples: int) -> str:

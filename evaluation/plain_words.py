@@ -1,6 +1,7 @@
 """The sentences that a report opens with."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -83,9 +84,15 @@ def _advice(record: dict[str, Any], row: dict[str, Any], worst: dict[str, Any]) 
     if worst["clean_recall"] < 0.5:
         yield "Next, label more of that class, or train with --class_weights=balanced."
     if attacked > clean + 0.25:
-        yield "The attack costs much. Next, train against it: --method=ssdrl, or ibp for proofs."
+        has_adversary = re.search("DRL|TRADES|RST|IBP|SDP|adversarial", record["objective"] or "")
+        yield "The attack costs much. Next, " + (
+            "train at this radius or a larger one, or for more --steps."
+            if has_adversary
+            else "train against it: --method=ssdrl, or ibp for proofs."
+        )
     if row.get("certified_error") is None:
         yield "A better attack may exist. Next, pass --certify for a proved upper limit."
     if row["undecided"] > 0.01:
-        yield "To narrow that range, raise --certify_seconds, or train with --method=ibp."
+        other = ", or train with --method=ibp" * ("IBP" not in (record["objective"] or ""))
+        yield f"To narrow that range, raise --certify_seconds{other}."
     yield "To hold later models to this, pass --max_certified_error in your build."

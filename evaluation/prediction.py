@@ -10,14 +10,13 @@ import numpy as np
 from attacks.suite import attack_for
 from certificates.cache import proved_among
 from certificates.certifier import Certifier
-from core.atomic import check_writable
 from core.errors import InputError
 from core.progress import log, short_path
 from data.columns import fixed_features
 from data.new_inputs import read_new_inputs
 from evaluation.adapters import with_pixel_scale
 from evaluation.certification import certify_radii
-from evaluation.checks import Checks
+from evaluation.checks import HAS_ROOM, Checks
 from evaluation.plain_words import what_it_means
 from evaluation.scores import probabilities_of
 from evaluation.stages import attack_subject
@@ -28,13 +27,21 @@ from flags.evaluation import AttackConfig
 from flags.prediction import PredictRequest
 from storage.csv_files import write_columns
 from storage.opening import open_model
+from storage.outputs import predictions_file
 
 _CLASSES_SHOWN = 8
 
 
 def predict_command(request: PredictRequest) -> None:
+    out = Path(request.command.out).absolute()
+    if out.resolve() == Path(request.command.dataset).resolve():
+        raise InputError(f"{short_path(out)} holds the inputs. Pass another --out.")
+    with predictions_file(out):
+        _predict(request, out)
+
+
+def _predict(request: PredictRequest, out: Path) -> None:
     command, config, data = request
-    _check_out(out := Path(command.out).absolute(), Path(command.dataset))
     opened = open_model(command.model)
     own = opened.run.flags() if opened.run else {}
     data = {"decimal": own.get("decimal")} | data
@@ -88,7 +95,7 @@ def _robustness(subject: Subject, config: AttackConfig) -> dict[str, np.ndarray]
     )
     result, attacker = attack_subject(subject, sweep, config)
     for check in Checks(result, attacker, attack_for(config), sweep).run():
-        if check.status == "fail" or (check.status == "warn" and "room" in check.name):
+        if check.status == "fail" or (check.status == "warn" and check.name == HAS_ROOM):
             log.warning("Warning: %s %s", check.detail, check.advice)
     found = {"broken": result.broken[0]}
     if certifier:
@@ -99,18 +106,3 @@ def _robustness(subject: Subject, config: AttackConfig) -> dict[str, np.ndarray]
         "Of the answers, %s.", " and ".join(f"{v.sum():,} are {name}" for name, v in found.items())
     )
     return found
-
-
-def _check_out(out: Path, source: Path) -> None:
-    """Earlier predictions may be replaced, and nobody's own file."""
-    if out.suffix.lower() != ".csv" or out.is_dir():
-        raise InputError(f"--out={short_path(out)} must name a .csv file.")
-    check_writable(out.parent)
-    if out.exists() and out.stat().st_size:
-        with out.open(encoding="utf-8-sig", errors="replace") as file:
-            is_ours = "prediction," in (header := file.readline()) and ",probability_" in header
-        if out.samefile(source) or not is_ours:
-            raise InputError(
-                f"{short_path(out)} holds something other than predictions. Pass another --out."
-            )
-    out.parent.mkdir(parents=True, exist_ok=True)

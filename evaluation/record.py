@@ -81,10 +81,11 @@ def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack) -> str
         else f"by at most epsilon in the {norm.label} norm"
     )
     goal = f"the class {config.target}" if config.target else "any wrong class"
-    arithmetic = "TF32" if uses_tf32() else "float32, but not of a GPU's TF32"
+    arithmetic = "float32 and TF32" if uses_tf32() else "float32"
     certified = (
         " A certified error is the share of examples for which no proof of robustness was found, "
-        f"and so an upper bound. Proofs cover the rounding of {arithmetic}."
+        f"and so an upper bound. Proofs cover the rounding of {arithmetic} sums of products in any "
+        "order, and not a GPU's convolutions by Winograd's method or the FFT."
     )
     return (
         f"We evaluate on {len(subject.labels):,} test examples of {dataset}. The adversary knows "

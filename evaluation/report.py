@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from core.atomic import check_writable, replacing, write_text
-from core.errors import InputError
+from core.atomic import replacing, write_text
 from evaluation.attack_result import AttackResult
 from evaluation.page import render_report
 from evaluation.tables import aligned, result_table, scores_in_words, title_of, verifier_words
-from storage.formats import FORMAT_VERSION, read_json, write_json
+from storage.formats import FORMAT_VERSION, write_json
+from storage.outputs import check_report_folder, remove_attacked_inputs
+from storage.ownership import held
 from threat.norms import norm_named
 
 
@@ -41,16 +42,17 @@ class Report:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes report.json, report.html and, if they were kept, the attacked inputs."""
-        folder = Path(folder)
-        check_report_folder(folder)
-        folder.mkdir(parents=True, exist_ok=True)
+        with held(Path(folder)):
+            self._write(Path(folder))
+
+    def _write(self, folder: Path) -> None:
+        kept = [result for result in self._attacked if result.adversarial is not None]
+        check_report_folder(folder, names := attacked_files(len(kept)))
+        remove_attacked_inputs(folder)
         write_json(folder / "report.json", self.to_dict())
         write_text(folder / "report.html", render_report(self._header, self.models, self._attacked))
-        for number, result in enumerate(self._attacked):
-            if result.adversarial is not None:
-                _save_adversarial(
-                    folder / f"adversarial{f'-{number + 1}' * (number > 0)}.npz", result
-                )
+        for name, result in zip(names, kept, strict=True):
+            _save_adversarial(folder / name, result)
 
     def __str__(self) -> str:
         header, names = self._header, ", ".join(map(title_of, self.models))
@@ -65,7 +67,7 @@ class Report:
         ]
         for model in self.models:
             lines += _verdicts(model, f" on {model['name']}" * (len(self.models) > 1))
-        if header["attack"] not in ("strong", "linear"):
+        if header["attack"] not in ("strong", "linear") and not header["adds_strong_attack"]:
             lines.append("This is a single attack. For a figure to cite, use the strong one.")
         return "\n".join(lines)
 
@@ -88,15 +90,8 @@ def _verdicts(model: dict[str, Any], title: str) -> Iterator[str]:
         yield f"  {check['status'].upper()} {check['name']}: {check['detail']} {check['advice']}"
 
 
-def check_report_folder(folder: Path) -> None:
-    """An earlier report may be replaced, and nobody else's files."""
-    check_writable(folder)
-    if (folder / "report.json").exists():
-        read_json(folder / "report.json")
-    elif (folder / "report.html").exists():
-        raise InputError(
-            f"{folder} holds a report.html that is not robustlab's. Pass another --out."
-        )
+def attacked_files(models: int) -> list[str]:
+    return [f"adversarial{f'-{number + 1}' * (number > 0)}.npz" for number in range(models)]
 
 
 def _save_adversarial(path: Path, result: AttackResult) -> None:

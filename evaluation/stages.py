@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,16 +34,29 @@ from threat.norms import L2
 from threat.radii import SAMPLE_SIZE
 from threat.threat import Threat
 
+_WITH_STRONG = "For the gate, the strong attack ran too, and the worst case of both counts."
+
 
 class Evaluation:
     """One or more models on the same examples. Making it refuses what can be refused early."""
 
-    def __init__(self, models: Sequence[Opened], examples: Examples, config: AttackConfig) -> None:
+    def __init__(
+        self,
+        models: Sequence[Opened],
+        examples: Examples,
+        config: AttackConfig,
+        gated: Collection[str] = (),
+    ) -> None:
+        """`gated` names the figures that a gate will read."""
         examples = dataclasses.replace(examples, output_names=config.class_names)
         self._examples = examples = examples.limited_to(config.examples, config.seed, config.first)
         self._models = [with_pixel_scale(opened, config.pixel_scale, examples) for opened in models]
         self._subjects = _subjects(self._models, examples, config)
         self._sweep = sweep_for(self._subjects[0], config, examples.source)
+        if gated:
+            _refuse_other_threats(self._subjects, config, examples.source)
+        is_strong = config.attack == "linear" or (config.attack == "strong" and config.effort >= 1)
+        self._adds_strong_attack = "robust_error" in gated and not is_strong
         if config.target is not None:
             self._subjects = [aimed_at(subject, config.target) for subject in self._subjects]
         self._objectives = [one.run.result()["objective"] if one.run else None for one in models]
@@ -67,6 +80,8 @@ class Evaluation:
         self._header: dict[str, Any] = {
             "dataset": self._examples.name,
             "examples": len(first.labels),
+            "independent_examples": self._examples.independent,
+            "adds_strong_attack": self._adds_strong_attack,
             "norm": sweep.threat.norm.name,
             "input_space": first.space,
             "attack": config.attack,
@@ -75,6 +90,9 @@ class Evaluation:
             "notes": [*self._examples.notes, *filter(None, (one.note for one in self._subjects))],
             "warnings": [*self._examples.warnings, *filter(None, [warning])],
         }
+        if self._adds_strong_attack:
+            self._header["notes"].append(_WITH_STRONG)
+            self._header["statement"] += f" {_WITH_STRONG}"
         self._summarise()
         return Report(self._header, list(self._records), list(self._results))
 
@@ -103,7 +121,20 @@ class Evaluation:
     ) -> tuple[AttackResult, dict[str, Any]]:
         started, attack, sweep = time.monotonic(), attack_for(self._config), self._sweep_of(subject)
         result, attacker = attack_subject(subject, sweep, self._config)
-        record = model_record(result, Checks(result, attacker, attack, sweep).run(), attack)
+        judged = result
+        if self._adds_strong_attack:
+            config = self._config
+            attack = attack_for(
+                strong := AttackConfig(
+                    batch_size=config.batch_size,
+                    seed=config.seed,
+                    save_adversarial=config.save_adversarial,
+                )
+            )
+            judged, _ = attack_subject(subject, sweep, strong)
+        checks = Checks(judged, attacker, attack, sweep).run()
+        result.include(judged)
+        record = model_record(result, checks, attack)
         if self._config.certify:
             add_refusal(record, "Certifying did not finish.")
         if not self._config.target:
@@ -184,6 +215,22 @@ def attacker_for(subject: Subject, config: AttackConfig, threat: Threat | None =
     batch_size = config.batch_size or int(np.clip(2**18 // math.prod(subject.input_shape), 8, 1024))
     threat = threat or Threat(L2, math.inf, subject.box)
     return Attacker(subject.classifier, threat, batch_size, config.seed)
+
+
+def _refuse_other_threats(subjects: list[Subject], config: AttackConfig, source: str) -> None:
+    """Models that are compared share one sweep, and a gate must not lend one another's radius."""
+    own = {}
+    for subject in subjects:
+        sweep = sweep_for(subject, config, source)
+        own[subject.name] = (
+            f"{sweep.threat.norm.label} {max(config.epsilon or [sweep.threat.radius]):g}"
+        )
+    if len(set(own.values())) > 1:
+        listed = ", ".join(f"{name} {threat}" for name, threat in own.items())
+        raise InputError(
+            f"These models have different radii: {listed}. Gate them apart, or name one threat "
+            "for all with --norm and --epsilon."
+        )
 
 
 def _last_flags(opened: Opened) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from attacks.attacker import Rows
 from attacks.classifier import Classifier
 from core.errors import InputError
 from data.columns import Column, fixed_features
+from data.copies import independent_count
 from data.spaces import units_of
 from evaluation.adapters import cut_at_space, fitted, stretched
 from evaluation.class_order import as_outputs, output_names
@@ -19,8 +20,6 @@ from storage.model_card import ModelCard
 from storage.opening import Opened
 from threat.box import Bounds, Box
 from threat.tables import box_of, is_stated
-
-Fetch = Callable[[np.ndarray], np.ndarray]
 
 _BLOCK_VALUES, _SAMPLE_VALUES = 2**20, 2**23
 _SAMPLE_SIZE = 16
@@ -50,6 +49,11 @@ class Examples:
     source: str = ""  # --dataset, which may name a set that has a customary radius.
     columns: Sequence[Column] | None = None
     output_names: tuple[str, ...] = ()  # --class_names.
+    identities: np.ndarray | None = None  # Copies share theirs.
+
+    @property
+    def independent(self) -> int:
+        return len(self.labels) if self.identities is None else independent_count(self.identities)
 
     def limited_to(self, count: int | None, seed: int = 0, first: bool = False) -> "Examples":
         """The first `count` if they are asked for or their order is random; else a sample."""
@@ -62,9 +66,15 @@ class Examples:
             note = (
                 f"The data's order is not random, so these are a sample of {of_all} (seed {seed})."
             )
-        notes, labels = (*self.notes, note), self.labels[kept]
+        return self.only(kept, note)
+
+    def only(self, kept: np.ndarray, note: str) -> "Examples":
         return dataclasses.replace(
-            self, fetch=lambda i: self.fetch(kept[i]), labels=labels, notes=notes
+            self,
+            fetch=lambda i: self.fetch(kept[i]),
+            labels=self.labels[kept],
+            identities=None if self.identities is None else self.identities[kept],
+            notes=(*self.notes, note),
         )
 
 
@@ -129,8 +139,8 @@ def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) ->
     sample = examples.fetch(np.arange(min(len(examples.labels), _SAMPLE_SIZE)))
     model, card, to_space = fitted(opened, sample.shape[1:]), opened.card, None
     fixed = examples.fixed_features
-    if fixed is None and card:
-        fixed = fixed_features(card.columns)
+    if card and card.columns and not examples.columns:
+        fixed = fixed_features(card.columns) | Box.of(None, fixed).fixed
     box = Box.of(examples.bounds, fixed)
     space = "pixel" if str(box) == "[0, 1]" else "raw"
     if card and card.input_space == "standard" and in_pixels:
@@ -158,7 +168,7 @@ def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) ->
         return x / stretch if space == "stated" else x
 
     classifier = Classifier.of(model, inputs(np.arange(len(sample))))
-    labels, names, note = _matched_labels(opened, examples, classifier, inputs)
+    labels, names, note = _matched_labels(opened, examples, classifier)
     subject = Subject(
         opened.name, classifier, inputs, labels, names, box, space, card, columns, mean, unit, note
     )
@@ -168,7 +178,7 @@ def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) ->
 
 
 def _matched_labels(
-    opened: Opened, examples: Examples, classifier: Classifier, inputs: Fetch
+    opened: Opened, examples: Examples, classifier: Classifier
 ) -> tuple[np.ndarray, tuple[str, ...], str | None]:
     """The labels as indices of the model's outputs, those outputs' names, and any note on that."""
     labels, names, classes = examples.labels, examples.class_names, classifier.classes
@@ -185,12 +195,6 @@ def _matched_labels(
                 f"Label {labels.max()} is too large for {opened.name}, which has {classes} classes."
             )
         return labels, own or tuple(map(str, range(classes))), None
-
-    def error_under(order: Sequence[str]) -> float:
-        rows = np.linspace(0, len(labels) - 1, min(len(labels), 128)).astype(int)
-        meant = as_outputs(opened.name, labels[rows], names, order)
-        return np.mean(classifier.predict(inputs(rows)) != meant).item()
-
     if not own:
-        own, note = output_names(opened.name, names, classes, error_under)
+        own, note = output_names(opened.name, names, classes)
     return as_outputs(opened.name, labels, names, own), own, note

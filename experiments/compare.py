@@ -106,7 +106,7 @@ def _seconds(run: RunRequest, options: dict[str, Any], seeds: int) -> float:
 
 def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
     first, *others = methods = [variant.name for variant in _variants(request)]
-    unsound = set(rows.method[rows.warnings.str.contains("fail on|collapsed")])
+    unsound = set(rows.method[rows.warnings != ""])
     # A figure or table is copied without the notes, and a collapsed model looks robust in it.
     captions = {method: method + " (doubtful)" * (method in unsound) for method in methods}
 

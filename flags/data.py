@@ -52,7 +52,7 @@ def is_on_hub(name: str) -> bool:
 
 
 def read_model_name(text: str) -> str:
-    if is_on_hub(text) and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text.removeprefix(HUB)):
+    if is_on_hub(text) and not re.fullmatch(rf"{HUB}\w[\w.-]*/\w[\w.-]*(@\w+)?", text):
         raise InputError(f"{text} must look like {HUB}timm/resnet18.a1_in1k.")
     return text if is_on_hub(text) else absolute(text)
 

@@ -133,7 +133,8 @@ class CommandFlags:
         Option("low,high of the inputs, or -inf,inf. Default: the model's own, or 0,1 for images."),
     ] = ()
     max_robust_error: Annotated[
-        float | None, Option("Ends with status 3 above this, or if a check fails.", _SHARE)
+        float | None,
+        Option("Ends with status 3 unless the error is below this with 95% confidence.", _SHARE),
     ] = None
     max_certified_error: Annotated[
         float | None, Option("The same for the certified error. It implies --certify.", _SHARE)
@@ -144,6 +145,12 @@ class CommandFlags:
             "The report's folder. Default: in the run folder, or under reports/.", read=absolute
         ),
     ] = None
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The gate's, by the figure that they limit."""
+        both = {"robust_error": self.max_robust_error, "certified_error": self.max_certified_error}
+        return {key: limit for key, limit in both.items() if limit is not None}
 
 
 EVAL_FLAGS = flags_of(CommandFlags, AttackConfig, DataConfig)
@@ -174,8 +181,9 @@ def parse_eval(argv: Sequence[str]) -> EvalRequest:
     command = CommandFlags(**values_for(CommandFlags, given))
     if "max_certified_error" in given:
         given["certify"] = True
-    is_gated = given.keys() & {"max_robust_error", "max_certified_error"}
-    if is_gated and ("target" in given or given.get("attack") == "wasserstein"):
+    if command.limits and given.get("first"):
+        raise InputError("A gate needs a fair sample of the examples. Drop --first.")
+    if command.limits and ("target" in given or given.get("attack") == "wasserstein"):
         raise InputError("A gate needs the robust error. Drop --target, or --attack=wasserstein.")
     return EvalRequest(command, _attack_config(given, typed), values_for(DataConfig, given))
 

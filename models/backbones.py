@@ -23,6 +23,7 @@ PHOTO_SHAPE = (160, 160, 3)
 """What a folder's images are read at. A backbone sees little in smaller ones."""
 
 _LEAST_SIDE = 128
+_HARMLESS_ARGUMENTS = {"num_classes", "drop_rate", "drop_path_rate", "drop_block_rate"}
 _FAMILY = re.compile(r"(wide_)?resnet(18|34|50|101|152)(_2)?")
 
 
@@ -32,12 +33,19 @@ class Pretrained(NamedTuple):
     weights: dict[str, np.ndarray]
     mean: list[float]
     deviation: list[float]
+    revision: str = ""
 
 
 @functools.cache
 def download(name: str) -> Pretrained:
-    """Only JSON and safetensors are read, so nothing from the hub is run."""
-    config = json.loads(_fetch(name, "config.json").read_bytes())
+    """`name` may end in @revision. Only JSON and safetensors are read, so nothing is run."""
+    config = json.loads((file := _fetch(name, "config.json")).read_bytes())
+    revision = file.parent.name  # The hub's cache has a folder for each commit.
+    if changes := config.get("model_args", {}).keys() - _HARMLESS_ARGUMENTS:
+        raise InputError(
+            f"{name} changes its layers with model_args ({', '.join(sorted(changes))}), which "
+            "robustlab does not build. Save it as a .keras file."
+        )
     if not _FAMILY.fullmatch(architecture := config.get("architecture", "not from timm")):
         raise InputError(
             f"{name} is {architecture}. robustlab reads timm's plain ResNets, such as "
@@ -46,7 +54,8 @@ def download(name: str) -> Pretrained:
         )
     load = import_extra("safetensors.numpy", "backbones", name).load_file
     pixels = config["pretrained_cfg"]
-    return Pretrained(load(_fetch(name, "model.safetensors")), pixels["mean"], pixels["std"])
+    weights = load(_fetch(f"{name.partition('@')[0]}@{revision}", "model.safetensors"))
+    return Pretrained(weights, pixels["mean"], pixels["std"], revision)
 
 
 def backbone_network(
@@ -105,8 +114,13 @@ def resnet(pretrained: Pretrained, shape: tuple[int, ...]) -> keras.Model:
 
 def _fetch(name: str, file: str) -> Path:
     hub = import_extra("huggingface_hub", "backbones", name)
+    repository, _, revision = name.partition("://")[2].partition("@")
     try:
-        return Path(hub.hf_hub_download(name.partition("://")[2], file))
+        return Path(hub.hf_hub_download(repository, file, revision=revision or None))
+    except hub.errors.GatedRepoError:
+        raise InputError(
+            f"{name} is gated. Accept its terms on its page at the hub, and set HF_TOKEN."
+        ) from None
     except Exception as error:  # The hub's client raises its own kinds, httpx's and the OS's.
         raise InputError(
             f"Cannot get {file} of {name} ({type(error).__name__}). Check the name, and that this "

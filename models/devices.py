@@ -11,11 +11,13 @@ from attacks.layer_swaps import all_layers
 
 
 def prepare_devices(first: Callable[[], object] = lambda: None) -> None:
-    """Lets GPU memory grow as needed. Call it before any tensor exists.
+    """Lets GPU memory grow as needed, and turns TF32 off. Call it before any tensor exists.
 
     `first` is whatever else has to happen before TensorFlow opens its devices.
     """
     tf.get_logger().setLevel("ERROR")
+    # It spoils proofs, Muon and VAT. --precision is the way to trade accuracy for speed.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     with contextlib.suppress(RuntimeError):  # A user's program may have opened them already.
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)
@@ -30,10 +32,6 @@ def has_gpu() -> bool:
 def uses_tf32() -> bool:
     """Recent GPUs round the factors of a float32 product to 11 bits, unless told not to."""
     return has_gpu() and tf.config.experimental.tensor_float_32_execution_enabled()
-
-
-def turn_off_tf32() -> None:
-    tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
 def is_under_xla() -> bool:

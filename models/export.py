@@ -11,7 +11,7 @@ import tensorflow as tf
 from attacks.classifier import logits_in
 from core.errors import InputError
 from data.columns import WHOLE_NUMBER, Column, feature_limits, input_names
-from data.decoding import decode_image
+from data.decoding import checked_for_serving, decode_image
 from data.numbers import MISSING
 
 Outputs = dict[str, tf.Tensor]
@@ -67,13 +67,13 @@ def input_shape_of(network: keras.Model) -> tuple[int | None, ...]:
 def _from_files(shape: Any) -> tuple[Encode, list[tf.TensorSpec]]:
     def encode(files: tf.Tensor) -> tuple[tf.Tensor, Outputs]:
         pixels = tf.map_fn(
-            lambda file: decode_image(file, shape),
+            lambda file: decode_image(checked_for_serving(file), shape),
             files,
             fn_output_signature=tf.TensorSpec(shape, tf.uint8),
         )
         return tf.cast(pixels, tf.float32) / 255, {}
 
-    # TF Serving decodes base64 for an input whose name ends in _bytes.
+    # A JSON request gives each file as {"b64": ...}, which TF Serving decodes for any string input.
     return encode, [tf.TensorSpec([None], tf.string, "image_bytes")]
 
 
@@ -82,7 +82,7 @@ def _from_columns(columns: Sequence[Column]) -> tuple[Encode, list[tf.TensorSpec
         pairs = zip(columns, raw, strict=True)
         found = [(_number if c.categories is None else _category)(c, cells) for c, cells in pairs]
         features, unknown = zip(*found, strict=True)
-        x, (low, high) = tf.concat(features, axis=1), feature_limits(columns)
+        x, (low, high) = tf.concat(features, axis=1), feature_limits(columns, or_seen=True)
         is_outside = tf.reduce_any((x < low) | (x > high), axis=1)
         return x, {"unknown_category": tf.reduce_any(unknown, axis=0), "out_of_range": is_outside}
 

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,11 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from core.errors import InputError
+from core.progress import log
 from core.resolver import Facts, Resolver
 from data.augment import Augmentation
-from data.labels import as_labels
+from data.copies import fingerprints_of
+from data.labels import UNLABELED, as_labels
 from data.streams import batches
 from models.facts import facts_of_arrays, facts_of_network
 from models.input_checks import batch_labels, check_network, checked_stream
@@ -26,7 +29,19 @@ if TYPE_CHECKING:
 Options = dict[str, Any]
 """Those of `fit`. What these functions deal with, they take out."""
 
-_BATCHES_LOOKED_AT, _ROWS_FOR_THE_SPREAD = 8, 10_000
+COLLAPSED = (
+    "Training collapsed: the model gives one class for every labelled row. That looks robust and "
+    "is useless. Try a weaker adversary, more warm-up or a lower learning rate."
+)
+
+_BATCHES_LOOKED_AT, _ROWS_FOR_THE_SPREAD, _ROWS_FOR_A_COLLAPSE = 8, 10_000, 256
+
+_fitted_to = weakref.WeakKeyDictionary[keras.Model, np.ndarray]()
+
+
+def fitted_to(network: keras.Model) -> np.ndarray:
+    """The fingerprints of the arrays that `fit` has trained this very network on."""
+    return _fitted_to.get(network, fingerprints_of())
 
 
 def from_arrays(
@@ -48,6 +63,9 @@ def from_arrays(
     if size:
         half = has_unlabeled * (size // 2 if facts.labeled else size)
         sizes = size - half, half
+    used = (x[row] for row in np.flatnonzero((y != UNLABELED) | has_unlabeled))
+    _fitted_to[method.network] = np.union1d(fitted_to(method.network), fingerprints_of(used))
+    options["callbacks"].append(_CollapseWarning(x, y))
     options["shuffle"], moved = False, Augmentation(run.shift, run.flip)
     return batches(
         x,
@@ -69,6 +87,7 @@ def from_stream(method: "Method", stream: Any, options: Options) -> tuple[Any, R
     if not is_dataset or lacks_radius or (method.augment != 0 and _lacks_spread(method)):
         stream, x, y = _first_rows(stream)
         facts = facts_of_arrays(facts, x, y)
+        options["callbacks"].append(_CollapseWarning(x, y))
     shape = tuple(tf.nest.flatten(stream.element_spec)[0].shape[1:] if is_dataset else facts.shape)
     may_vary = shape if is_dataset else getattr(method.network, "input_shape", ())[1:]
     given: dict[str, Any] = {"augment": 0.0} if None in may_vary else {}
@@ -131,6 +150,22 @@ def _first_rows(stream: Any) -> tuple[Any, np.ndarray, np.ndarray]:
     alike = [batch for batch in head if np.shape(batch[0])[1:] == np.shape(head[0][0])[1:]]
     x, y = zip(*((np.float32(b[0]), batch_labels(b[1]).numpy()) for b in alike), strict=True)
     return stream, np.concatenate(x), np.concatenate(y)
+
+
+class _CollapseWarning(keras.callbacks.Callback):
+    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
+        super().__init__()
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(y != UNLABELED))
+        self._x, self._y = x[rows[:_ROWS_FOR_A_COLLAPSE]], y[rows[:_ROWS_FOR_A_COLLAPSE]]
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if len(set(self._y)) > 1:
+            pieces = np.array_split(self._x, math.ceil(len(self._x) / 32))
+            if (
+                len({int(c) for x in pieces for c in np.argmax(self.model(x, training=False), -1)})
+                == 1
+            ):
+                log.warning("Warning:  %s", COLLAPSED)
 
 
 class AsInARun(keras.callbacks.Callback):

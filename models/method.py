@@ -242,12 +242,13 @@ class Method(keras.Model):
         """As in Keras. On arrays, what is not given is as in train.py: batches and steps too."""
         named = dict(zip(_FIT_ARGUMENTS, args, strict=False)) | kwargs
         options = {name: value for name, value in named.items() if value is not None}
+        own = options.get("callbacks", [])
+        options["callbacks"] = tf.nest.flatten(getattr(own, "callbacks", own))
         if not self.compiled:
             self.compile()
         x, run = from_stream(self, x, options) if y is None else from_arrays(self, x, y, options)
         if self._has_usual_optimizer and "steps" in run.given:
-            own = options.get("callbacks", [])
-            options["callbacks"] = [AsInARun(run), *tf.nest.flatten(getattr(own, "callbacks", own))]
+            options["callbacks"].insert(0, AsInARun(run))
         return super().fit(x, **options)
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:

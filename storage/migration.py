@@ -4,18 +4,24 @@ Two releases wrote format 1. The first lacks the settings that came later, and t
 those out of a folder's identity while they did nothing. Stored files are never rewritten.
 """
 
+import contextlib
 import dataclasses
 import functools
+import hashlib
 import inspect
+import json
 import math
 import types
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from core.progress import log
 from core.resolver import Facts
 from data.columns import Column, name_key
 from data.numbers import MISSING
+from data.threat_file import with_stated_threat
+from flags.data import DataConfig
 from models.facts import signature_of
 from models.method import Method
 from models.registry import METHODS
@@ -53,12 +59,14 @@ class Remainder(NamedTuple):
         fill_in: gives a user's subclass of a built-in method the defaults that it had.
         typed: those of the settings that pass for defaults which, on this data, were none.
         note: says which of its settings is gone, and what takes its place.
+        scatters_copies: its split took equal rows for separate examples.
     """
 
     recode: Callable[[Sequence[Column]], list[Column]] | None = None
     fill_in: Callable[[Method], None] | None = None
     typed: Callable[[Facts], set[str]] | None = None
     note: str = ""
+    scatters_copies: bool = False
 
 
 def flagfile(lines: list[str], say: Callable[[str], object] = log.warning) -> list[str]:
@@ -96,7 +104,7 @@ def claim(record: dict[str, Any]) -> tuple[dict[str, Any], Remainder]:
             for name, text in new.items()
             if text in map(str, usual.get(name, ())) or (not old.get(name) and name not in usual)
         ],
-    }, Remainder(recode, _fill_in, typed, _note_on_warp(old))
+    }, Remainder(recode, _fill_in, typed, _note_on_warp(old), True)
 
 
 def result(record: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
@@ -111,10 +119,35 @@ def result(record: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def card(record: dict[str, Any]) -> dict[str, Any]:
+def card(record: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A table's limits were the training rows' range, unless a threat file had stated others."""
     for column in record["columns"] or ():
         column["flags_missing"] = column.pop("flags_gaps")
+        ends = [column.pop(side, None) for side in ("lowest", "highest")]
+        column["seen"] = None if None in ends else ends
+    columns = [Column(**column) for column in record["columns"] or ()]
+    if not any(column.change for column in columns):
+        return record
+    if threat := _threat_file(folder):
+        return record | {
+            "columns": list(map(dataclasses.asdict, with_stated_threat(columns, threat)))
+        }
+    log.warning(
+        "Note: this model does not say which of its columns' limits were stated, so none holds. "
+        "Pass its file as --threat."
+    )
     return record
+
+
+def _threat_file(run: Path) -> DataConfig | None:
+    """That of the run in this folder, if it is still as it was."""
+    with contextlib.suppress(OSError, KeyError, ValueError):
+        lines = (run / "flags.cfg").read_text().splitlines()
+        flags = dict(line[2:].split("=", 1) for line in lines if "=" in line)
+        stored = json.loads((run / "run.json").read_bytes())["identity"]["--threat"]
+        if hashlib.sha256(Path(flags["threat"]).read_bytes()).hexdigest().startswith(stored):
+            return DataConfig(threat=flags["threat"], decimal=flags.get("decimal") or None)
+    return None
 
 
 def method(kind: type[Method], config: dict[str, Any]) -> Method:
@@ -226,7 +259,7 @@ def _is_loose_table(old: Texts) -> bool:
 def _recoded(columns: Sequence[Column]) -> list[Column]:
     def recode(column: Column) -> Column:
         words = column.categories and sorted({*map(name_key, column.categories)} - MISSING)
-        unlimited = dataclasses.replace(column, lowest=None, highest=None, origin=0.0)
+        unlimited = dataclasses.replace(column, origin=0.0)
         return dataclasses.replace(unlimited, categories=words, fill=0.0 if words else math.nan)
 
     return list(map(recode, columns))

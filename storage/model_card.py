@@ -51,7 +51,7 @@ class ModelCard:
         inside = model / _IN_SAVED_MODEL if model.is_dir() else zipfile.Path(model, _MEMBER)
         if not inside.exists():
             return None
-        record = read_fields(inside, migration.card)
+        record = read_fields(inside, lambda old: migration.card(old, model.resolve().parent))
         if record["columns"]:
             record["columns"] = [Column(**column) for column in record["columns"]]
         return cls(**record)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import tempfile
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -12,12 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from core.errors import InputError
-from data.dataset import fingerprints_of
+from data.copies import fingerprints_of
 from data.sources import Expected
 from flags.data import MODEL_ENDINGS
 from models.export import input_shape_of
+from models.fitting import fitted_to
 from models.method import Method
-from storage import migration
+from storage import keras2, migration
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder
 
@@ -28,7 +30,8 @@ Method.migrate = staticmethod(migration.method)  # Keras loads a saved method wi
 class Opened:
     """A model that takes raw inputs, and what is known about it.
 
-    `trained_on` holds the fingerprints of its training inputs, while it lies in its run folder.
+    `trained_on` holds the fingerprints of its training inputs, while it lies in its run folder
+    or is the very object that `fit` trained.
     """
 
     name: str
@@ -52,7 +55,8 @@ class Opened:
 
 def open_model(source: keras.Model | str | os.PathLike[str]) -> Opened:
     if isinstance(source, keras.Model):
-        return _from_keras(source.name, source)
+        seen = fitted_to(source.network if isinstance(source, Method) else source)
+        return dataclasses.replace(_from_keras(source.name, source), trained_on=seen)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Expected a Keras model or a path, not {type(source).__name__}.")
     path = Path(source)
@@ -85,11 +89,25 @@ def load_keras(path: Path) -> keras.Model:
     if path.suffix.lower() == ".keras" and not zipfile.is_zipfile(path):
         raise InputError(f"{path} is damaged or incomplete: a .keras file is a zip archive.")
     try:
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
+        scratch = tempfile.TemporaryDirectory()  # Keras needs one too.
+    except OSError as error:
+        raise InputError(f"Loading {path} needs a temporary folder: {error}. Set TMPDIR.") from None
+    advice = (
+        "It is damaged, or it has a Lambda or custom layer. If you trust it, load it in Python "
+        "and pass the model itself."
+    )
+    try:
+        with scratch as folder:
+            source = path
+            if keras2.is_from_keras_2(path):
+                advice = "Keras 2 saved it. Load it with tf_keras, and pass what its export writes."
+                source = keras2.mended_copy(path, Path(folder))
+            return keras.saving.load_model(source, compile=False, safe_mode=True)
     except Exception as error:  # Keras and h5py raise many kinds for a bad file.
+        if isinstance(error, OSError) and error.errno:
+            advice = "The system refused: check the space and rights there and in TMPDIR."
         raise InputError(
-            f"Cannot load {path} in safe mode: {_first_sentence(error)} It is damaged, or it has a "
-            "Lambda or custom layer. If you trust it, load it in Python and pass the model itself."
+            f"Cannot load {path} in safe mode: {_first_sentence(error)} {advice}"
         ) from None
 
 

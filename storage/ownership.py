@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from core.atomic import PARTIAL
+from core.atomic import PARTIAL, check_writable
 from core.errors import InputError
 from flags.options import as_text
 from storage import migration
@@ -55,14 +55,7 @@ def claim(
     """Holds a folder for one process. It must be new, empty, or made with this same identity."""
     folder = identity_file.parent
     check_folder(identity_file, identity, kind)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(
-            f"Another process is working in {folder}. Wait for it, or pass another --out."
-        ) from None
-    with lock:
+    with held(folder):
         if identity_file.exists():
             check_folder(identity_file, identity, kind)
         else:
@@ -70,6 +63,28 @@ def claim(
         for leftover in [*folder.glob(f"*{PARTIAL}*"), *folder.glob(f"checkpoints/*{PARTIAL}")]:
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
         yield
+
+
+@contextlib.contextmanager
+def held(folder: Path, name: str = _LOCK) -> Iterator[None]:
+    """For one process at a time. A folder that it makes, and that stays empty, goes again."""
+    check_writable(folder)
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / name).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another process is working in {folder}. Wait for it, or pass another --out."
+        ) from None
+    with lock:
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # The first folder that holds anything stays.
+                (folder / name).unlink()
+                for path in made:
+                    path.rmdir()
 
 
 def check_folder(identity_file: Path, identity: dict[str, Any], kind: str) -> None:

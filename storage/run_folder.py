@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from core.atomic import replacing, write_text
-from data.dataset import fingerprints_of
+from data.copies import fingerprints_of
 from flags.data import DataConfig
 from flags.options import Flag, flags_of
 from flags.parsing import as_words, read_flagfile
@@ -37,6 +37,7 @@ class RunFolder:
         self.control = path / "control"
         self.teacher = path / "teacher"
         self.teachers_labels = path / "teacher_labels.npy"
+        self.revisions_file = path / "revisions.json"
         self._trained_on_file = path / "trained_on.npy"
 
     @property

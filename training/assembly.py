@@ -40,7 +40,9 @@ def _first_network(plan: Plan) -> keras.Model:
     shape, classes = plan.dataset.input_shape, len(plan.dataset.class_names)
     settings = plan.settings
     if is_on_hub(settings.network):
-        return backbone_network(settings.network, shape, classes, plan.space.undoing(shape))
+        return backbone_network(
+            plan.pinned(settings.network), shape, classes, plan.space.undoing(shape)
+        )
     if not is_path(settings.network):
         network = build_network(settings.network, shape, classes, center=plan.space.name == "pixel")
         if not is_stated(plan.dataset.columns):

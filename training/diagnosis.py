@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from evaluation.intervals import paired_difference
+from models.fitting import COLLAPSED
 
 _NEAR = 0.9  # Of the majority class's error.
 _LEAST_RECALL, _LEAST_EXAMPLES = 0.4, 5
@@ -16,10 +17,7 @@ _NAMES_SHOWN = 8
 def diagnose(result: dict[str, Any], test_counts: dict[str, int]) -> Iterator[str]:
     baseline = result["majority_error"]
     if result["collapsed"]:
-        yield (
-            "Training collapsed: the model gives one class for every labelled row. That looks "
-            "robust and is useless. Try a weaker adversary, more warm-up or a lower learning rate."
-        )
+        yield COLLAPSED
         return
     if baseline and result["clean_error"] >= _NEAR * baseline:
         yield (

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,6 +42,7 @@ class Plan:
     trained_on: the fingerprints of the inputs that the finished model will have seen.
     warnings: why its test error may be too low.
     taught: the teacher's label for each unlabelled row, once it has given them.
+    revisions: for each name on the hub, the commit that the run began with.
     """
 
     request: RunRequest
@@ -54,6 +55,7 @@ class Plan:
     trained_on: np.ndarray
     warnings: list[str]
     taught: np.ndarray | None = None
+    revisions: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def defaults(self) -> list[str]:
@@ -91,7 +93,7 @@ class Plan:
     @property
     def box(self) -> Box:
         columns, space = self.dataset.columns, self.space
-        if columns and self.settings.clip and (box := box_of(columns, space.mean, space.deviation)):
+        if columns and (box := box_of(columns, space.mean, space.deviation)):
             return dataclasses.replace(box, spread=np.float32(space.spread))
         return Box.of(space.bounds, self.fixed_features)
 
@@ -105,6 +107,11 @@ class Plan:
         request = self.request.but(**self.settings.values() | changes)
         settings, reasons = resolve(request.values, self.facts, request.signature)
         return dataclasses.replace(self, request=request, settings=settings, reasons=reasons)
+
+    def pinned(self, name: str) -> str:
+        return (
+            f"{name.partition('@')[0]}@{self.revisions[name]}" if name in self.revisions else name
+        )
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         """These rows in the input space."""
@@ -140,17 +147,21 @@ def make_plan(request: RunRequest) -> Plan:
     dataset, split, space, facts, own, teacher = read_data(request)
     settings, reasons = resolve(request.values, facts, request.signature)
     pasts = (model.trained_on for model in (own, teacher) if model)
-    seen = np.unique(np.concatenate([dataset.fingerprints[split.training], *pasts]))
-    warnings = _warnings(own, dataset, split, seen, facts.network == "new")
+    is_chosen = settings.keep == "best" or request.is_searched  # By the validation rows.
+    rows = np.concatenate([split.training, *[split.validation] * is_chosen])
+    seen = np.unique(np.concatenate([dataset.fingerprints[rows], *pasts]))
+    warnings = _warnings(own, dataset, split, facts.network == "new")
     plan = Plan(request, facts, settings, reasons, dataset, split, space, seen, warnings)
     _check(plan)
     return plan
 
 
-def _warnings(
-    own: Opened | None, dataset: Dataset, split: Split, seen: np.ndarray, is_new: bool
-) -> list[str]:
-    warnings = warnings_about(dataset, split.test, seen)
+def _warnings(own: Opened | None, dataset: Dataset, split: Split, is_new: bool) -> list[str]:
+    warnings, prints = warnings_about(dataset, split.test), dataset.fingerprints
+    if not dataset.has_copies and (
+        seen := np.isin(prints[split.test], prints[split.training]).sum()
+    ):
+        warnings.append(f"{seen:,} test inputs are also training inputs. eval.py leaves them out.")
     has_unknown_past = own and not len(own.trained_on) and not is_new
     if has_unknown_past and not len(dataset.labeled_rows(TEST)):
         warnings.append(

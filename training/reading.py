@@ -10,7 +10,7 @@ from data.dataset import VALIDATION, Dataset
 from data.kinds import looks_like_series
 from data.sources import Expected, is_table, load_dataset
 from data.spaces import InputSpace, fit_space
-from data.splits import Split, available_rows, split_rows
+from data.splits import Split, available_rows, split_rows, unseen_rows
 from flags.data import is_on_hub, is_path
 from flags.resolving import resolver_for
 from models.backbones import PHOTO_SHAPE
@@ -51,6 +51,8 @@ def read_data(request: RunRequest) -> Reading:
     )
     run = resolver_for(request.values, facts, request.signature)
     split = split_rows(dataset, run.labels, run.validation_labels, run.split_seed, run.stratify)
+    for model in filter(None, (own, teacher)):
+        split = dataclasses.replace(split, test=unseen_rows(dataset, split.test, model.trained_on))
     space = fit_space(run.input_space, dataset, split.training)
     if not run.clip:
         space = dataclasses.replace(space, bounds=None)
@@ -79,14 +81,14 @@ def _dataset(request: RunRequest, own: Opened | None, teacher: Opened | None) ->
     expected = Expected(PHOTO_SHAPE if is_on_hub(values.get("network", "")) else None)
     if teacher:  # Not its columns, which hold its threat.
         expected = teacher.expected._replace(columns=None)
-    dataset = load_dataset(source, expected := own.expected if own else expected)
+    expected = (own.expected if own else expected)._replace(
+        has_copies=not request.remainder.scatters_copies
+    )
+    dataset = load_dataset(source, expected)
     if dataset.columns and not expected.columns and (recode := request.remainder.recode):
         dataset = load_dataset(source, expected._replace(columns=recode(dataset.columns)))
     if _may_be_series(request) and not dataset.has_channels and looks_like_series(dataset):
         dataset = dataset.as_series()
-    if dataset.columns and values.get("clip") is False:
-        columns = (dataclasses.replace(c, lowest=None, highest=None) for c in dataset.columns)
-        dataset = dataclasses.replace(dataset, columns=tuple(columns))
     if teacher:
         _check_teacher(teacher, dataset)
     return dataset

@@ -19,13 +19,15 @@ from data.dataset import digest_of
 from evaluation.evaluate import evaluate
 from evaluation.figures import as_png
 from evaluation.history_plot import plot_history
+from flags.data import is_on_hub
 from flags.parsing import parse_keywords
 from flags.settings import Settings
 from flags.training import RUN_FLAGS
+from models import backbones
 from models.input_checks import check_network
 from storage.checkpoints import Checkpoint, load_checkpoint
 from storage.exporting import export_model
-from storage.formats import write_json
+from storage.formats import read_fields, write_json
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder
 from training.assembly import make_network, make_sampler, make_stream
@@ -53,6 +55,8 @@ def train_with(request: RunRequest) -> RunFolder:
     cluster = cluster_of(request)
     with cluster.explaining_losses():
         plan, folder = _agreed(request, cluster)
+    if cluster.is_chief and folder.revisions_file.exists():
+        plan = dataclasses.replace(plan, revisions=read_fields(folder.revisions_file))
     say_what_is_kept(plan)
     state = new_state(plan)  # Before the folder is touched, so that a mistake leaves nothing.
     if plan.settings.control:
@@ -88,6 +92,11 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
     """Trains up to `last_step`, from the folder's newest checkpoint if it has one."""
     settings, cluster = plan.settings, cluster_for(plan.settings.distribute)
     folder.write_flags(settings.values())
+    names = list(filter(is_on_hub, (settings.network, plan.teacher or "")))
+    if names and not folder.revisions_file.exists():
+        write_json(
+            folder.revisions_file, {name: backbones.download(name).revision for name in names}
+        )
     if checkpoint := load_checkpoint(folder.checkpoints):
         state.restore(checkpoint)
         log.info("Resuming from step %d.", state.step)

@@ -58,7 +58,9 @@ def _own_teacher(plan: Plan) -> RunRequest:
 
 def _from_backbone(plan: Plan) -> np.ndarray:
     shape, classes = plan.dataset.input_shape, len(plan.dataset.class_names)
-    network = backbone_network(str(plan.teacher), shape, classes, plan.space.undoing(shape))
+    network = backbone_network(
+        plan.pinned(str(plan.teacher)), shape, classes, plan.space.undoing(shape)
+    )
     return fit_head(plan, network, plan.split.unlabeled)
 
 

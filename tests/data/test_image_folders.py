@@ -1,12 +1,15 @@
+import contextlib
 import io
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image, ImageOps
 
 from core.errors import InputError
-from data.dataset import TEST, TRAIN, VALIDATION, fingerprints_of
-from data.decoding import decode_image
+from data.copies import fingerprints_of
+from data.dataset import TEST, TRAIN, VALIDATION
+from data.decoding import checked_for_serving, decode_image
 from data.sources import load_dataset
 from flags.data import DataConfig
 
@@ -107,6 +110,83 @@ def test_parts_are_taken_from_their_folders(read):
         (TEST, 0),
     ]
     np.testing.assert_array_equal(dataset.x[np.arange(1)][0], PIXELS)
+
+
+PETS = ["cat/1.png", "dog/2.png"]
+
+
+@pytest.mark.parametrize(
+    ("files", "labels", "parts"),
+    [
+        (
+            [f"x/seg_{part}/seg_{part}/{f}" for part in ("test", "train") for f in PETS],
+            [0, 1, 0, 1],
+            [TEST, TEST, TRAIN, TRAIN],
+        ),
+        (["test/images/3.png", *(f"train/{f}" for f in PETS)], [-1, 0, 1], [TRAIN] * 3),
+        (
+            dict.fromkeys(["test/3.png", "test/4.png", "train/1.png", "train/2.png"])
+            | {"labels.csv": b"id,label\n1,cat\n2,dog\n3,dog\n"},
+            [1, -1, 0, 1],
+            [TEST, TRAIN, TRAIN, TRAIN],
+        ),
+        (
+            dict.fromkeys(["train/cat/images/1.png", "train/dog/images/2.png", "val/images/3.png"])
+            | {"val/val_annotations.txt": b"3.png\tdog\t0\t0\t5\t5\n"},
+            [0, 1, 1],
+            [TRAIN, TRAIN, VALIDATION],
+        ),
+    ],
+)
+def test_the_layouts_of_kaggle_and_tiny_imagenet(read, files, labels, parts):
+    found = read(files)
+    assert (found.class_names, list(found.y), list(found.parts)) == (("cat", "dog"), labels, parts)
+
+
+def test_flat_parts_are_no_classes(read):
+    with pytest.raises(InputError, match=r"no classes.*labels\.csv"):
+        read(["train/cat.0.png", "train/dog.0.png", "test1/5.png"])
+
+
+ODD_FILES = [
+    *((mode, "bmp", {}) for mode in ("1", "L", "P", "RGB", "RGBA")),
+    *((mode, "gif", options) for mode in "LP" for options in ({}, {"transparency": 3})),
+    *((mode, "png", {"transparency": 3}) for mode in "LP"),
+    ("RGB", "png", {"transparency": tuple(PIXELS[0, 0].tolist())}),
+    ("P", "png", {"bits": 4}),
+    ("1", "png", {"transparency": 0}),
+]
+
+
+def test_files_read_as_pillow_shows_them_and_are_served_alike_or_refused(read):
+    image = Image.fromarray(PIXELS)
+    sources = {"P": image.quantize(16), "L": Image.fromarray(PIXELS[..., 0] % 8)}
+    files = {
+        f"{i:02}/a.{kind}": encoded(sources.get(mode) or image.convert(mode), kind, **options)
+        for i, (mode, kind, options) in enumerate(ODD_FILES)
+    }
+    found, served = read(files).x[np.arange(len(files))], 0
+    for pixels, (name, contents) in zip(found, files.items(), strict=True):
+        shown = Image.open(io.BytesIO(contents)).convert("RGBA")
+        on_white = Image.alpha_composite(Image.new("RGBA", shown.size, "white"), shown)
+        np.testing.assert_array_equal(pixels, on_white.convert("RGB"), name)
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            np.testing.assert_array_equal(
+                decode_image(checked_for_serving(contents), pixels.shape), pixels
+            )
+            served += 1
+    assert served == 3
+
+
+def test_16_bits_must_be_used(read):
+    def deep(factor):
+        return encoded(Image.fromarray(PIXELS[..., 0].astype(np.uint16) * factor))
+
+    np.testing.assert_array_equal(read({"a/1.png": deep(257)}).x.arrays[0][0], PIXELS[..., :1])
+    with pytest.raises(InputError, match="depth may be 12 bits"):
+        read({"a/1.png": deep(16)})
+    with pytest.raises(tf.errors.InvalidArgumentError, match="faint 16-bit"):
+        checked_for_serving(deep(16))
 
 
 def test_a_class_may_be_called_train(read):

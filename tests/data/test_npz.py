@@ -3,6 +3,8 @@ import pytest
 
 from core.errors import InputError
 from data.npz import read_npz
+from data.sources import load_dataset
+from flags.data import DataConfig
 
 X = np.random.default_rng(0).integers(0, 256, (6, 4, 4, 1), np.uint8)
 Y = np.array([0, 1, 2, 0, 1, 2])
@@ -64,7 +66,6 @@ def test_minus_one_and_one_are_two_classes(read):
         ({"y_train": Y / 4}, "fractions"),
         ({"y_train": Y.astype(object)}, "never unpickled"),
         ({"y_train": (Y - 1).astype(np.uint8)}, "what -1 becomes in uint8"),
-        ({"y_train": Y - 1, "x_test": X, "y_test": Y - 1}, "-1 may be a class"),
         ({"y_train": np.full((6, 3), 1 / 3)}, "not one-hot"),
         ({"x_test": X}, "no y_test"),
         ({"x_test": X[:, :3], "y_test": Y}, "differ in shape"),
@@ -75,6 +76,12 @@ def test_minus_one_and_one_are_two_classes(read):
 def test_bad_files_name_the_cause(read, arrays, cause):
     with pytest.raises(InputError, match=cause):
         read(**arrays)
+
+
+def test_minus_one_among_the_test_rows_may_be_a_class(tmp_path):
+    np.savez(tmp_path / "a.npz", x_train=X, y_train=Y - 1, x_test=X, y_test=Y - 1)
+    with pytest.raises(InputError, match="--keep_labels=-1"):
+        load_dataset(DataConfig(dataset=str(tmp_path / "a.npz")))
 
 
 def test_damaged_and_foreign_files(read, tmp_path):

@@ -87,6 +87,81 @@ def test_grouped_thousands_far_down_are_read(read):
     assert read(frame).inputs(np.array([2400]))[0, 2] == 1200
 
 
+def test_pieces_join_up_whatever_each_holds(read, monkeypatch):
+    monkeypatch.setattr("data.csv_file._BYTES_AT_ONCE", 60_000)
+    frame = table(9000).assign(kind=lambda f: f.kind.replace("a", 'two\nlines, "quoted"'))
+    whole = read(frame)
+    frame["count"] = [f"{n:,}" if row > 8000 else n for row, n in enumerate(frame["count"])]
+    assert read(frame).digest == whole.digest
+    assert whole.columns[2].categories == ["b", 'two lines, "quoted"']
+    frame.loc[8500, "count"] = "oops"
+    with pytest.raises(InputError, match=f"line {8502 + (frame.kind[:8501] != 'b').sum()}:"):
+        read(frame)
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers", "is_id"),
+    [
+        ("a", np.delete(np.arange(301), 99), True),
+        ("a", np.random.default_rng(0).permutation(300) * 10 + 7, True),
+        ("a", np.random.default_rng(0).choice(3000, 300, replace=False), True),
+        ("a", np.random.default_rng(0).integers(1, 10**6, 300).cumsum(), True),
+        ("CustomerID", np.random.default_rng(0).integers(10**9, size=300), True),
+        ("price", np.random.default_rng(0).integers(10**7, size=300), False),
+        ("paid", np.random.default_rng(0).integers(900, size=300), False),
+        ("store_id", np.random.default_rng(0).integers(30, size=300), False),
+    ],
+)
+def test_a_column_that_only_numbers_the_rows_is_left_out(read, name, numbers, is_id):
+    assert (
+        name not in [c.name for c in read(table(300).assign(**{name: numbers})).columns]
+    ) == is_id
+
+
+@pytest.mark.parametrize("word", ["None", "-1", "NA"])
+def test_a_class_is_not_lost_for_its_spelling(read, word, tmp_path):
+    frame = table(300)
+    frame[:150].assign(label=frame.label.where(frame.index != 3, word)).to_csv(tmp_path / "u.csv")
+    with pytest.raises(InputError, match=f"1 test or validation rows.*--keep_labels={word}"):
+        read(frame[150:], test_dataset=str(tmp_path / "u.csv"))
+    frame.loc[200:, ["größe", "label"]] = 30.0, word
+    with pytest.raises(InputError, match=f"unlike the others.*--keep_labels={word}"):
+        read(frame)
+    assert word in read(frame, keep_labels=(word,)).class_names
+
+
+def test_amounts_with_a_currency_are_no_categories(read):
+    with pytest.raises(InputError, match="'USD 0' is not a plain one"):
+        read(table().assign(price=[f"USD {n % 25}" for n in range(60)]))
+
+
+def test_hidden_sheets_formulas_and_errors(read):
+    def workbook(cell):
+        def write(frame, path):
+            with pd.ExcelWriter(path, engine="openpyxl") as writer:
+                frame[:9].to_excel(writer, sheet_name="old", index=False)
+                frame.to_excel(writer, sheet_name="new", index=False)
+                writer.book["old"].sheet_state, writer.book.active = "hidden", 1
+                writer.book["new"]["B3"] = cell
+
+        return read(table(), "t.xlsx", write)
+
+    found = workbook(int(table()["count"][1]))
+    assert found.digest == read(table()).digest
+    assert "The sheet 'new' is read." in found.notes
+    with pytest.raises(InputError, match="formulas without values, as in B3"):
+        workbook("=1+1")
+    with pytest.raises(InputError, match="line 3: column 'count' holds the error #DIV/0!"):
+        workbook("#DIV/0!")
+
+
+def test_a_parquet_index_that_is_a_column_too(read):
+    found = read(
+        table(), "t.parquet", lambda f, path: f.set_index("count", drop=False).to_parquet(path)
+    )
+    assert found.digest == read(table()).digest
+
+
 def test_other_encodings_and_a_missing_header_are_named(read):
     with pytest.raises(InputError, match="--encoding=cp1252"):
         read(table(), write=csv(encoding="cp1252"))
@@ -130,7 +205,7 @@ def test_a_class_may_be_called_total(read):
 def test_a_columns_scale_and_offset_do_not_reach_the_network(tmp_path, change):
     def inputs(frame):
         frame.to_csv(tmp_path / "t.csv", index=False)
-        frame.to_csv(tmp_path / "test.csv", index=False)
+        frame[:9].assign(count=7).to_csv(tmp_path / "test.csv", index=False)
         plan = make_plan(
             RunRequest.of(dataset=tmp_path / "t.csv", test_dataset=tmp_path / "test.csv")
         )

@@ -119,7 +119,7 @@ def test_flags_settle_what_is_unclear(read):
 def test_a_row_counter_is_left_out(read):
     dataset = read("id,kind,a\n" + "".join(f"{i + 7},{i // 15},{i * i}\n" for i in range(30)))
     assert [column.name for column in dataset.columns] == ["a"]
-    assert "only counts the rows" in dataset.notes[0]
+    assert "only numbers the rows" in dataset.notes[0]
 
 
 @pytest.mark.parametrize(

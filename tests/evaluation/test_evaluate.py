@@ -69,6 +69,18 @@ def model_file(trained, tmp_path_factory):
     return path
 
 
+@pytest.mark.parametrize("space", ["signed", "zca"])
+def test_an_attack_on_a_run_gives_pixels_that_are_a_radius_away_in_its_space(
+    space, digits, digits_file, tmp_path
+):
+    flags = {"method": "erm", "network": "linear", "steps": 30, "report": False}
+    run = robustlab.train(dataset=digits_file, input_space=space, out=tmp_path / "run", **flags)
+    x, y = digits[2][:20], digits[3][:20]
+    to_space = keras.saving.load_model(run / "model.keras").get_layer("input_space")
+    moves = to_space(robustlab.pgm(run, x, y, 0.3)) - to_space(x)
+    assert np.linalg.norm(np.reshape(moves, (20, -1)), axis=1).max() == pytest.approx(0.3, rel=0.01)
+
+
 def test_report_json(run, report_folder):
     report = json.loads((report_folder / "report.json").read_text())
     assert (

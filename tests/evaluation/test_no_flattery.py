@@ -10,7 +10,7 @@ from keras import layers
 
 import robustlab
 from certificates.certifier import Certifier
-from evaluation.array_attacks import raw_subject
+from evaluation.array_attacks import array_subject
 from evaluation.evaluate import evaluate_command
 from evaluation.stages import attack_subject
 from evaluation.sweep import sweep_for
@@ -129,7 +129,7 @@ def test_a_radius_that_is_lost_in_the_inputs_scale_is_named(trained, digits, tmp
 
 
 def test_pgd_runs_whatever_loss_is_set(trained, digits):
-    subject = raw_subject(trained, *digits[2:])
+    subject = array_subject(trained, *digits[2:])
     config = AttackConfig(attack="pgd", loss="dlr", steps=3, epsilon=(0.05,))
     result, _ = attack_subject(subject, sweep_for(subject, config), config, is_checked=False)
     assert result.broken.mean() > result.wrong.mean() + 0.1

@@ -131,17 +131,6 @@ def level_reader(levels):
     return dense_network([np.tile(levels / 8, (16, 1)), -(levels**2)], (4, 4, 1))
 
 
-@pytest.mark.parametrize("order", [sorted(range(12), key=str), range(12)])
-def test_folders_past_10_in_either_order(tmp_path, order):
-    for number in range(12):
-        save_grey(tmp_path / f"photos/{number}/a.png", 20 * number)
-    subject = subject_of(
-        level_reader([20 * n for n in order]), dataset=tmp_path / "photos", data_dir=tmp_path
-    )
-    np.testing.assert_array_equal(subject.answers(), subject.labels)
-    assert bool(subject.note) == isinstance(order, list)
-
-
 def test_a_flat_folder_with_a_list_of_labels_is_read_and_predicted(tmp_path):
     for number in range(5):
         save_grey(tmp_path / f"photos/{number:03}.png", 60 * number)

@@ -15,7 +15,7 @@ from evaluation.prediction import predict_command
 from evaluation.scores import area_under_curve, calibration_error
 from flags.evaluation import parse_eval
 from flags.prediction import parse_predict
-from tests.helpers import sgd_gradient
+from tests.helpers import error_of, sgd_gradient
 from training.hooks import make_method
 from training.plan import make_plan
 from training.request import RunRequest
@@ -172,15 +172,26 @@ def test_training_keeps_to_the_stated_threat(home, method, monkeypatch):
     assert np.all(plan.dataset.inputs(np.arange(40))[:, 1] + moved[:, 1] > -0.01)
 
 
-def test_by_default_no_column_leaves_the_datas_range(home):
-    plan = make_plan(RunRequest.of(**flags_for(home) | {"threat": None}))
-    x = plan.inputs(plan.split.labeled)
-    z = plan.threat.at(50.0).around(x).farthest(-tf.ones_like(x)).numpy()
-    assert np.min(z[:, 1] * plan.space.deviation[1] + plan.space.mean[1]) == pytest.approx(
-        0, abs=20
-    )
-    assert plan.threat.at(50.0).allows(x, z).all()
-    assert not plan.threat.at(50.0).allows(x, z - [0, 0.1, 0, 0, 0, 0]).any()
+def test_only_a_stated_limit_holds_and_a_new_file_replaces_the_old(run, home, tmp_path):
+    plan = make_plan(RunRequest.of(method="erm", **flags_for(home) | {"threat": None}))
+    assert not plan.box.is_soft
+    (tmp_path / "new.csv").write_text("column,change\ndebt,1e6\n")
+    flags = {"attack": "linear", "epsilon": 1}
+    assert robustlab.evaluate(run, **flags).results[0]["robust_error"] < 0.5
+    report = robustlab.evaluate(run, threat=tmp_path / "new.csv", **flags)
+    assert report.results[0]["robust_error"] == 1  # Far below 0, and far above any row's debt.
+    assert {check["status"] for check in report.checks} == {"pass"}
+
+
+def test_every_entry_follows_the_runs_threat(run, home):
+    plan = make_plan(RunRequest.of(method="erm", **flags_for(home)))
+    x, y = plan.dataset.inputs(plan.split.test), plan.dataset.y[plan.split.test]
+    error = robustlab.evaluate(run, attack="linear", epsilon=1).results[0]["robust_error"]
+    assert 1 - robustlab.certify(run, x, y).mean() == pytest.approx(error)
+    moved = robustlab.linear_attack(run, x, y, 1)
+    model = keras.saving.load_model(run / "model.keras")
+    assert error_of(model, x, y) < error_of(model, moved, y) == pytest.approx(error)
+    np.testing.assert_allclose(np.max(moved - x, axis=0), [4000, 0, 0, 0, 0, 0], atol=0.1)
 
 
 @pytest.mark.parametrize(

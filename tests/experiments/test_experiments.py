@@ -125,7 +125,8 @@ def test_a_comparison_in_two_shards_with_an_own_method(run):
 def test_a_comparison_without_unlabelled_rows_names_what_was_minimised(run):
     folder, said = run("compare", "--methods=fast_ssdrl", out="all_labels")
     assert "No row was unlabelled" in said
-    assert r"fast\_ssdrl & DRL &" in (folder / "tables.tex").read_text()
+    assert "Doubtful: fast_ssdrl" in said  # Ten steps learn little.
+    assert r"fast\_ssdrl (doubtful) & DRL &" in (folder / "tables.tex").read_text()
 
 
 @pytest.mark.usefixtures("one_step_attack")

@@ -78,6 +78,7 @@ def test_a_frozen_backbone_stands_alone_and_teaches_a_student(
     run = robustlab.train(network="hf://timm/tiny", steps=2, out=tmp_path / "big", **flags)
     model, result = keras.saving.load_model(run / "model.keras"), read_json(run / "result.json")
     assert result["clean_error"] == np.mean(np.argmax(model(digits[2]), axis=1) != digits[3]) < 0.6
+    assert read_json(run / "revisions.json")["hf://timm/tiny"] == tiny_resnet.revision
     kernel = model.get_layer("backbone").get_weights()[0]
     np.testing.assert_allclose(
         kernel, tiny_resnet.weights["conv1.weight"].transpose(2, 3, 1, 0), rtol=1e-6
@@ -97,5 +98,10 @@ def test_a_backbone_that_cannot_be_read_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(backbones, "_fetch", lambda name, file: tmp_path / file)
     with pytest.raises(robustlab.InputError, match="is vit_base_patch16_224"):
         backbones.download("hf://timm/vit")
+    (tmp_path / "config.json").write_text(
+        '{"architecture": "resnet18", "model_args": {"act_layer": 1}}'
+    )
+    with pytest.raises(robustlab.InputError, match=r"model_args \(act_layer\)"):
+        backbones.download("hf://timm/other")
     with pytest.raises(robustlab.InputError, match="must look like"):
         RunRequest.of(network="hf://resnet18")

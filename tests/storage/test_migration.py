@@ -1,6 +1,7 @@
 """What earlier releases stored. Each folder of tests/fixtures is named after its commit."""
 
 import csv
+import hashlib
 import json
 import re
 import shutil
@@ -11,6 +12,7 @@ import pytest
 
 import robustlab
 from certificates.cache import ProofCache
+from storage import migration
 from storage.run_folder import RunFolder
 from tests.helpers import ROOT, flat, request_of, weights_of
 from tests.processes import InThisProcess
@@ -143,6 +145,19 @@ def test_a_result_without_unlabelled_rows_is_named_for_what_it_minimised(restore
         "Muon",
         "averaged weights",
     ]
+
+
+@pytest.mark.parametrize("is_there", [True, False])
+def test_only_stated_limits_survive_in_an_old_card(is_there, tmp_path, caplog):
+    (threat := tmp_path / "threat.csv").write_text("column,change,lowest\na,2,0\n")
+    (tmp_path / "flags.cfg").write_text(f"--threat={threat}\n--decimal=\n")
+    stored = hashlib.sha256(threat.read_bytes() * is_there).hexdigest()[:16]
+    (tmp_path / "run.json").write_text(json.dumps({"identity": {"--threat": stored}}))
+    old = {"name": "a", "flags_gaps": False, "change": 2, "lowest": 0, "highest": 9}
+    (column,) = migration.card({"columns": [old]}, tmp_path)["columns"]
+    assert (column.get("lowest"), column.get("highest")) == (0 if is_there else None, None)
+    assert (column["change"], column["seen"]) == (2, [0, 9])
+    assert ("Pass its file as --threat" in caplog.text) != is_there
 
 
 def test_a_reports_proofs_are_kept():

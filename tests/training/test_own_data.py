@@ -193,15 +193,15 @@ def test_an_edited_file_is_never_scored_on_rows_that_were_trained_on(table, tmp_
         robustlab.evaluate(run, bounds=(0, 1))
 
 
-def test_copies_in_the_test_part_and_a_class_without_test_rows_are_named(digits, tmp_path):
+def test_copies_of_test_rows_are_not_trained_on_and_a_class_without_any_is_named(digits, tmp_path):
     x, y = (part[:200] for part in digits[:2])
     shown = np.flatnonzero(y != 7)[:30]
     np.savez(tmp_path / "leak.npz", x_train=x, y_train=y, x_test=x[shown], y_test=y[shown])
     plan = make_plan(
         RunRequest.of(method="erm", dataset=tmp_path / "leak.npz", validation_labels=0)
     )
-    assert "30 of the 30 test inputs are also among the training" in plan.warnings[0]
-    assert re.search("No test example has the class.* 7", plan.warnings[1])
+    assert sorted(plan.split.training) == sorted({*range(200)} - {*shown})
+    assert re.search("No test example has the class.* 7", plan.warnings[0])
 
 
 @pytest.mark.usefixtures("unchecked")

@@ -181,9 +181,8 @@ def test_the_large_recipes_run(recipe, file, network, real_data, tmp_path):
 
 
 def test_a_collapse_is_flagged(tmp_path):
-    np.savez(
-        tmp_path / "blank.npz", x_train=np.zeros((60, 4, 4), np.uint8), y_train=np.arange(60) % 2
-    )
+    faint = np.random.default_rng(0).random((60, 4, 4, 1)) * 1e-20
+    np.savez(tmp_path / "blank.npz", x_train=faint, y_train=np.arange(60) % 2)
     folder = robustlab.train(
         method="erm", dataset=tmp_path / "blank.npz", steps=2, report=False, out=tmp_path / "run"
     )

@@ -88,9 +88,8 @@ def test_hyperband_goes_on_from_its_parent_on_the_whole_schedule(
 
 
 def test_if_every_trial_collapses_the_search_fails(digits, tmp_path):
-    np.savez(
-        tmp_path / "blank.npz", x_train=np.zeros_like(digits[0][:200]), y_train=digits[1][:200]
-    )
+    faint = digits[0][:200] * 1e-20  # No two are copies, and a network sees none of that.
+    np.savez(tmp_path / "blank.npz", x_train=faint, y_train=digits[1][:200])
     done = command("tune.py", *words(tmp_path / "blank.npz", tmp_path / "search", trials=1))
     assert done.returncode == 1
     assert "collapsed to one class" in done.stderr
