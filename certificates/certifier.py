@@ -234,7 +234,7 @@ def _with_threshold(graph: Graph, classifier: Classifier) -> Graph:
         raise NotCertifiable(f"The model's one output is a {graph.squashing}, and never changes.")
     if graph.squashing or not threshold:
         return graph
-    last = dataclasses.replace(graph.nodes[-1], bias=np.array([threshold, 0.0]))  # type: ignore[call-arg]
+    last = dataclasses.replace(graph.nodes[-1], bias=np.array([threshold, 0.0]))
     return dataclasses.replace(graph, nodes=(*graph.nodes[:-1], last))
 
 
