@@ -1,4 +1,4 @@
-"""Reading a table of a million rows, beside pandas.
+"""Reading a table of a million rows, beside pandas. Each is the best of three.
 
 python -m benchmarks.table_reading
 """
@@ -26,8 +26,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder, "table.csv"), index=False)
         config = DataConfig(dataset=str(path))
-        theirs = timeit.timeit(lambda: pd.read_csv(path), number=1)
-        ours = timeit.timeit(lambda: load_dataset(config), number=1)
+        theirs = min(timeit.repeat(lambda: pd.read_csv(path), number=1, repeat=3))
+        ours = min(timeit.repeat(lambda: load_dataset(config), number=1, repeat=3))
     print(f"{hardware()}\npandas {theirs:.1f} s, robustlab {ours:.1f} s: {ours / theirs:.1f} times")
 
 

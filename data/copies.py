@@ -11,7 +11,8 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Its multiples spread evenly ove
 
 def fingerprints_of(inputs: Iterable[np.ndarray] = ()) -> np.ndarray:
     """A 64-bit hash of each input, by which it is known in another file."""
-    return np.frombuffer(b"".join(hashlib.sha256(x.tobytes()).digest()[:8] for x in inputs), "<u8")
+    digests = b"".join([hashlib.sha256(x.tobytes()).digest() for x in inputs])
+    return np.frombuffer(digests, "<u8")[::4].copy()
 
 
 def recurs_by_chance(x: np.ndarray) -> np.ndarray:

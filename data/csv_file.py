@@ -5,7 +5,6 @@ import csv
 import gzip
 import io
 import itertools
-import operator
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -24,7 +23,7 @@ from data.numbers import MISSING, possible_marks
 MOST_LINES_ABOVE_THE_HEADER = 30
 
 _DELIMITERS = ",;\t|"
-_MOST_BYTES, _BYTES_AT_ONCE = 2 * 2**30, 2**23
+_MOST_BYTES, _BYTES_AT_ONCE = 2 * 2**30, 2**22
 _MISSING_SPELLINGS = [f(w) for w in MISSING for f in (str.lower, str.upper, str.title)] + ["NaN"]
 _AS_IT_IS = dict.fromkeys(("keep_default_na", "skip_blank_lines", "index_col", "low_memory"), False)
 _AS_IT_IS["skipinitialspace"] = True
@@ -39,18 +38,20 @@ class CsvFile(NamedTuple):
     header_line: int
     names: list[str]
 
-    def pieces(self, lines: list[str], file: TextIO) -> Iterator[tuple[bytes, np.ndarray]]:
-        """Whole rows, and the line on which each ends. `lines` were read from `file` already."""
+    def pieces(self, text: str, file: TextIO) -> Iterator[tuple[bytes, np.ndarray]]:
+        """Whole rows, and the line on which each ends. `text` was read from `file` already."""
         done, size, raw = self.header_line, 0, getattr(file.buffer, "fileobj", file.buffer)
+        # pandas takes the number of columns from the first row, and ends a cell at a NUL.
+        first = f"{self.delimiter.join('0' * len(self.names))}\n".encode()
         with progress_bar(f"Reading {self.path.name}", self.path.stat().st_size, "B") as bar:
-            while lines := lines + file.readlines(_BYTES_AT_ONCE):
-                ends = done + self._row_ends(lines, file, done)
-                # pandas takes the number of columns from the first row, and ends a cell at a NUL.
-                text = "".join([self.delimiter.join("0" * len(self.names)), "\n", *lines])
-                check_size(self.path, size := size + len(text), _MOST_BYTES)
+            while text := text + file.read(_BYTES_AT_ONCE) + file.readline():
+                if not len(ends := self._even_ends(piece := text.encode())):
+                    ends = self._row_ends(lines := list(io.StringIO(text, newline="")), file, done)
+                    piece = "".join(lines).encode()
+                check_size(self.path, size := size + len(piece), _MOST_BYTES)
                 bar.update(raw.tell() - bar.n)
-                yield text.replace("\0", " ").encode(), ends
-                done, lines = ends[-1], []
+                yield first + piece.replace(b"\0", b" "), done + ends
+                done, text = done + ends[-1], ""
 
     def parse(self, piece: bytes, texts: set[int], decimal: str, most: int = 2**31) -> pd.DataFrame:
         """By place. A column outside `texts` is numeric if pandas can read it so."""
@@ -60,15 +61,17 @@ class CsvFile(NamedTuple):
         cells = {"sep": self.delimiter, "decimal": decimal, "na_values": missing}
         return pd.read_csv(io.BytesIO(piece), nrows=most + 1, **columns, **cells, **_AS_IT_IS)[1:]
 
+    def _even_ends(self, piece: bytes) -> np.ndarray:
+        """None unless each line is plainly a full row. That is ten times as quick to tell."""
+        others = bytes(set(range(256)) - set(f'{self.delimiter}"\r\n'.encode()))
+        plain = piece.replace(b"\r\n", b"\n") if b"\r" in piece else piece
+        marks = re.sub(rb'"[^"\r\n]*"', b"", plain.translate(None, others))
+        row, count = f"{self.delimiter * (len(self.names) - 1)}\n".encode(), marks.count(b"\n")
+        return np.arange(1, count + 1 if marks == row * count and piece.endswith(b"\n") else 1)
+
     def _row_ends(self, lines: list[str], file: TextIO, done: int) -> np.ndarray:
         """pandas fills a short row without a word. Adds the lines that a last quoted cell needs."""
-        width, delimiter, plain = len(self.names), self.delimiter, lines
-        if '"' in (text := "".join(lines)):
-            text = re.sub(rf'"(?<![^{delimiter}\n]")[^"\r\n]*"', "0", text)
-            plain = text.splitlines()
-        counts = set(map(operator.methodcaller("count", delimiter), plain))
-        if '"' not in text and counts == {width - 1}:  # Ten times as quick as what follows.
-            return np.arange(1, len(lines) + 1)
+        width, delimiter = len(self.names), self.delimiter
         reader, ends = _rows(_going_on(lines, file), delimiter), [0]
         try:
             while ends[-1] < len(lines):
@@ -100,7 +103,7 @@ def opened(
         with opener(path, "rt", encoding=codec, newline="") as file:
             lines = list(itertools.islice(file, MOST_LINES_ABOVE_THE_HEADER))
             table = _with_header(path, lines, known, least)
-            yield table, table.pieces(lines[table.header_line :], file)
+            yield table, table.pieces("".join(lines[table.header_line :]), file)
     except UnicodeError:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text. Name its encoding, as in "

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -94,7 +95,7 @@ class Dataset:
                 f"{MOST_CLASSES:,} classes. Are they measurements or IDs?"
             )
         if not len(self.fingerprints):
-            rows = (row for array in self.x.arrays for row in np.asarray(array))
+            rows = itertools.chain.from_iterable(map(np.asarray, self.x.arrays))
             object.__setattr__(self, "fingerprints", fingerprints_of(rows))
 
     @functools.cached_property

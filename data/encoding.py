@@ -14,6 +14,7 @@ from data.sheets import Sheet, Text
 _LARGEST = float(np.finfo(np.float32).max)
 _FAR_FROM_ZERO = 1e4  # Standard deviations. From here float32 keeps under three digits of them.
 _MISSING, _UNKNOWN = -1, -2
+_ROWS_AT_ONCE = 2**12
 
 
 def numbers_in(sheets: Sequence[Sheet], name: str, decimal: str) -> np.ndarray:
@@ -26,7 +27,9 @@ def numbers_in(sheets: Sequence[Sheet], name: str, decimal: str) -> np.ndarray:
     found = []
     for sheet in sheets:
         cells = sheet[name]
-        found.append(cells.each(number, float) if isinstance(cells, Text) else np.float64(cells))
+        found.append(
+            cells.each(number, float) if isinstance(cells, Text) else np.asarray(cells, float)
+        )
         if (is_bad := np.abs(found[-1]) > _LARGEST).any():
             text, row = sheet.text(name), int(is_bad.argmax())
             cell = text.distinct[text.codes[row]]
@@ -49,19 +52,21 @@ def encode(
     count = sum(len(sheet.rows) for sheet in sheets)
     starts = np.cumsum([0, *(c.width for c in columns)])
     check_size(sheets[0].path, 4 * count * int(starts[-1]))
-    x, unknown = np.zeros((starts[-1], count), np.float32), dict[int, str]()
-    for column, start in zip(columns, starts, strict=False):
-        if column.categories is None:
-            x[start] = numbers[column.name] - column.origin
-            continue
+    x, unknown = np.zeros((count, starts[-1]), np.float32), dict[int, str]()
+    placed = list(zip(columns, starts, strict=False))
+    for top in range(0, count, _ROWS_AT_ONCE):  # So many stay in the processor's cache.
+        for column, start in (pair for pair in placed if pair[0].categories is None):
+            block = slice(top, top + _ROWS_AT_ONCE)
+            x[block, start] = numbers[column.name][block] - column.origin
+    for column, start in (pair for pair in placed if pair[0].categories is not None):
         texts = [sheet.text(column.name) for sheet in sheets]
         places = np.concatenate([_places(text, column) for text in texts])
-        x[start + places[places >= 0], np.flatnonzero(places >= 0)] = 1
+        x[np.flatnonzero(places >= 0), start + places[places >= 0]] = 1
         if np.any(places == _UNKNOWN):
             words = np.concatenate([text.each(repr, object) for text in texts])
             rows = np.flatnonzero(places == _UNKNOWN).tolist()
             unknown |= {row: f"{words[row]} in {column.name}" for row in rows}
-    return np.ascontiguousarray(x.T), unknown
+    return x, unknown
 
 
 def _places(text: Text, column: Column) -> np.ndarray:
