@@ -18,7 +18,7 @@ from core.errors import InputError
 from core.progress import progress_bar
 from data.columns import name_key
 from data.dataset import check_size
-from data.numbers import MISSING, possible_marks
+from data.numbers import MISSING, possible_marks, says_missing
 
 MOST_LINES_ABOVE_THE_HEADER = 30
 
@@ -79,7 +79,7 @@ class CsvFile(NamedTuple):
                 if any("\n" in cell and cell.count(delimiter) >= width - 1 for cell in cells):
                     raise self._refusal(line, f"a cell that ends here has swallowed rows. {_QUOTE}")
                 is_uneven = any(map(str.strip, cells[width:])) or any(self.names[len(cells) :])
-                if is_uneven and any(cell.strip().lower() not in MISSING for cell in cells):
+                if is_uneven and not all(says_missing(cell.strip()) for cell in cells):
                     problem = f"there are {len(cells)} cells, and the header has {width}"
                     raise self._refusal(line, f"{problem}. Mend or delete that line")
                 ends.append(reader.line_num)

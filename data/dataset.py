@@ -165,6 +165,11 @@ def digest_of(*contents: Any) -> str:
     return hasher.hexdigest()[:16]
 
 
+def file_hash(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def check_size(source: object, size: int, limit: int = MOST_BYTES_IN_MEMORY) -> None:
     if size > limit:
         raise InputError(

@@ -7,7 +7,6 @@ those out of a folder's identity while they did nothing. Stored files are never 
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import inspect
 import json
 import math
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 from core.progress import log
 from core.resolver import Facts
 from data.columns import Column, name_key
+from data.dataset import file_hash
 from data.numbers import MISSING
 from data.threat_file import with_stated_threat
 from flags.data import DataConfig
@@ -145,7 +145,7 @@ def _threat_file(run: Path) -> DataConfig | None:
         lines = (run / "flags.cfg").read_text().splitlines()
         flags = dict(line[2:].split("=", 1) for line in lines if "=" in line)
         stored = json.loads((run / "run.json").read_bytes())["identity"]["--threat"]
-        if hashlib.sha256(Path(flags["threat"]).read_bytes()).hexdigest().startswith(stored):
+        if file_hash(Path(flags["threat"])).startswith(stored):
             return DataConfig(threat=flags["threat"], decimal=flags.get("decimal") or None)
     return None
 

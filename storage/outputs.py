@@ -1,7 +1,6 @@
 """Where eval.py and predict.py may write: over what they wrote before, and nothing else."""
 
 import contextlib
-import hashlib
 import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from core.atomic import write_text
 from core.errors import InputError
 from core.progress import short_path
+from data.dataset import file_hash
 from storage.formats import read_json
 from storage.ownership import held
 
@@ -42,14 +42,14 @@ def predictions_file(out: Path) -> Iterator[None]:
         if (
             out.exists()
             and out.stat().st_size
-            and not (receipt.exists() and receipt.read_text() == _hash_of(out))
+            and not (receipt.exists() and receipt.read_text() == file_hash(out))
         ):
             raise InputError(
                 f"{short_path(out)} holds something other than predictions as predict.py left "
                 "them. Pass another --out, or delete it."
             )
         yield
-        write_text(receipt, _hash_of(out))
+        write_text(receipt, file_hash(out))
 
 
 def _is_ours(arrays: Path) -> bool:
@@ -57,8 +57,3 @@ def _is_ours(arrays: Path) -> bool:
         return False
     with zipfile.ZipFile(arrays) as archive:
         return {"format_version.npy", "x_adversarial.npy", "is_error.npy"} <= {*archive.namelist()}
-
-
-def _hash_of(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,7 +1,6 @@
 """From a request to everything that a run needs."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +12,7 @@ from core.errors import InputError
 from core.resolver import Facts
 from data.augment import Augmentation
 from data.columns import fixed_features
-from data.dataset import TEST, Dataset
+from data.dataset import TEST, Dataset, file_hash
 from data.spaces import InputSpace, check_pixels
 from data.splits import Split, warnings_about
 from flags.data import is_on_hub, is_path
@@ -198,5 +197,4 @@ def _check(plan: Plan) -> None:
 
 
 def _hash_of(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+    return file_hash(file)[:16]
