@@ -11,7 +11,8 @@ INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint constra
 
 demo: .venv/with-$(EXTRAS)
 	$(BIN)/python train.py --method=ssdrl
-	$(BIN)/python eval.py --model=runs/ssdrl --epsilon=0.5,1,1.5
+	$(BIN)/python train.py --method=ssdrl --network=lipschitz --teacher=runs/ssdrl --out=runs/proved
+	$(BIN)/python eval.py --model=runs/ssdrl,runs/proved --epsilon=1 --out=runs/proved/report
 
 test: lint pytest
 

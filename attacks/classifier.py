@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from attacks.layer_swaps import fast_convolutions
+from attacks.layer_swaps import fast_layers
 from core.errors import InputError
 
 SMALLEST_PROBABILITY = 1e-30
@@ -51,7 +51,7 @@ class Classifier:
         def run(x: tf.Tensor) -> tf.Tensor:
             if network is None:
                 return model(x)
-            with fast_convolutions(network):
+            with fast_layers(network):
                 return network(x, training=False)
 
         seen = _try_on(run, sample)

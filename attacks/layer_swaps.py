@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from graph.convolutions import convolve, has_quick_route, padding_of
@@ -45,17 +46,65 @@ def _elu(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
     return y, lambda upstream: tf.raw_ops.EluGrad(gradients=upstream, outputs=y)
 
 
-def fast_convolutions(network: keras.Layer) -> contextlib.AbstractContextManager[None]:
-    """Takes a quicker route for the convolutions that a CPU does badly."""
-    thin = filter(_is_thin, all_layers(network))
-    return swapped("convolution_op", {layer: functools.partial(_convolve, layer) for layer in thin})
+@contextlib.contextmanager
+def fast_layers(network: keras.Layer) -> Iterator[None]:
+    """Takes a quicker route for the layers that a CPU does badly."""
+    layers = all_layers(network)
+    thin = {layer: functools.partial(_convolve, layer) for layer in filter(_is_thin, layers)}
+    thin |= {layer: functools.partial(_by_windows, layer) for layer in filter(_tiles, layers)}
+    folds = {layer: functools.partial(_fold, layer) for layer in filter(_is_fold, layers)}
+    with swapped("convolution_op", thin), swapped("call", folds):
+        yield
+
+
+def _tiles(layer: keras.Layer) -> bool:
+    """A convolution whose windows do not overlap is one matrix product, in half of the time."""
+    return _is_plain(layer) and layer.kernel_size == layer.strides
+
+
+def _by_windows(layer: keras.layers.Conv2D, x: tf.Tensor, kernel: Any) -> tf.Tensor:
+    (down, across, channels, filters), (height, width) = kernel.shape, x.shape[1:3]
+    if None in (height, width) or height % down or width % across:
+        return keras.layers.Conv2D.convolution_op(layer, x, kernel)
+    rows, columns = height // down, width // across
+    lines = tf.reshape(x, [-1, rows, down, columns, across * channels])
+    windows = tf.reshape(tf.transpose(lines, [0, 1, 3, 2, 4]), [-1, down * across * channels])
+    return tf.reshape(windows @ tf.reshape(kernel, [-1, filters]), [-1, rows, columns, filters])
+
+
+def _is_fold(layer: keras.Layer) -> bool:
+    """A PReLU that takes the absolute value of some channels, and leaves the others."""
+    if type(layer) is not keras.layers.PReLU or layer.trainable or not layer.built:
+        return False
+    with tf.init_scope():
+        leaks = layer.alpha.numpy()
+    return leaks.size == leaks.shape[-1] > 1 and bool(np.all(np.abs(leaks) == 1))
+
+
+def _fold(layer: keras.layers.PReLU, inputs: tf.Tensor) -> tf.Tensor:
+    """In two kernels and one for the gradient, where Keras takes a dozen."""
+    offsets = tf.cast(tf.where(tf.reshape(layer.alpha, [-1]) > 0, np.inf, 0.0), inputs.dtype)
+
+    @tf.custom_gradient
+    def fold(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        signs = tf.nn.bias_add(x, offsets)
+
+        def flip(values: tf.Tensor) -> tf.Tensor:
+            return tf.raw_ops.LeakyReluGrad(gradients=values, features=signs, alpha=-1.0)
+
+        return flip(x), flip
+
+    return fold(inputs)
 
 
 def _is_thin(layer: keras.Layer) -> bool:
+    return _is_plain(layer) and has_quick_route(layer.kernel.shape, layer.strides)
+
+
+def _is_plain(layer: keras.Layer) -> bool:
     return (
         type(layer) is keras.layers.Conv2D
         and layer.built
-        and has_quick_route(layer.kernel.shape, layer.strides)
         and (layer.groups, layer.dilation_rate, layer.data_format) == (1, (1, 1), "channels_last")
     )
 

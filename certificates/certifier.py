@@ -3,16 +3,15 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from attacks.classifier import Classifier
-from attacks.layer_swaps import all_layers
 from certificates.batching import verify
 from certificates.cache import ProofCache, Verdict
+from certificates.lipschitz import LIPSCHITZ, Fetch, LipschitzVerifier
 from certificates.sdp import SDPCertificate, has_one_hidden_layer
 from certificates.verifiers import Outcome, Task, Verifiers
 from core.errors import InputError
@@ -20,11 +19,11 @@ from core.progress import progress_bar
 from core.workers import cores
 from data.dataset import digest_of
 from graph.bounds import Bounds
-from graph.builder import NotCertifiable
 from graph.nodes import Graph, Linear
-from graph.reading import read_arrays
 from graph.region import Region
+from models.checked_graph import SIGMOID_REACH, checked_graph
 from models.devices import uses_tf32
+from threat.box import Box
 from threat.norms import LINF, Norm
 from threat.threat import Threat
 
@@ -33,18 +32,6 @@ DEFAULT_SECONDS = 30.0
 
 _VERSION = 2  # Raise it when a bound is mended, so that no stored proof outlives that.
 _LEAST_SECONDS, _MOST_SECONDS = 0.02, 10.0
-# A final squashing can round two different logits to one output, and then the first class wins.
-_SQUASHED_GAP = 1e-5
-_SIGMOID_GAP, _SIGMOID_REACH = 0.1, 10.0  # Such outputs differ by 30 roundings or more.
-
-_SQUASHINGS: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
-    None: np.asarray,
-    "sigmoid": special.expit,
-    "softmax": functools.partial(special.softmax, axis=1),
-    "log_softmax": functools.partial(special.log_softmax, axis=1),
-}
-
-Fetch = Callable[[int], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,14 +64,18 @@ class Certifier:
     def __init__(
         self, classifier: Classifier, sample: np.ndarray, norm: Norm, certificate: str | None = None
     ) -> None:
-        self._graph = graph = _checked_graph(classifier, sample)
-        self._classifier, self._verifiers = classifier, Verifiers(graph, uses_tf32())
+        self._checked = checked_graph(classifier, sample)
+        self._graph, self._gap, self._saturates, _ = self._checked
+        self._classifier, graph = classifier, self._graph
         self._sdps: dict[bytes, SDPCertificate] = {}
-        self._saturates = graph.squashing == "sigmoid" and classifier.scores(sample).shape[1] > 1
-        self._gap = _SIGMOID_GAP if self._saturates else _SQUASHED_GAP * bool(graph.squashing)
+        self._by_fixed_features: dict[bytes, LipschitzVerifier] = {}
         applicable = ["crown", "beta_crown"] if graph.activations else ["linear"]
         if has_one_hidden_layer(graph) and norm is LINF:
             applicable = ["sdp", "lemma_1", *applicable]
+        # A linear model is decided exactly, and at once.
+        applicable = [LIPSCHITZ] * (
+            bool(graph.activations) or certificate == LIPSCHITZ
+        ) + applicable
         if certificate and certificate not in applicable:
             raise InputError(
                 f"The certificate {certificate} does not apply to this model in {norm.name}. Use "
@@ -93,12 +84,33 @@ class Certifier:
         self.certificates = (
             [certificate] if certificate else [n for n in applicable if n != "lemma_1"]
         )
-        self._digest = digest_of(
-            _VERSION, *_contents(graph), self.certificates, self._gap, uses_tf32()
-        )
 
     def certify(self, request: Request, cache: ProofCache) -> dict[int, Verdict]:
         """Each rival may be ruled out by another certificate."""
+        verdicts = {}
+        if LIPSCHITZ in self.certificates:
+            verifier = self.lipschitz(request.threat.box)
+            verdicts = verifier.verdicts(request.fetch, request.labels, request.threat)
+        if self.certificates == [LIPSCHITZ]:
+            return verdicts
+        left = {i: y for i, y in request.labels.items() if not (verdicts and verdicts[i].is_proved)}
+        return verdicts | self._by_rival(dataclasses.replace(request, labels=left), cache)
+
+    def lipschitz(self, box: Box) -> LipschitzVerifier:
+        if (key := box.fixed.tobytes()) not in self._by_fixed_features:
+            self._by_fixed_features[key] = LipschitzVerifier(self._classifier, self._checked, box)
+        return self._by_fixed_features[key]
+
+    @functools.cached_property
+    def _verifiers(self) -> Verifiers:
+        return Verifiers(self._graph, uses_tf32())
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        costly = [name for name in self.certificates if name != LIPSCHITZ]
+        return digest_of(_VERSION, *_contents(self._graph), costly, self._gap, uses_tf32())
+
+    def _by_rival(self, request: Request, cache: ProofCache) -> dict[int, Verdict]:
         keys = {i: self._key(request, i) for i in request.labels}
         known = {i: cache[key] for i, key in keys.items() if key in cache}
         verdicts = {i: verdict for i, verdict in known.items() if verdict.is_settled}
@@ -178,7 +190,7 @@ class Certifier:
         offsets = np.full(len(goals), -self._gap)
         if self._saturates:
             goals = np.vstack([goals, units * (2 * units[label] - 1)])
-            offsets = np.append(offsets, np.full(len(units), _SIGMOID_REACH))
+            offsets = np.append(offsets, np.full(len(units), SIGMOID_REACH))
         return Task(Region.around(request.fetch(number), request.threat), goals, offsets, seconds)
 
     def _verify(
@@ -201,41 +213,6 @@ class Certifier:
     def _key(self, request: Request, number: int) -> str:
         region = Region.around(request.fetch(number), request.threat)
         return digest_of(self._digest, *vars(region).values(), int(request.labels[number]))
-
-
-def _checked_graph(classifier: Classifier, sample: np.ndarray) -> Graph:
-    for layer in all_layers(classifier.network) if classifier.network else ():
-        if layer.dtype_policy.name not in ("float32", "float64") and not hasattr(layer, "layers"):
-            raise NotCertifiable(
-                f"The layer {layer.name} computes in {layer.dtype_policy.name}, whose rounding no "
-                "certificate covers. Certify and ship a float32 model."
-            )
-    graph = read_arrays(classifier.network, sample.shape[1:])
-    outputs, found = classifier.scores(sample), graph.run(sample.astype(np.float64))
-    tolerance = (0.05 if uses_tf32() else 1e-3) * max(np.abs(found).max(), 1e-3)
-    is_single = outputs.shape[1] == 1
-    # Against the model's last output itself, so that nothing stands between the proof and that.
-    last = _SQUASHINGS[graph.squashing](found[:, is_single:])
-    agrees = outputs.shape == last.shape and np.abs(outputs - last).max() <= tolerance
-    if agrees and classifier.outputs == "softmax":  # A saturated output would hide a difference.
-        agrees = np.ptp(classifier.logits(sample) - found, axis=1).max() <= tolerance
-    if not agrees:
-        raise NotCertifiable(
-            "The model's layers, read one by one in float64, do not give its output. It has "
-            "weights that are not finite, loses digits to rounding, or has code of its own."
-        )
-    return _with_threshold(graph, classifier) if is_single else graph
-
-
-def _with_threshold(graph: Graph, classifier: Classifier) -> Graph:
-    """One output is read as class 1 above 0, or above 0.5 if it looks like a probability."""
-    threshold = 0.0 if classifier.outputs == "logits" else 0.5
-    if graph.squashing and threshold != _SQUASHINGS[graph.squashing](np.zeros((1, 1))).item():
-        raise NotCertifiable(f"The model's one output is a {graph.squashing}, and never changes.")
-    if graph.squashing or not threshold:
-        return graph
-    last = dataclasses.replace(graph.nodes[-1], bias=np.array([threshold, 0.0]))
-    return dataclasses.replace(graph, nodes=(*graph.nodes[:-1], last))
 
 
 def _contents(graph: Graph) -> Iterator[Any]:

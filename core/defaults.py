@@ -5,10 +5,12 @@ method (which stands for its subclasses too), or `ELSE`. Where none applies, the
 `flags.settings.Settings` or in the method's signature.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-ALL, NO_TEACHER, OWN_TEACHER, ELSE = "all", "none", "ssdrl", ""
+ALL, ELSE = "all", ""
+NO_TEACHER, OWN_TEACHER, SPREADING = "none", "ssdrl", "spreading"
 
 Run = Any
 """A `core.resolver.Resolver`: it has each other setting as an attribute, and the `facts`."""
@@ -47,9 +49,59 @@ def _l2_radius(run: Run) -> float:
     return (run.eval_norm == "l2" and run.given.get("eval_epsilon")) or run.facts.radii["l2"]
 
 
+def _proved_radius(run: Run) -> float:
+    """The l2 radius that covers the run's threat, and a margin, which helps on new rows."""
+    corner = math.sqrt(math.prod(run.facts.shape) - run.facts.fixed)
+    radius = run.eval_epsilon * (corner if run.eval_norm == "linf" else 1)
+    return float(f"{radius + run.facts.radii['l2'] / 16:.3g}")
+
+
 def _mean_radius(run: Run) -> float:
     """Inputs that the model is sure of barely move, so at this mean the others meet the leash."""
-    return run.given.get("target_radius") or 5 / 8 * _l2_radius(run)
+    usual = _proved_radius(run) if run.proved_phi else 5 / 8 * _l2_radius(run)
+    return run.given.get("target_radius") or usual
+
+
+def _wants_an_ascent(run: Run) -> bool:
+    """One of its flags was given. So `proved_phi` is off, unless that was given too."""
+    flags, usual = (
+        ("ascent_steps", "kappa", "label_tolerance", "chunk_size"),
+        run.signature.defaults,
+    )
+    is_given = any(run.given.get(name, usual.get(name)) != usual.get(name) for name in flags)
+    return not run.given.get("proved_phi", not is_given)
+
+
+def _is_provable_table(run: Run) -> bool:
+    """A bound on phi is a table for each two classes, so with hundreds it would be slow."""
+    takes_phi = "wasserstein" in run.signature.family and not _wants_an_ascent(run)
+    return run.facts.kind == "table" and takes_phi and run.facts.classes <= 100
+
+
+def _has_proved_phi(run: Run) -> bool:
+    return "wasserstein" in run.signature.family and run.proved_phi
+
+
+def _proved_steps(run: Run) -> int:
+    rows = run.facts.labeled + run.facts.unlabeled * _takes_unlabeled_rows(run)
+    return min(max(round(rows // 10, -2), 1000), 5000)
+
+
+def _takes_unlabeled_rows(run: Run) -> bool:
+    is_wanted = run.signature.uses_unlabeled and not run.given.get("labels_only")
+    return bool(is_wanted and run.facts.unlabeled)
+
+
+def _labeled_rows(run: Run) -> int:
+    """Of a batch for a proved phi. Beside a teacher's labels, given ones count twice."""
+    size, facts = _proved_batch(run), run.facts
+    share = 2 * facts.labeled / (2 * facts.labeled + facts.unlabeled * _takes_unlabeled_rows(run))
+    return min(max(round(size * share / 16) * 16, 16), size - 16 * _takes_unlabeled_rows(run))
+
+
+def _proved_batch(run: Run) -> int:
+    """Keeping kernels orthonormal costs the same for any batch, so there it is large."""
+    return 128 if not run.facts.is_lipschitz else 512 if run.facts.kind == "grey" else 256
 
 
 def _eval_epsilon(run: Run) -> float:
@@ -81,6 +133,21 @@ CASES: dict[str, Callable[[Run], Any]] = {
     "cnn on colour images, for a method that needs no clean pass": lambda run: (
         (run.facts.kind, run.network) == ("colour", "cnn")
         and {"wasserstein", "l1_adversarial"} & {*run.signature.family}
+    ),
+    "a proved phi": _has_proved_phi,
+    "a proved phi by intervals": lambda run: _has_proved_phi(run) and not run.facts.is_lipschitz,
+    "grey images and a proved phi": lambda run: run.facts.kind == "grey" and _has_proved_phi(run),
+    "a proved phi on a table with up to 50 labels for each class": lambda run: (
+        run.facts.kind == "table"
+        and run.facts.labeled <= 50 * run.facts.classes
+        and _has_proved_phi(run)
+    ),
+    "a Lipschitz network": lambda run: run.facts.is_lipschitz,
+    "a table in l2, or --proved_phi": lambda run: (
+        (_is_provable_table(run) or run.given.get("proved_phi")) and run.eval_norm == "l2"
+    ),
+    "mlp on a table in l-inf": lambda run: (
+        run.eval_norm == "linf" and _is_provable_table(run) and run.network == "mlp"
     ),
     "a method that trains in a ball": lambda run: run.ball_norm,
     "no label to guess": lambda run: (
@@ -129,7 +196,14 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "vat": Formula("twice the l2 --eval_epsilon", lambda run: 2 * _l2_radius(run)),
         ELSE: Formula("the data's usual radius", lambda run: run.facts.radii.get(run.ball_norm, 0)),
     },
-    "ascent_steps": {"ssdrl": _ASCENT, "fast_ssdrl": _ASCENT, "drl": _ASCENT},
+    "proved_phi": {
+        "a Lipschitz network": Formula(
+            "on, unless a flag of the ascent is given", lambda run: not _wants_an_ascent(run)
+        ),
+        "mlp on a table in l-inf": True,
+        ELSE: False,
+    },
+    "ascent_steps": {"a proved phi": 0, "ssdrl": _ASCENT, "fast_ssdrl": _ASCENT, "drl": _ASCENT},
     "step_size": {
         ELSE: Formula(
             "2.5 / --ascent_steps, at most 1.25", lambda run: usual_step_size(run.ascent_steps)
@@ -138,7 +212,13 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "gamma": {
         ELSE: Formula("0.2 / --target_radius^2", lambda run: 0.8 * (0.5 / _mean_radius(run)) ** 2)
     },
-    "target_radius": {"--gamma": None, ELSE: Formula("5/8 of the l2 --eval_epsilon", _mean_radius)},
+    "target_radius": {
+        "--gamma": None,
+        "a proved phi by intervals": None,
+        "a proved phi": Formula("the threat's l2 radius, and 1/16 of the usual one", _mean_radius),
+        ELSE: Formula("5/8 of the l2 --eval_epsilon", _mean_radius),
+    },
+    "leash": {"a proved phi": 1.1, ELSE: 1.6},
     "overshoot": {
         ELSE: Formula(
             "1.5, and less past the usual radius", lambda run: round(1 + 0.5 / _hardness(run), 2)
@@ -151,7 +231,13 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         )
     },
     # The network.
-    "network": {"sdp": "one_hidden_layer", "tables": "mlp", "ibp": "relu_cnn", ELSE: "cnn"},
+    "network": {
+        "sdp": "one_hidden_layer",
+        "a table in l2, or --proved_phi": "lipschitz",
+        "tables": "mlp",
+        "ibp": "relu_cnn",
+        ELSE: "cnn",
+    },
     "new_head": {
         ELSE: Formula("on if the outputs are not the classes", lambda r: not r.facts.fits_classes)
     },
@@ -165,6 +251,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "train_on_batch": 0.0,
         "sdp": 0.0,
         "ibp": 0.0,
+        "a proved phi": 0.0,
         "a backbone": 0.0,
         "a network that looks its inputs up": 0.0,
         "images and a network without convolutions": 0.0,
@@ -174,6 +261,9 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "shift": {
         "sdp": 0,
         "--augment=0": 0,
+        "grey images and a proved phi": Formula(
+            "1/28 of the side", lambda run: round(min(run.facts.shape[:2]) / 28)
+        ),
         "images": Formula("1/14 of the side", lambda run: round(min(run.facts.shape[:2]) / 14)),
         ELSE: 0,
     },
@@ -184,17 +274,27 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         ELSE: Formula("on if mirror images look alike", lambda run: run.facts.mirrors_look_alike),
     },
     # The unlabelled rows.
-    "teacher": {"ibp": OWN_TEACHER, ELSE: NO_TEACHER},
+    "teacher": {
+        "ibp": OWN_TEACHER,
+        "a proved phi on a table with up to 50 labels for each class": SPREADING,
+        "a proved phi": OWN_TEACHER,
+        ELSE: NO_TEACHER,
+    },
     "weighting": {ELSE: "equal"},
     "steer": {
         "no label to guess": False,
         ELSE: Formula("on if --softmin_lambda is below 0", lambda run: run.softmin_lambda < 0),
     },
-    "label_tolerance": {"--steer": 0.5, ELSE: 0.01},
+    "label_tolerance": {"a proved phi": 0.0, "--steer": 0.5, ELSE: 0.01},
     # The schedule.
     "steps": {
         "sdp": 6000,
         "a backbone": 100,
+        "a proved phi by intervals": Formula("twice as many", lambda run: 2 * _steps(run)),
+        "a proved phi": Formula(
+            "a tenth of the rows, from 1,000 to 5,000",
+            _proved_steps,
+        ),
         "ibp": Formula("twice as many", lambda run: 2 * _steps(run)),
         ELSE: Formula(
             "a third of the rows, from 1,000 to 1,500 (grey images 1,200, colour 4,000)", _steps
@@ -219,10 +319,18 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "batch_size": {
         "a backbone": 16,
         "sdp": 256,
+        "a proved phi": Formula("twice their share of 256 rows (grey images 512)", _labeled_rows),
         "ibp": Formula("16, or 112 with all labels", lambda r: 16 if r.facts.unlabeled else 112),
         ELSE: 48,
     },
-    "unlabeled_batch_size": {"a backbone": 16, "ibp": 96, ELSE: 64},
+    "unlabeled_batch_size": {
+        "a backbone": 16,
+        "a proved phi": Formula(
+            "the rest of those", lambda run: max(_proved_batch(run) - _labeled_rows(run), 16)
+        ),
+        "ibp": 96,
+        ELSE: 64,
+    },
     # Muon's updates are dense, and would undo the zeros of an l1 penalty.
     "optimizer": {
         "a new head": "adam",
@@ -238,8 +346,9 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         ),
         "a trained network": 1e-3,
         "sdp": 0.002,
+        "a Lipschitz network": 0.008,
         ELSE: 0.004,
     },
     "schedule": {"sdp": "cosine", ELSE: "one_cycle"},
-    "weight_average": {"sdp": 0.0, ELSE: 0.99},
+    "weight_average": {"sdp": 0.0, "a Lipschitz network": 0.0, ELSE: 0.99},
 }

@@ -10,6 +10,7 @@ class Facts(NamedTuple):
     """What defaults may know of the data and the network. Unless told, they assume MNIST.
 
     Attributes:
+        fixed: how many features no adversary may move.
         available_labels: the labelled rows that training and validation may share.
         validation_part: the labelled rows that the data itself sets aside for validation.
         labeled, unlabeled: the training rows, after the split.
@@ -20,6 +21,8 @@ class Facts(NamedTuple):
     """
 
     shape: tuple[int, ...] = (28, 28, 1)
+    classes: int = 10
+    fixed: int = 0
     is_pixels: bool = True
     is_own_data: bool = False
     has_threat_file: bool = False
@@ -32,6 +35,7 @@ class Facts(NamedTuple):
     network: str = "new"
     has_convolutions: bool = True
     has_relus: bool = False
+    is_lipschitz: bool = False
     looks_inputs_up: bool = False
     fits_classes: bool = True
     known_classes: tuple[str, ...] = ()

@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from core.errors import InputError
 from data.columns import Column, feature_limits, name_key
@@ -11,7 +13,7 @@ from data.dataset import Dataset, Stacked
 from data.image_cache import cached_images
 from data.image_folder import images_in
 from data.labels import UNLABELED
-from data.npz import read_inputs
+from data.npz import as_inputs, read_inputs
 from data.sheets import Text, read_sheet
 from data.sources import Expected, data_dir_of, is_table
 from data.table import USUAL_LABEL, features_of, finish, text_columns
@@ -39,7 +41,19 @@ def read_new_inputs(config: DataConfig, expected: Expected) -> NewInputs:
         raise InputError(f"--threat is for a table, and {path.name} is none.")
     if path.suffix.lower() not in (".npz", ".npy"):
         return _from_images(path, config, expected)
-    x, notes = read_inputs(path, expected.shape)
+    return _from_array(*read_inputs(path, expected.shape), expected)
+
+
+def new_inputs(x: ArrayLike | pd.DataFrame, config: DataConfig, expected: Expected) -> NewInputs:
+    """The same for data in memory."""
+    if isinstance(x, pd.DataFrame) and (expected.columns or config.threat):
+        return _from_table(x, config, expected)
+    if config.threat:
+        raise InputError("A threat file names columns, so pass x as a DataFrame.")
+    return _from_array(*as_inputs(x, expected.shape), expected)
+
+
+def _from_array(x: np.ndarray, notes: list[str], expected: Expected) -> NewInputs:
     dataset = _unlabeled(x, notes)
     return NewInputs(
         dataset.as_series() if expected.is_series else dataset, {"row": range(1, len(x) + 1)}, {}
@@ -56,7 +70,7 @@ def _from_images(path: Path, config: DataConfig, expected: Expected) -> NewInput
     )
 
 
-def _from_table(path: Path, config: DataConfig, expected: Expected) -> NewInputs:
+def _from_table(table: Path | pd.DataFrame, config: DataConfig, expected: Expected) -> NewInputs:
     if not (known := expected.columns):
         raise InputError(
             "This model was not trained by robustlab, so it does not know a table's columns by "
@@ -65,7 +79,7 @@ def _from_table(path: Path, config: DataConfig, expected: Expected) -> NewInputs
     names = [column.name for column in known]
     notes = list[str]()
     used = {name_key(c.name) for c in known}
-    sheet = read_sheet(path, config, names[:1], text_columns(known), min(len(names), 2), only=used)
+    sheet = read_sheet(table, config, names[:1], text_columns(known), min(len(names), 2), only=used)
     notes += sheet.notes
     x, columns, warnings = features_of([sheet], names, config, known, notes)
     columns = finish(x, columns, config, notes)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from core.errors import InputError
 from data.class_names import index_names
@@ -57,6 +58,12 @@ def read_inputs(path: Path, wanted: Any) -> tuple[np.ndarray, list[str]]:
         raise InputError(f"{path} holds {', '.join(arrays) or 'nothing'}. Name the inputs x.")
     (x,), notes = _inputs(path, {names[0]: arrays[names[0]]}, wanted)
     return x, notes + [f"The inputs are those in {names[0]}."] * (len(names) > 1)
+
+
+def as_inputs(x: ArrayLike, wanted: Any) -> tuple[np.ndarray, list[str]]:
+    """The same for an array in memory."""
+    (inputs,), notes = _inputs(Path("the call"), {"x": np.asarray(x)}, wanted)
+    return inputs, notes
 
 
 def _usual_key(name: str) -> str:

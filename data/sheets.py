@@ -82,7 +82,7 @@ class Sheet:
 
 
 def read_sheet(
-    path: Path,
+    source: Path | pd.DataFrame,
     config: DataConfig,
     known: Sequence[str],
     texts: set[str] | None,
@@ -103,11 +103,14 @@ def read_sheet(
         return texts is None or name_key(name) in kept or not is_used(name)
 
     readers = {".xlsx": _read_xlsx, ".parquet": _read_parquet}
-    sheet = readers.get(path.suffix.lower(), _read_csv)(path, config, known, is_text, least)
+    if isinstance(source, pd.DataFrame):
+        sheet = _from_frame(Path("the DataFrame"), source, known, is_text, least)
+    else:
+        sheet = readers.get(source.suffix.lower(), _read_csv)(source, config, known, is_text, least)
     keys = [name_key(name) for name in sheet.names if name]
     if len(set(keys)) < len(keys):
         twice = min(key for key in keys if keys.count(key) > 1)
-        raise InputError(f"{path} has two columns named {twice!r}. Rename one.")
+        raise InputError(f"{sheet.path} has two columns named {twice!r}. Rename one.")
     return _checked(_without_blank_rows(sheet), is_used)
 
 
@@ -167,13 +170,18 @@ def _read_xlsx(path: Path, config: DataConfig, known: Any, is_text: IsText, leas
 
 def _read_parquet(path: Path, config: DataConfig, known: Any, is_text: IsText, least: int) -> Sheet:
     import_extra("pyarrow", "tables", "A .parquet file")
-    frame = _unpacked(path, pd.read_parquet)
+    return _from_frame(path, _unpacked(path, pd.read_parquet), known, is_text, least)
+
+
+def _from_frame(path: Path, frame: pd.DataFrame, known: Any, is_text: IsText, least: int) -> Sheet:
     frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
     if not is_header(names := [str(name).strip() for name in frame], known, least):
         raise no_such_header(path, known[0], names)
-    for name in frame.columns[frame.dtypes == np.dtype(object)]:  # It may hold lists.
-        frame[name] = frame[name].map(str, na_action="ignore")
-    columns = [(Text.of if is_text(n) else _cells)(frame.iloc[:, i]) for i, n in enumerate(names)]
+    columns = []
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        if column.dtype == object:  # It may hold lists.
+            column = column.map(str, na_action="ignore")
+        columns.append((Text.of if is_text(name) else _cells)(column))
     return Sheet(path, names, columns, np.arange(len(frame)), np.arange(len(frame)) + 2)
 
 

@@ -46,9 +46,9 @@ def certify(
     """For each row, whether it is proved to be classified right everywhere within `epsilon`.
 
     A run has its own `epsilon`. `norm` is "linf" beside a given one, and else the run's.
-    `certificate` is "linear", "sdp", "lemma_1", "crown" or "beta_crown"; by default all that
-    apply. `seconds` is the search's time for each row; by default they share half a minute.
-    A layer that none of them covers raises an InputError that names it.
+    `certificate` is "lipschitz", "linear", "sdp", "lemma_1", "crown" or "beta_crown"; by default
+    all that apply. `seconds` is the search's time for each row; by default they share half a
+    minute. A layer that none of them covers raises an InputError that names it.
     """
     config = attack_config(
         epsilon=epsilon,
@@ -174,11 +174,11 @@ def ssdrl_bound(
     NOT_NEGATIVE.check("rho", rho)
     NUMBER.check("softmin_lambda", softmin_lambda)
     inputs = np.concatenate([np.asarray(part, np.float32) for part in (x, held_out[0])])
-    pairs = [_attacker_and_rows(model, inputs, threat) for model in models]
-    count, classes = len(np.asarray(x)), pairs[0][0].classifier.classes
+    subjects = [array_subject(model, inputs, _no_labels(inputs), **threat) for model in models]
+    count, classes = len(np.asarray(x)), subjects[0].classifier.classes
     labels = as_labels(y, count, classes), as_labels(held_out[1], len(inputs) - count, classes)
     return theorem_3(
-        [(attacker, rows.x) for attacker, rows in pairs],
+        [(s, attacker_for(s, AttackConfig()), s.inputs(np.arange(len(inputs)))) for s in subjects],
         *labels,
         gamma,
         rho,

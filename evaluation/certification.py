@@ -92,8 +92,10 @@ def proof_records(
         }
 
 
-def proof_check(result: AttackResult, found: list[dict[int, Verdict]]) -> Any:
+def proof_check(result: AttackResult, found: list[dict[int, Verdict]], radii: Any = None) -> Any:
+    """The verifiers see only some of the broken examples. Certified `radii` cover them all."""
     proved = np.array([proved_among(verdicts, len(result.predictions)) for verdicts in found])
+    proved |= radii is not None and radii > np.c_[result.strengths]
     return check_proofs(proved, result.broken)
 
 

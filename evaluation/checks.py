@@ -54,7 +54,7 @@ def check_proofs(proved: np.ndarray, broken: np.ndarray) -> Check:
     """Both are by (radius, example)."""
     name, count = "no certified point is broken", np.any(proved, axis=0).sum()
     if not count:
-        advice = "Nothing bounds the error from above. Try a smaller radius, or --method=ibp."
+        advice = "Nothing bounds the error from above. Train with --network=lipschitz."
         return _check(name, "No point was certified, so nothing was tested.", advice, warn=True)
     clashes = np.any(proved & broken, axis=0).sum()
     return _check(

@@ -13,7 +13,7 @@ from certificates.cache import ProofCache
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
 from evaluation.examples import UNSTATED, arrays_in, from_arrays, from_source, unseen_examples
-from evaluation.gates import SHUT, objections
+from evaluation.gates import SHUT, gate_record
 from evaluation.report import Report, attacked_files
 from evaluation.stages import Evaluation
 from flags.data import DataConfig
@@ -90,10 +90,12 @@ def evaluate_command(request: EvalRequest) -> Report:
                 failure = evaluation.certify(cache)
         finally:
             log.info("%s", report)
+        gate = report._header["gate"] = gate_record(report.to_dict(), command, bool(config.epsilon))
         report._write(folder)
     log.info("The full report is %s", short_path(folder / "report.html"))
-    if reasons := list(objections(report.to_dict(), command, bool(config.epsilon))):
-        raise RunStopped("\n".join(["The gate is shut.", *filter(None, [failure]), *reasons]), SHUT)
+    if gate and not gate["passes"]:
+        reasons = *filter(None, [failure]), *gate["objections"]
+        raise RunStopped("\n".join(["The gate is shut.", *reasons]), SHUT)
     if failure:
         raise RunStopped(f"{failure}\nThe report holds the attack's results.")
     return report

@@ -12,11 +12,20 @@ SHUT = 3
 """The exit status."""
 
 
+def gate_record(
+    report: dict[str, Any], command: CommandFlags, at_every_radius: bool
+) -> dict[str, Any] | None:
+    if not command.limits:
+        return None
+    found = list(objections(report, command, at_every_radius))
+    return {"limits": command.limits, "passes": not found, "objections": found}
+
+
 def objections(
     report: dict[str, Any], command: CommandFlags, at_every_radius: bool
 ) -> Iterator[str]:
     """Radii that the user named all count. Of the default range, only the model's own does."""
-    for model in report["models"] if command.limits else ():
+    for model in report["models"]:
         row = model["results"][-1 if at_every_radius else model["main_result"]]
         for key, limit in command.limits.items():
             error = 1.0 if row[key] is None else row[key]

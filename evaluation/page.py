@@ -19,8 +19,10 @@ from evaluation.plots import (
     plot_band,
     plot_classes,
     plot_errors,
+    plot_guarantees,
     plot_wasserstein,
 )
+from evaluation.sign_off import evidence_table, threat_table
 from evaluation.tables import result_table, scores_in_words, strength_of, verifier_words
 
 _CHANGES_SHOWN = 5
@@ -35,8 +37,10 @@ def render_report(
             "strength": strength_of(model["results"][model["main_result"]]),
             "class_plot": plot_classes(model),
             "wasserstein_plot": "wasserstein" in model and plot_wasserstein(model["wasserstein"]),
+            "guarantee_plot": "curves" in model and plot_guarantees(header, model),
             "verifier": model.get("certificates") and verifier_words(model),
-            "band_plot": model.get("certificates")
+            "band_plot": header["settings"]["certify"]
+            and model.get("certificates")
             and plot_band(model["results"][model["main_result"]]),
             "scores": scores_in_words(model),
             "attacked_rows": _attacked_rows(result),
@@ -48,6 +52,8 @@ def render_report(
         "report.html.j2",
         **header,
         models=sections,
+        evidence=evidence_table(header, models),
+        threat_table=threat_table(header["threat"] or {}),
         table=result_table(models),
         error_plot=plot_errors(header, models),
         most_classes_drawn=MOST_CLASSES_DRAWN,

@@ -12,6 +12,8 @@ from evaluation.subject import Subject
 from flags.evaluation import AttackConfig
 from threat.norms import LINF, Norm
 
+PROVABLE = "For a model that comes with its proof, train with --network=lipschitz."
+
 _COLUMNS_SHOWN = 3
 
 
@@ -37,9 +39,19 @@ def plain_summary(
         f"The model is wrong on {clean:.1%} of {count:,} examples, and on {band} under attack. "
         f"Always answering the commonest class is wrong on {record['majority_error']:.1%}.",
         reach,
+        *shift_words(row),
         f"The worst class is {worst['name']}: {worst['clean_recall']:.0%} of it is recognised, and "
         f"{worst['attacked_recall']:.0%} under attack.",
-        next(_advice(record, row, worst)),
+        next(_advice(record, row, worst, config.certify)),
+    ]
+
+
+def shift_words(row: dict[str, Any]) -> list[str]:
+    if row["shift_error"] is None or row["shift_error"] >= 1:
+        return []
+    return [
+        f"Under any shift of the test distribution that moves inputs by {row['epsilon']:.4g} in "
+        f"root mean square, the error is at most {row['shift_error']:.1%}, with 95% confidence."
     ]
 
 
@@ -74,7 +86,9 @@ def amount(value: float) -> str:
     return f"{rounded:,.0f}" if 100 <= abs(rounded) < 1e15 else f"{rounded:g}"
 
 
-def _advice(record: dict[str, Any], row: dict[str, Any], worst: dict[str, Any]) -> Iterator[str]:
+def _advice(
+    record: dict[str, Any], row: dict[str, Any], worst: dict[str, Any], has_searched: bool
+) -> Iterator[str]:
     """The most pressing first."""
     clean, attacked = record["clean_error"], row["robust_error"]
     if any(check["status"] == "fail" for check in record["checks"]):
@@ -88,11 +102,13 @@ def _advice(record: dict[str, Any], row: dict[str, Any], worst: dict[str, Any]) 
         yield "The attack costs much. Next, " + (
             "train at this radius or a larger one, or for more --steps."
             if has_adversary
-            else "train against it: --method=ssdrl, or ibp for proofs."
+            else "train against it: --method=ssdrl."
         )
+    is_for_proofs = re.search("IBP|proved", record["objective"] or "")
+    other = "" if is_for_proofs else f" {PROVABLE}"
     if row.get("certified_error") is None:
-        yield "A better attack may exist. Next, pass --certify for a proved upper limit."
+        yield f"A better attack may exist. Next, pass --certify for a proved upper limit.{other}"
     if row["undecided"] > 0.01:
-        other = ", or train with --method=ibp" * ("IBP" not in (record["objective"] or ""))
-        yield f"To narrow that range, raise --certify_seconds{other}."
+        more = "raise --certify_seconds" if has_searched else "pass --certify"
+        yield f"To narrow that range, {more}.{other}"
     yield "To hold later models to this, pass --max_certified_error in your build."

@@ -64,15 +64,38 @@ def plot_errors(header: dict[str, Any], models: list[dict[str, Any]]) -> Figure:
     return figure
 
 
+def plot_guarantees(header: dict[str, Any], model: dict[str, Any]) -> Figure:
+    """What one pass proves: against each input's own move, and against a shift of them all."""
+    figure, (left, right) = panels(2, width=4.6, height=3.6)
+    curves = {name: np.array(values) for name, values in model["curves"].items()}
+    found = np.array([(row["epsilon"], 100 * row["robust_error"]) for row in model["results"]])
+    left.plot(curves["radius"], 100 * curves["certified_error"], label="proved: at most")
+    left.plot(*found.T, "o", label="attacked: at least")
+    for name, label in (
+        ("shift_error", "proved, with 95% confidence: at most"),
+        ("attacked_shift_error", "attacked: at least"),
+    ):
+        right.plot(curves["shift"], 100 * curves[name], label=label)
+    norm = norm_named(header["norm"]).label
+    left.set(xlabel=f"{norm} radius", title="If every input may move this far")
+    right.set(xlabel=f"root mean square of the {norm} moves", title="If the distribution shifts")
+    for panel in (left, right):
+        panel.set(ylabel="error (%)")
+        panel.set_ylim(bottom=0)
+        panel.legend(frameon=False)
+    return figure
+
+
 def plot_wasserstein(lines: dict[str, list[Any]]) -> Figure:
     bound = WassersteinBound(**{name: np.array(values) for name, values in lines.items()})
     figure, (panel,) = panels(1, width=7, height=3.6)
     costs = bound.costs[bound.costs > 0]
     rho = np.geomspace(costs.min(), costs.max(), 200) if len(costs) else np.geomspace(1e-3, 1, 200)
-    panel.plot(rho, bound.at(rho), label="bound (an estimate)")
+    kind = "proved" if bound.is_proved.all() else "an estimate"
+    panel.plot(rho, bound.at(rho), label=f"bound ({kind})")
     panel.plot(bound.costs, bound.losses, "o", label="measured under attack")
     top = 1.1 * panel.get_ylim()[1]
-    if bound.is_proved.any():
+    if bound.is_proved.any() and not bound.is_proved.all():
         panel.plot(rho, bound.at(rho, proved_only=True), "--", label="bound (proved)")
     panel.set(
         xscale="log",

@@ -13,7 +13,7 @@ from evaluation.subject import Subject
 from models.devices import uses_tf32
 from threat.norms import Norm
 
-_UNITS = {
+UNITS = {
     "pixel": "pixels scaled to [0, 1]",
     "signed": "the signed space of Najafi et al., x/128 - 1 for grey levels x",
     "zca": "the ZCA-whitened space of Najafi et al.",
@@ -31,6 +31,7 @@ def model_record(result: AttackResult, checks: list[Check], attack: Attack) -> d
         | {
             "robust_error": broken.mean().item(),
             "interval": list(interval(broken.mean(), len(labels))),
+            "shift_error": None,
             "balanced_error": by_class(broken).mean().item(),
             "class_errors": by_class(broken).tolist(),
         }
@@ -67,7 +68,7 @@ def add_refusal(record: dict[str, Any], reason: str) -> None:
         row["certified_error"] = None
 
 
-def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack) -> str:
+def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack, has_proofs: bool) -> str:
     """The threat model and the settings, in a paragraph that a paper could quote."""
     box, config = subject.box, attack.config
     held = np.broadcast_to(box.fixed, (1, *subject.input_shape)).sum()
@@ -90,11 +91,11 @@ def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack) -> str
     return (
         f"We evaluate on {len(subject.labels):,} test examples of {dataset}. The adversary knows "
         f"the model and seeks {goal}. It may move each input {reach}, measured in "
-        f"{_UNITS[subject.space]}, {limits}.{fixed} The attack is {attack.describe()} "
+        f"{UNITS[subject.space]}, {limits}.{fixed} The attack is {attack.describe()} "
         f"(seed {config.seed}). "
         "An example counts as an error if it is misclassified when clean, or if a separate test "
         "finds its attacked form finite, allowed and misclassified. The robust error is "
-        f"therefore a lower bound on the true one.{certified * config.certify} Intervals are 95% "
+        f"therefore a lower bound on the true one.{certified * has_proofs} Intervals are 95% "
         "Clopper-Pearson intervals over the examples."
     )
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from attacks.attacker import Attacker
 from data.labels import UNLABELED
+from evaluation.guarantees import tight_bound
 from evaluation.subject import Subject
 from evaluation.sweep import Sweep
 from graph.builder import NotCertifiable
@@ -22,6 +23,7 @@ from theory.wasserstein import (
     WassersteinBound,
     cross_entropy_table,
     ramp_table,
+    ramp_table_from_above,
     wasserstein_lines,
     worst_ramp_table,
 )
@@ -77,8 +79,8 @@ def set_theory(
     y = np.concatenate([labels[:third], np.full(third, UNLABELED)])
     l2_radius = sweep.l2_radius(subjects[0].input_shape)
     rho = l2_radius**2 / 2
-    pairs = [(attacker, some.x[order]) for attacker, some in zip(attackers, rows, strict=True)]
-    bound = theorem_3(pairs, y, labels[2 * third :], _PENALTY / rho, rho, softmin_lambda)
+    models = list(zip(subjects, attackers, (some.x[order] for some in rows), strict=True))
+    bound = theorem_3(models, y, labels[2 * third :], _PENALTY / rho, rho, softmin_lambda)
     note = (
         f"Within l2 radius {l2_radius:.3g}, on test rows: a third labelled, a third unlabelled, a "
         "third held out."
@@ -87,7 +89,7 @@ def set_theory(
 
 
 def theorem_3(
-    models: Sequence[tuple[Attacker, np.ndarray]],
+    models: Sequence[tuple[Subject, Attacker, np.ndarray]],
     y: np.ndarray,
     held_out_y: np.ndarray,
     gamma: float,
@@ -97,16 +99,27 @@ def theorem_3(
     delta: float = 0.05,
 ) -> Bound:
     """Each model comes with its inputs: first those of `y`, then the held-out ones."""
-    phis = np.array([ramp_table(attacker, x, gamma, margin) for attacker, x in models])
-    worst = np.array(
-        [
-            worst_ramp_table(attacker, x[: len(y)], math.sqrt(2 * rho), margin)
-            for attacker, x in models
-        ]
-    )
-    held_out = phis[:, len(y) :], held_out_y
+    bounds = [tight_bound(subject, attacker) for subject, attacker, _ in models]
+    phis, worst = [], []
+    for (_, attacker, x), bound in zip(models, bounds, strict=True):
+        if bound and all(
+            bounds
+        ):  # The theorem is then about these bounds, and so is its complexity.
+            phis.append(ramp_table_from_above(attacker, x, bound, gamma, margin))
+            worst.append(phis[-1][: len(y)])
+        else:
+            phis.append(ramp_table(attacker, x, gamma, margin))
+            worst.append(worst_ramp_table(attacker, x[: len(y)], math.sqrt(2 * rho), margin))
+    own, held_out = np.split(np.array(phis), [len(y)], axis=1)
     return semi_supervised_bound(
-        phis[:, : len(y)], worst, y, held_out, gamma * rho, softmin_lambda, delta
+        own,
+        np.array(worst),
+        y,
+        (held_out, held_out_y),
+        gamma * rho,
+        softmin_lambda,
+        delta,
+        all(bounds),
     )
 
 
@@ -120,7 +133,8 @@ def wasserstein_for(
     kernel = None
     if is_linear(network := subject.classifier.network, subject.input_shape):
         kernel = stack_of(read_arrays(network, subject.input_shape))[0].dense
-    return wasserstein_lines(attacker, subject.spread(most), gammas, kernel)
+    bound = tight_bound(subject, attacker) if kernel is None else None
+    return wasserstein_lines(attacker, subject.spread(most), gammas, kernel, bound)
 
 
 def _yin_bounds(sample: Subject, epsilon: float | None) -> list[Bound]:
@@ -151,6 +165,7 @@ def bound_record(bound: Bound) -> dict[str, Any]:
         **_as_json({"name": bound.name, "value": bound.value, "is_vacuous": bound.is_vacuous}),
         "terms": _as_json(bound.terms),
         "quantities": _as_json(bound.quantities),
+        "status": bound.status,
         "notes": list(bound.notes),
     }
 

@@ -12,6 +12,7 @@ from attacks.attacker import Attacker
 from attacks.suite import PAPER_GAMMAS, attack_for
 from certificates.cache import ProofCache
 from certificates.certifier import Certifier
+from certificates.lipschitz import LIPSCHITZ
 from core.errors import InputError
 from core.progress import progress_bar
 from evaluation.adapters import with_pixel_scale
@@ -19,16 +20,19 @@ from evaluation.attack_result import AttackResult
 from evaluation.certification import certify_radii, proof_check, proof_records
 from evaluation.checks import Checks
 from evaluation.curves import paper_curve, radius_curve
+from evaluation.guarantees import add_guarantees, proved_radii
 from evaluation.plain_words import plain_summary
 from evaluation.record import add_refusal, model_record, statement
 from evaluation.report import Report
 from evaluation.report_bounds import model_theory, set_theory
 from evaluation.scores import scores_of
+from evaluation.sign_off import threat_record
 from evaluation.subject import Examples, Subject, make_subject
 from evaluation.sweep import Sweep, sweep_for
 from evaluation.targeting import aimed_at
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
 from graph.builder import NotCertifiable
+from models.lipschitz.network import is_lipschitz
 from storage.opening import Opened
 from threat.norms import L2
 from threat.radii import SAMPLE_SIZE
@@ -63,19 +67,20 @@ class Evaluation:
         self._flags = [_last_flags(opened) for opened in models]
         kappa = config.kappa or self._flags[0].get("kappa", 1.0)
         self._config = dataclasses.replace(config, kappa=kappa)
-        self._certifiers = list(map(self._certifier_for, self._subjects * config.certify))
+        self._certifiers = list(map(self._certifier_for, self._subjects, self._flags))
 
     @property
     def refusals(self) -> list[str]:
         """Why a model cannot be certified."""
-        return [certifier for certifier in self._certifiers if isinstance(certifier, str)]
+        return [one for one in self._certifiers * self._config.certify if isinstance(one, str)]
 
     def attack(self) -> Report:
         config, sweep, first = self._config, self._sweep, self._subjects[0]
         attack, settings = attack_for(config), dataclasses.asdict(config)
-        self._results, self._records = zip(
-            *map(self._attack_one, self._subjects, self._objectives), strict=True
+        self._results, self._records, self._radii = zip(
+            *map(self._attack_one, self._subjects, self._objectives, self._certifiers), strict=True
         )
+        has_proofs = any("certificates" in record for record in self._records)
         warning = sweep.threat.at(sweep.radii[-1]).warning(first.spread(SAMPLE_SIZE).x)
         self._header: dict[str, Any] = {
             "dataset": self._examples.name,
@@ -86,7 +91,11 @@ class Evaluation:
             "input_space": first.space,
             "attack": config.attack,
             "settings": {k: v for k, v in settings.items() if k not in ("attack", "norm")},
-            "statement": statement(first, self._examples.name, sweep.threat.norm, attack),
+            "statement": statement(
+                first, self._examples.name, sweep.threat.norm, attack, has_proofs
+            ),
+            "threat": None if attack.is_penalized else threat_record(first, sweep.threat),
+            "gate": None,
             "notes": [*self._examples.notes, *filter(None, (one.note for one in self._subjects))],
             "warnings": [*self._examples.warnings, *filter(None, [warning])],
         }
@@ -99,7 +108,10 @@ class Evaluation:
     def certify(self, cache: ProofCache) -> str | None:
         """Adds to the attack's report. If it fails, that stays whole, and this says why."""
         try:
-            self._add_proofs(cache)
+            for proving in zip(
+                self._results, self._records, self._certifiers, self._radii, strict=True
+            ):
+                self._add_proofs(*proving, cache)
             self._add_bounds()
         except Exception as error:  # Whatever it is, it must not cost the attack.
             failure = f"Certifying failed, and is incomplete: {type(error).__name__}: {error}"
@@ -117,8 +129,8 @@ class Evaluation:
             )
 
     def _attack_one(
-        self, subject: Subject, objective: str | None
-    ) -> tuple[AttackResult, dict[str, Any]]:
+        self, subject: Subject, objective: str | None, certifier: Certifier | str
+    ) -> tuple[AttackResult, dict[str, Any], np.ndarray | None]:
         started, attack, sweep = time.monotonic(), attack_for(self._config), self._sweep_of(subject)
         result, attacker = attack_subject(subject, sweep, self._config)
         judged = result
@@ -139,43 +151,61 @@ class Evaluation:
             add_refusal(record, "Certifying did not finish.")
         if not self._config.target:
             record |= scores_of(result)
-        seconds = round(time.monotonic() - started, 1)
-        return result, record | {"objective": objective, "seconds": seconds}
+        record |= {"objective": objective, "seconds": 0.0}
+        radii = None
+        if not isinstance(certifier, str) and not attack_for(self._config).is_penalized:
+            radii = proved_radii(result, certifier.lipschitz(subject.box), attacker)
+            if radii is not None:
+                add_guarantees(record, result, radii, attacker, self._examples.independent)
+            comes_with_proof = radii is not None or certifier.certificates != [LIPSCHITZ]
+            if comes_with_proof and not self._config.certify:
+                self._add_proofs(result, record, certifier, radii, ProofCache())
+        return result, record | {"seconds": round(time.monotonic() - started, 1)}, radii
 
     def _sweep_of(self, subject: Subject) -> Sweep:
         threat = dataclasses.replace(self._sweep.threat, box=subject.box)
         return Sweep(threat, self._sweep.radii)
 
-    def _certifier_for(self, subject: Subject) -> Certifier | str:
-        """Or why there is none. Asking for one that does not apply is a mistake, and raises."""
+    def _certifier_for(self, subject: Subject, flags: dict[str, Any]) -> Certifier | str:
+        """Or why there is none. Asking for one that does not apply is a mistake, and raises.
+
+        Without --certify it has only the cheap verifier that a model can be trained for.
+        """
         norm, certificate = self._sweep.threat.norm, self._config.certificate
+        if not self._config.certify:
+            by_intervals = flags.get("proved_phi") and not is_lipschitz(subject.classifier.network)
+            certificate = "crown" if by_intervals else LIPSCHITZ
         try:
             return Certifier(subject.classifier, subject.sample, norm, certificate)
         except NotCertifiable as refusal:
             return str(refusal)
 
-    def _add_proofs(self, cache: ProofCache) -> None:
-        for result, record, certifier in zip(
-            self._results, self._records, self._certifiers, strict=True
+    def _add_proofs(
+        self,
+        result: AttackResult,
+        record: dict[str, Any],
+        certifier: Certifier | str,
+        radii: np.ndarray | None,
+        cache: ProofCache,
+    ) -> None:
+        if isinstance(certifier, str):
+            add_refusal(record, certifier)
+            return
+        started, by_attack = time.monotonic(), result.broken.copy()
+        sweep, seconds = self._sweep_of(result.subject), self._config.certify_seconds
+        found = certify_radii(result, certifier, sweep, seconds, cache)
+        record["checks"].append(dataclasses.asdict(proof_check(result, found, radii)))
+        fresh, rows = model_record(result, [], attack_for(self._config)), record["results"]
+        for row, errors, proofs in zip(
+            rows, fresh["results"], proof_records(result, by_attack, found), strict=True
         ):
-            if isinstance(certifier, str):
-                add_refusal(record, certifier)
-                continue
-            started, by_attack = time.monotonic(), result.broken.copy()
-            sweep, seconds = self._sweep_of(result.subject), self._config.certify_seconds
-            found = certify_radii(result, certifier, sweep, seconds, cache)
-            record["checks"].append(dataclasses.asdict(proof_check(result, found)))
-            fresh, rows = model_record(result, [], attack_for(self._config)), record["results"]
-            for row, errors, proofs in zip(
-                rows, fresh["results"], proof_records(result, by_attack, found), strict=True
-            ):
-                row |= errors | proofs
-            record |= {
-                "classes": fresh["classes"],
-                "certificates": certifier.certificates,
-                "certificate_refusal": None,
-                "seconds": round(record["seconds"] + time.monotonic() - started, 1),
-            }
+            row |= errors | proofs | {"shift_error": row["shift_error"]}
+        record |= {
+            "classes": fresh["classes"],
+            "certificates": certifier.certificates,
+            "certificate_refusal": None,
+            "seconds": round(record["seconds"] + time.monotonic() - started, 1),
+        }
 
     def _add_bounds(self) -> None:
         attackers = [attacker_for(subject, self._config) for subject in self._subjects]

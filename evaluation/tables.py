@@ -20,7 +20,7 @@ def result_table(models: list[dict[str, Any]]) -> list[list[str]]:
         ]
         columns.append([f"{title}error (95% interval)", *cells])
         if model.get("certificates"):
-            for key in ("undecided", "proved", "certified_error"):
+            for key in (*("undecided", "proved") * (len(models) == 1), "certified_error"):
                 cells = [f"{row[key]:.2%}" for row in results]
                 columns.append([title + key.replace("_", " "), "", *cells])
         if is_unbalanced(sizes):

@@ -10,7 +10,7 @@ import filelock
 import tensorflow as tf
 
 from attacks.ascent import probe
-from attacks.layer_swaps import fast_convolutions
+from attacks.layer_swaps import fast_layers
 from flags.settings import NETWORKS
 from models.networks import build_network
 from storage.run_folder import RunFolder
@@ -64,7 +64,7 @@ def pass_seconds(name: str) -> float:
 
     @tf.function(autograph=False)
     def gradient(x: tf.Tensor) -> tf.Tensor:
-        with fast_convolutions(network):
+        with fast_layers(network):
             return probe(lambda z, _: network(z), tf.reduce_logsumexp, x).gradient
 
     x = tf.random.uniform((_TIMED_ROWS, *shape))

@@ -13,7 +13,7 @@ from flags.parsing import parse, parse_keywords
 
 ATTACKS = ("strong", "fgsm", "pgd", "apgd", "square", "linear", "pgm", "wasserstein")
 PAPER_ATTACKS = ("pgm", "wasserstein")
-CERTIFICATES = ("linear", "sdp", "lemma_1", "crown", "beta_crown")
+CERTIFICATES = ("lipschitz", "linear", "sdp", "lemma_1", "crown", "beta_crown")
 
 _SUMMARY = """
 Attacks a model, checks the result, and writes report.html and report.json.

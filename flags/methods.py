@@ -4,7 +4,7 @@ import ast
 import dataclasses
 from typing import Annotated, Any
 
-from core.defaults import NO_TEACHER, OWN_TEACHER
+from core.defaults import NO_TEACHER, OWN_TEACHER, SPREADING
 from core.errors import InputError
 from core.ranges import (
     ABOVE_ONE,
@@ -22,6 +22,7 @@ from flags.data import absolute, read_model_name
 from flags.options import Option, flags_of, read_number
 
 _UNUSED: Any = None
+_TEACHERS = NO_TEACHER, OWN_TEACHER, SPREADING
 _FOR_UNLABELED_ROWS = "unlabeled_batch_size", "warmup_steps", "weighting", "teacher"
 
 
@@ -62,8 +63,9 @@ class MethodSettings:
         str,
         Option(
             "Labels the unlabelled rows first: a finished run, a backbone as in "
-            "hf://timm/resnet18.a1_in1k, ssdrl to train one, or none.",
-            read=lambda text: text if text in (OWN_TEACHER, NO_TEACHER) else read_model_name(text),
+            "hf://timm/resnet18.a1_in1k, ssdrl to train one, spreading to try label spreading "
+            "before that, or none.",
+            read=lambda text: text if text in _TEACHERS else read_model_name(text),
         ),
     ] = _UNUSED
     gamma: Annotated[
@@ -78,6 +80,9 @@ class MethodSettings:
         ),
     ] = _UNUSED
     leash: Annotated[float, Option("No input moves by more target radii.", ABOVE_ONE)] = _UNUSED
+    proved_phi: Annotated[
+        bool, Option("Bounds phi with no ascent: by --network=lipschitz, or in l-inf by intervals.")
+    ] = _UNUSED
     kappa: Annotated[float, Option("Scales the ascent's step.", POSITIVE)] = _UNUSED
     ascent_steps: Annotated[int, Option("The steps of the training adversary.", COUNT)] = _UNUSED
     softmin_lambda: Annotated[

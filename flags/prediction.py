@@ -1,7 +1,7 @@
 """The flags of predict.py."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from core.errors import InputError
@@ -9,10 +9,10 @@ from flags.data import DataConfig, absolute, check_paths, existing_path
 from flags.evaluation import EVAL_FLAGS, AttackConfig, attack_config
 from flags.help import describe, full_help, show_help_if_asked, wants_full_help
 from flags.options import Option, flags_of, values_for
-from flags.parsing import parse
+from flags.parsing import parse, parse_keywords
 
 _SUMMARY = """
-Writes a model's answer for each new input. It needs no labels.
+Writes a model's answer for each new input, and the radius within which that is proved to stand.
 
     python predict.py --model=runs/mine --dataset=new/ --out=predictions.csv
 
@@ -74,12 +74,20 @@ def parse_predict(argv: Sequence[str]) -> PredictRequest:
     check_paths(given := parse(argv, flags).values(flags))
     if not {"model", "dataset"} <= given.keys():
         raise InputError("Pass --model and --dataset.")
+    return PredictRequest(PredictConfig(**values_for(PredictConfig, given)), *_checked(given))
+
+
+def predict_options(keywords: dict[str, Any]) -> tuple[AttackConfig, dict[str, Any]]:
+    """The keywords of `robustlab.predict`: those for the attack, and those for the data."""
+    flags = {name: EVAL_FLAGS[name] for name in (*_OF_THE_ATTACK, *_OF_THE_DATA)}
+    check_paths(given := parse_keywords(keywords, flags).typed)
+    return _checked(given)
+
+
+def _checked(given: Mapping[str, Any]) -> tuple[AttackConfig, dict[str, Any]]:
     if len(given.get("epsilon", ())) > 1:
         raise InputError("--epsilon takes one radius here.")
     has_radius = given.keys() & {"epsilon", "certify", "threat"}
     if (idle := given.keys() & {"norm", "effort"}) and not has_radius:
         raise InputError(f"--{min(idle)} does nothing without --epsilon.")
-    command = PredictConfig(**values_for(PredictConfig, given))
-    return PredictRequest(
-        command, attack_config(**values_for(AttackConfig, given)), values_for(DataConfig, given)
-    )
+    return attack_config(**values_for(AttackConfig, given)), values_for(DataConfig, given)

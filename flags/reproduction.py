@@ -24,6 +24,7 @@ EXPERIMENTS = (
     "few_labels",
     "ablation",
     "certified",
+    "lipschitz",
 )
 SCALES = ("smoke", "cpu", "paper")
 

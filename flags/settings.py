@@ -27,6 +27,7 @@ from flags.options import Option, flags_of
 
 NETWORKS = (
     "cnn",
+    "lipschitz",
     "relu_cnn",
     "small_cnn",
     "medium_cnn",

@@ -13,6 +13,7 @@ from scipy import special
 Curve = Callable[[np.ndarray], np.ndarray]
 
 _GRID = np.sinh(np.linspace(-4.4, 4.4, 4001))  # To 40, and dense near 0.
+_FAR = 1e40  # Beyond any float32.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +105,13 @@ Function = Relu | Smooth
 def chord_slope(function: Function, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     rise = function(high) - function(low)
     return np.divide(rise, high - low, out=function.slope(low), where=high > low)
+
+
+def slope_range(function: Function) -> tuple[float, float]:
+    """Its least and its greatest slope. Each lies at an inflection, or far out."""
+    places = np.array([-_FAR, *getattr(function, "inflections", ()), _FAR])
+    slopes = function.slope(places)
+    return slopes.min(), slopes.max()
 
 
 def _least_of(found: list[tuple[Any, Any]]) -> tuple[Any, Any]:

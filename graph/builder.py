@@ -96,7 +96,14 @@ class Builder:
         """Of the entries at two lists of indices along an axis."""
         difference = picking(x.shape[axis], one) - picking(x.shape[axis], other)
         excess = self.activate(self.mix(x, axis, difference, terms=0), Relu())
-        a, b = self.pick(x, axis, one), self.pick(x, axis, other)
+        return self._larger(self.pick(x, axis, one), self.pick(x, axis, other), excess)
+
+    def leaky(self, x: Value, leaks: tf.Tensor) -> Value:
+        """`max(x, leaks * x)`, for a leak of at most 1 at each entry."""
+        excess = self.activate(self.scale(x, 1 - leaks), Relu())
+        return self._larger(x, self.scale(x, leaks), excess)
+
+    def _larger(self, a: Value, b: Value, excess: Value) -> Value:
         return self._node(Sum(a.size, (b.node, excess.node), (a.node, b.node)), a.shape)
 
     def _broadcast(self, terms: tuple[Value, ...]) -> tuple[Value, ...]:

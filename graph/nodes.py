@@ -112,10 +112,13 @@ class Graph:
         return [i for i, node in enumerate(self.nodes) if isinstance(node, Activation)]
 
     def run(self, x: Any, ops: Any = Arrays) -> Any:
+        return self.values(x, ops)[-1]
+
+    def values(self, x: Any, ops: Any) -> list[Any]:
         values = [ops.reshape(x, (-1, self.nodes[0].size))]
         for node in self.nodes[1:]:
             values.append(node.forward(values, ops))
-        return values[-1]
+        return values
 
     def intervals(self, low: Any, high: Any, ops: Any = Arrays) -> list[Interval]:
         """Each node's, for inputs between `low` and `high`, in exact arithmetic."""

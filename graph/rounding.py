@@ -5,6 +5,7 @@ Numerical Algorithms, section 4.2). In any order, no partial sum exceeds the sum
 terms or that of the negative ones: half of the terms' sizes plus half of the result's.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -35,13 +36,38 @@ def rounding_of(node: Any, intervals: list[Interval], exact: Interval, tf32: boo
     inputs = _size(intervals[node.source])
     sizes = node.sizes.forward(inputs, Arrays) + (0 if node.bias is None else np.abs(node.bias))
     terms = node.terms or min(node.fan_in, int(np.count_nonzero(inputs)))  # Adding a zero is exact.
-    factors = 3 * _TF32_UNIT * (tf32 and not isinstance(node.map, Scale))
-    return _of_a_sum(sizes, _size(exact), terms + 1, _SPARE + factors)
+    return _of_a_sum(sizes, _size(exact), terms + 1, _of_each_product(node, tf32))
+
+
+def length_of_rounding(node: Any, sizes: np.ndarray, result: np.ndarray, tf32: bool) -> np.ndarray:
+    """The l2 length of those errors, from the lengths of the terms' sizes and of the result.
+
+    Each length is a pair: a constant, and the factor of a distance that they all share.
+    """
+    ones = np.array([math.sqrt(node.size), 0])
+    if isinstance(node, Activation):
+        is_relu = isinstance(node.function, Relu)
+        return 2 * _UNIT * sizes + _FLUSHED * ones if is_relu else _CURVE * (ones + sizes)
+    if isinstance(node, Sum):
+        terms, of_each = len(node.sources) * (not node.maximum_of), _SPARE
+    else:
+        rounds = bool(node.fan_in) or node.bias is not None
+        terms, of_each = (node.fan_in + 1) * rounds, _of_each_product(node, tf32)
+    error = _share(terms, of_each) * (sizes + result) / 2 + of_each * sizes + _FLUSHED * ones
+    return error * bool(terms)
+
+
+def _of_each_product(node: Any, tf32: bool) -> float:
+    return _SPARE + 3 * _TF32_UNIT * (tf32 and not isinstance(node.map, Scale))
+
+
+def _share(terms: int, of_each: float) -> float:
+    return terms * _UNIT / max(1 - terms * _UNIT, _FLUSHED) * (1 + 2 * of_each)
 
 
 def _of_a_sum(sizes: Any, result: np.ndarray, terms: int, of_each: float) -> np.ndarray:
-    share = terms * _UNIT / max(1 - terms * _UNIT, _FLUSHED) * (1 + 2 * of_each)
-    error = share * (sizes + np.minimum(result, sizes)) / 2 + of_each * sizes + _FLUSHED
+    partial_sums = (sizes + np.minimum(result, sizes)) / 2
+    error = _share(terms, of_each) * partial_sums + of_each * sizes + _FLUSHED
     return np.where(sizes < np.finfo(np.float32).max, error, np.inf)
 
 

@@ -59,6 +59,13 @@ def _relu(build: Builder, layer: Any, x: Value) -> Value:
     return build.activate(x, Relu(leak)) if cap is None else build.capped(x, float(cap), leak)
 
 
+def _prelu(build: Builder, layer: layers.PReLU, x: Value) -> Value:
+    leaks = build.tensor(layer.alpha)
+    if tf.executing_eagerly() and tf.reduce_any(leaks > 1):
+        raise Unsupported("with a slope above 1")
+    return build.leaky(x, leaks)
+
+
 def _elu(build: Builder, layer: layers.ELU, x: Value) -> Value:
     if not 0 <= layer.alpha <= 1:
         raise Unsupported("with an alpha outside 0 to 1")
@@ -106,6 +113,7 @@ _BY_NAME: dict[str, Rule] = {
     "Normalization": _normalization,
     "BatchNormalization": _batch_normalization,
     "ReLU LeakyReLU": _relu,
+    "PReLU": _prelu,
     "ELU": _elu,
     "Add": lambda build, _, parts: build.add(*parts),
     "Subtract": lambda build, _, parts: arithmetic(build, "Subtract", *parts),

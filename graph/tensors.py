@@ -36,3 +36,12 @@ def interval_margins(graph: Graph, low: tf.Tensor, high: tf.Tensor, labels: tf.T
     sizes = tf.abs(tf.gather(tf.transpose(kernel), labels)[:, :, None] - kernel)
     spread = tf.reduce_sum((high - low)[:, :, None] / 2 * sizes, axis=1)
     return tf.gather(middle, labels, batch_dims=1)[:, None] - middle - spread
+
+
+def interval_margins_by_label(graph: Graph, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+    """The same by row, label and k, for a network that ends in a dense layer."""
+    last = graph.nodes[-1]
+    (low, high), kernel = graph.intervals(low, high, Tensors)[last.source], last.map.weights
+    middle = last.forward({last.source: (low + high) / 2}, Tensors)
+    spread = tf.tensordot((high - low) / 2, tf.abs(kernel[:, :, None] - kernel[:, None]), 1)
+    return middle[:, :, None] - middle[:, None] - spread

@@ -33,14 +33,7 @@ class DRL(Wasserstein):
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:
-            adversary = self.make_adversary()
-            z = adversary.ascend(step.forward, step.x, step.labels)
-            step.add_loss(
-                "labeled_loss", adversary.phi(step.forward, z, step.x, step.labels), "labeled"
-            )
-        self.adapt_gamma(step, z, "labeled")
+            phi, cost = self.phi_of(step, step.labels)
+            step.add_loss("labeled_loss", phi, "labeled")
+        self.adapt_gamma(step, cost, "labeled")
         return self.finish_step(step)
-
-    @classmethod
-    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
-        return "DRL" if settings.ascent_steps else "ERM"

@@ -8,11 +8,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from attacks.classifier import logits_in
+from attacks.classifier import Classifier, logits_in
 from core.errors import InputError
 from data.columns import WHOLE_NUMBER, Column, feature_limits, input_names
 from data.decoding import checked_for_serving, decode_image
 from data.numbers import MISSING
+from models.checked_graph import checked_graph
+from models.lipschitz.radius import RADIUS, LipschitzBound
+from threat.box import Box
 
 Outputs = dict[str, tf.Tensor]
 Encode = Callable[..., tuple[tf.Tensor, Outputs]]
@@ -21,19 +24,27 @@ Encode = Callable[..., tuple[tf.Tensor, Outputs]]
 def export_saved_model(
     network: keras.Model,
     path: str | os.PathLike[str],
+    box: Box,
     class_names: Sequence[str] | None = None,
     columns: Sequence[Column] | None = None,
+    behind_space: keras.Model | None = None,
 ) -> None:
-    """`serving_default` takes `inputs` of any batch size, gives `logits` and `probabilities`.
+    """`serving_default` takes `inputs`, and gives `logits`, `probabilities`, `certified_radius`.
+
+    That radius and the `box` are about the inputs of `behind_space`, if the network is a map into
+    an input space and then that model.
 
     With class names, `classify` also takes image files' bytes or a table's raw columns, and
     adds each row's `class_name`; for a table also `unknown_category` and `out_of_range`.
     """
-    shape = input_shape_of(network)
+    shape, body = input_shape_of(network), behind_space or network
+    bound = _bound_of(body, shape, box)
 
     def serve(inputs: tf.Tensor) -> Outputs:
-        logits = logits_in(network(inputs, training=False))
-        return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
+        x = inputs if body is network else network.layers[0](inputs)
+        logits = logits_in(body(x, training=False))
+        radii = bound.radii(x, logits) if bound else tf.zeros_like(logits[:, 0])
+        return {"logits": logits, "probabilities": tf.nn.softmax(logits), RADIUS: radii}
 
     archive = keras.export.ExportArchive()
     archive.track(network)
@@ -62,6 +73,19 @@ def input_shape_of(network: keras.Model) -> tuple[int | None, ...]:
     if not shape or not all(size is None or isinstance(size, int) for size in shape):
         raise InputError("The network must have a single input, and have been built or called.")
     return tuple(shape[1:])
+
+
+def _bound_of(network: keras.Model, shape: Any, box: Box) -> LipschitzBound | None:
+    if None in shape:
+        return None
+    sample = np.clip(np.random.default_rng(0).random((4, *shape), np.float32), box.low, box.high)
+    try:
+        classifier = Classifier.of(network, sample)
+        checked = checked_graph(classifier, sample)
+    except InputError:
+        return None
+    has_a_logit_each = classifier.scores(sample).shape[1] > 1
+    return LipschitzBound.of(checked, box) if checked.shows_logits and has_a_logit_each else None
 
 
 def _from_files(shape: Any) -> tuple[Encode, list[tf.TensorSpec]]:

@@ -14,6 +14,7 @@ from core.resolver import Facts, Signature
 from data.dataset import TRAIN, Dataset, Stacked
 from data.kinds import mirrors_look_alike
 from data.labels import UNLABELED
+from models.lipschitz.network import is_lipschitz
 from threat.radii import SAMPLE_SIZE, radii_from
 
 _MOST_ROWS = 1000
@@ -54,6 +55,7 @@ def facts_of_network(network: keras.Model) -> Facts:
         has_convolutions="Conv" in kinds,
         looks_inputs_up=bool(re.search("Embedding|Lookup|Encoding|Hashing", kinds)),
         has_relus="relu" in kinds.lower(),
+        is_lipschitz=is_lipschitz(network),
     )
 
 

@@ -1,12 +1,11 @@
 """The fast variant of SSDRL (Najafi, Maeda, Koyama and Miyato, NeurIPS 2019)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
 from core.ranges import NUMBER
-from models.drl import DRL
 from models.guessing import SOFTMIN_LAMBDA, check_steering, guess_labels
 from models.wasserstein import KAPPA, Wasserstein
 from threat.box import Bounds
@@ -24,6 +23,8 @@ class FastSSDRL(Wasserstein):
 
     The other arguments are those of `Wasserstein`.
     """
+
+    names: ClassVar = "F-SSDRL", "pseudo-labels"
 
     def __init__(
         self,
@@ -43,18 +44,10 @@ class FastSSDRL(Wasserstein):
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:
-            adversary = self.make_adversary()
-            guess = guess_labels(step, self.softmin_lambda, self.teachers_prior(step))
-            z = adversary.ascend(step.forward, step.x, guess.labels, guess.clean)
-            phi = adversary.phi(step.forward, z, step.x, guess.labels)
+            prior = self.teachers_prior(step)
+            guess = guess_labels(step, self.softmin_lambda, prior, not self.proved_phi)
+            phi, cost = self.phi_of(step, guess.labels, guess.clean)
             step.add_loss("labeled_loss", phi, "labeled")
             step.add_loss("unlabeled_loss", phi, "unlabeled")
-        self.adapt_gamma(step, z)
+        self.adapt_gamma(step, cost)
         return self.finish_step(step)
-
-    @classmethod
-    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
-        if not has_unlabeled_rows:
-            return DRL.objective(settings, False)
-        name = "F-SSDRL" if settings.ascent_steps else "pseudo-labels"
-        return f"steered {name}" if settings.steer else name

@@ -25,13 +25,16 @@ class Guess(NamedTuple):
     clean: Probe | None = None
 
 
-def guess_labels(step: Step, softmin_lambda: float, prior: tf.Tensor | None) -> Guess:
+def guess_labels(
+    step: Step, softmin_lambda: float, prior: tf.Tensor | None, ascends: bool
+) -> Guess:
     def labels_by(logits: tf.Tensor) -> tf.Tensor:
         guesses = tf.argmax(logits if softmin_lambda < 0 else -logits, -1, tf.int32)
         return tf.where(step.is_labeled, step.labels, guesses)
 
-    if prior is not None:
-        return Guess(prior, labels_by(prior))
+    if prior is not None or not ascends:
+        logits = step.clean_logits if prior is None else prior
+        return Guess(logits, labels_by(logits))
     clean = probe(step.forward, lambda logits: cross_entropy(logits, labels_by(logits)), step.x)
     return Guess(clean.logits, labels_by(clean.logits), clean)
 

@@ -25,6 +25,7 @@ from models.export import export_saved_model
 from models.facts import facts_of_arrays, facts_of_network, signature_of
 from models.fitting import AsInARun, checked_arrays, from_arrays, from_stream, prepare
 from models.input_checks import batch_labels, checked_inputs
+from models.lipschitz.network import is_lipschitz
 from models.optimizers import OPTIMIZERS
 from models.run import Run
 from models.steering import Steering
@@ -144,6 +145,7 @@ class Method(keras.Model):
         settings = self._settings()
         if self._has_usual_augment:  # Only a 0 that the user chose turns shifts off too.
             settings.pop("augment", None)
+        facts = facts._replace(is_lipschitz=is_lipschitz(self.network))
         return Resolver(given | settings, facts, signature_of(type(self)))
 
     def count_classes(self, shape: tuple[int, ...]) -> int:
@@ -260,9 +262,9 @@ class Method(keras.Model):
     def export(
         self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any
     ) -> None:
-        """Exports the bare network, from `inputs` to `logits` and `probabilities`."""
+        """Exports the bare network, with the outputs that docs/serving.md lists."""
         if format == "tf_saved_model":
-            export_saved_model(self.network, filepath)
+            export_saved_model(self.network, filepath, self.box)
         else:
             self.network.export(filepath, format, **kwargs)
 

@@ -9,6 +9,7 @@ import keras
 from keras import layers
 
 from core.errors import InputError
+from models.lipschitz.network import lipschitz_layers
 
 Layers = list[keras.Layer]
 
@@ -179,7 +180,7 @@ def build_network(
     With `center`, its first layer moves inputs from [0, 1] to [-1, 1]. The networks of
     Yin et al. take their inputs as they are.
     """
-    fitted = {"cnn": _cnn, "relu_cnn": _relu_cnn}
+    fitted = {"cnn": _cnn, "relu_cnn": _relu_cnn, "lipschitz": lipschitz_layers}
     networks = {n: functools.partial(f, shape=input_shape) for n, f in fitted.items()} | _NETWORKS
     if name not in networks:
         raise InputError(f"There is no network {name!r}. Choose from {', '.join(networks)}.")

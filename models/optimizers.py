@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras.optimizers import schedules
 
 from core.defaults import ALL
+from models.lipschitz.orthonormal import is_orthonormal
 
 _RISE = 0.1  # Of a one-cycle schedule.
 
@@ -21,6 +22,7 @@ class Muon(keras.optimizers.Adam):
 
     _PACE = 7.0  # At this pace it shares Adam's learning rate.
     _MOMENTUM, _DECAY = 0.95, 0.05
+    _TURNING_MOMENTUM = 0.8  # As an orthonormal kernel turns, old gradients go stale sooner.
 
     def build(self, variables: list[keras.Variable]) -> None:
         super().build(variables)
@@ -32,13 +34,15 @@ class Muon(keras.optimizers.Adam):
             super().update_step(gradient, variable, learning_rate)
             return
         gradient = tf.convert_to_tensor(gradient)
-        momentum = self._MOMENTUM * self._momentums[index] + gradient
+        memory = self._TURNING_MOMENTUM if is_orthonormal(variable) else self._MOMENTUM
+        momentum = memory * self._momentums[index] + gradient
         self.assign(self._momentums[index], momentum)
-        ahead = tf.reshape(gradient + self._MOMENTUM * momentum, [-1, variable.shape[-1]])
-        widening = max(ahead.shape[1] / ahead.shape[0], 1) ** 0.5
-        direction = widening * tf.reshape(orthogonalized(ahead), variable.shape)
-        rate = self._PACE * tf.cast(learning_rate, variable.dtype)
-        self.assign_sub(variable, rate * (direction + self._DECAY * variable))
+        ahead = tf.reshape(gradient + memory * momentum, [-1, variable.shape[-1]])
+        direction = tf.reshape(orthogonalized(ahead), variable.shape)
+        if not is_orthonormal(variable):
+            widening = max(ahead.shape[1] / ahead.shape[0], 1) ** 0.5
+            direction = widening * direction + self._DECAY * variable
+        self.assign_sub(variable, self._PACE * tf.cast(learning_rate, variable.dtype) * direction)
 
 
 def orthogonalized(matrix: tf.Tensor) -> tf.Tensor:

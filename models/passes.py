@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from attacks.classifier import logits_in
-from attacks.layer_swaps import all_layers, fast_convolutions, fast_elus, swapped
+from attacks.layer_swaps import all_layers, fast_elus, fast_layers, swapped
 from core.errors import InputError
 from models.noise import derive_key
 
@@ -106,7 +106,7 @@ class Passes:
         with (
             keras.StatelessScope([(s, tf.cast(k, s.dtype)) for s, k in seeds], True) as scope,
             swapped("call", calls),
-            fast_convolutions(self.network),
+            fast_layers(self.network),
             fast_elus(self.network),
         ):
             return logits_in(self.network(x, training=True)), scope

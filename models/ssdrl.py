@@ -10,7 +10,6 @@ from core.ranges import FRACTION, NUMBER, POSITIVE_COUNT
 from losses.classification import cross_entropy, is_label, label_entry
 from losses.softmin import labels_that_weigh, softmin, weight_lost
 from losses.transport import transport_cost
-from models.drl import DRL
 from models.guessing import SOFTMIN_LAMBDA, Guess, attack_labels, check_steering, guess_labels
 from models.step import Step
 from models.wasserstein import KAPPA, Wasserstein
@@ -37,6 +36,7 @@ class SSDRL(Wasserstein):
 
     # From 0 up every label needs an ascent, and the paper found that much worse.
     search_space: ClassVar = {**Wasserstein.search_space, "softmin_lambda": "-10,-3,-1,-0.5"}
+    names: ClassVar = "SSDRL", "soft pseudo-labels"
 
     def __init__(
         self,
@@ -60,16 +60,13 @@ class SSDRL(Wasserstein):
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape, self.begin_step(data, tape) as step:
-            adversary = self.make_adversary()  # Its ascent, in attacks/ascent.py, finds the sup.
-
-            def phi_at(forward: Forward, z: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-                loss = cross_entropy(forward(z, self.ascent_steps), y)
-                return loss - adversary.gamma * transport_cost(z, x)
-
             prior = self.teachers_prior(step)
-            guess = guess_labels(step, self.softmin_lambda, prior)
+            guess = guess_labels(step, self.softmin_lambda, prior, not self.proved_phi)
             kept = self.skip_labels(step, guess)
-            phi, z = attack_labels(step, adversary, phi_at, guess, kept, self.chunk_size)
+            if self.proved_phi:
+                phi, cost = self.phi_from_above(step, guess.labels)
+            else:
+                phi, cost = self.phi_by_ascent(step, guess, kept)
 
             # The two means. `phi` has a row for each input, and a column for each label.
             step.add_loss("labeled_loss", label_entry(phi, step.labels), "labeled")
@@ -77,23 +74,30 @@ class SSDRL(Wasserstein):
                 "unlabeled_loss", softmin(phi, self.softmin_lambda, kept, prior), "unlabeled"
             )
 
-        self._log_skipping(step, guess, phi, kept)
-        self.adapt_gamma(step, z)
+        if not self.proved_phi:
+            self._log_skipping(step, guess, phi, kept)
+        self.adapt_gamma(step, cost)
         gradients = tape.gradient(step.loss, self.trainable_weights, step.loss_scale)
         step.update_weights(self.optimizer, gradients, self.trainable_weights)
         return self.finish_step(step)
+
+    def phi_by_ascent(
+        self, step: Step, guess: Guess, kept: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """From below, for the `kept` labels; and the cost of the move under the guessed one."""
+        adversary = self.make_adversary()  # Its ascent, in attacks/ascent.py, finds the sup.
+
+        def phi_at(forward: Forward, z: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+            loss = cross_entropy(forward(z, self.ascent_steps), y)
+            return loss - adversary.gamma * transport_cost(z, x)
+
+        phi, z = attack_labels(step, adversary, phi_at, guess, kept, self.chunk_size)
+        return phi, transport_cost(z, step.x)
 
     def skip_labels(self, step: Step, guess: Guess) -> tf.Tensor:
         """Which labels get an ascent: the guess, and the others that can weigh in the softmin."""
         weighs = labels_that_weigh(guess.logits, self.softmin_lambda, self.label_tolerance)
         return is_label(guess.labels, weighs) | (weighs & self._takes_softmin(step)[:, None])
-
-    @classmethod
-    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
-        if not has_unlabeled_rows:
-            return DRL.objective(settings, False)
-        name = "SSDRL" if settings.ascent_steps else "soft pseudo-labels"
-        return f"steered {name}" if settings.steer else name
 
     def _takes_softmin(self, step: Step) -> tf.Tensor:
         return ~step.is_labeled & step.counts & (step.number >= self.warmup_steps)

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from attacks.classifier import logits_in
-from attacks.layer_swaps import all_layers, fast_convolutions
+from attacks.layer_swaps import all_layers, fast_layers
 from models.step import Step
 
 _MOMENTUM = 0.99
@@ -78,7 +78,7 @@ class Steering(keras.layers.Layer):
             step.assign_after(variable, value)
         with (
             keras.StatelessScope(list(zip(weights, averages, strict=True))),
-            fast_convolutions(network),
+            fast_layers(network),
         ):
             return tf.stop_gradient(logits_in(network(step.plain_x, training=False)))
 

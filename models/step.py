@@ -13,6 +13,7 @@ from core.ranges import one_of
 from data.augment import Augmentation, distorted
 from data.labels import UNLABELED
 from models.devices import is_under_xla
+from models.lipschitz.orthonormal import is_orthonormal, retracted, tangent
 from models.noise import derive_key, normal_noise, uniform_noise
 from models.pairs import Ascend, PairLoss, pair_losses
 from models.passes import Passes
@@ -224,7 +225,10 @@ class Step:
             gradients = [None if g is None else tf.convert_to_tensor(g) + poison for g in gradients]
         # Weight decay needs no gradient, so it would not wait for the batch's checks.
         with tf.control_dependencies([self.x]):
-            optimizer.apply(gradients, weights)
+            pairs = zip(gradients, weights, strict=True)
+            optimizer.apply([tangent(g, w) if is_orthonormal(w) else g for g, w in pairs], weights)
+            for kernel in filter(is_orthonormal, weights):
+                kernel.assign(retracted(kernel))
             for weight, value in (*self._passes.updates, *self._updates):
                 weight.assign(self._agreed(value))
 

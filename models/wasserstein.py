@@ -1,18 +1,24 @@
 """What DRL and both SSDRLs share: their adversary, and the gamma that it adapts."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 import tensorflow as tf
 
-from attacks.ascent import WassersteinAdversary
-from core.ranges import ABOVE_ONE, COUNT, POSITIVE
+from attacks.ascent import Probe, WassersteinAdversary
+from core.errors import InputError
+from core.ranges import ABOVE_ONE, COUNT, NOT_NEGATIVE, POSITIVE
+from graph.reading import read_graph
+from graph.tensors import interval_margins_by_label
+from losses.classification import label_entry
+from losses.phi_bound import phi_bound
 from losses.transport import transport_cost
+from models.lipschitz.network import is_lipschitz, margin_constants
 from models.method import Method
 from models.run import Run
 from models.step import Step
-from threat.norms import L2
+from threat.norms import L2, LINF
 from threat.threat import Threat
 
 KAPPA = 1.0
@@ -33,10 +39,17 @@ class Wasserstein(Method):
             nor gamma, it follows the data's usual radius.
         leash: no input moves by more target radii. Else a few rows meet the mean by
             overshooting, at such a cost that the softmin takes their wrong labels for the best.
+        proved_phi: bounds phi from above in closed form, in place of an ascent. It is the default
+            for the network "lipschitz". Any other needs a `linf_radius`.
+        linf_radius: a proved phi then comes from interval bounds within this l-inf distance.
+        ramp_steps: that distance grows from 0 over this many steps.
         **options: those of `Method`.
     """
 
     search_space: ClassVar = {"gamma": "1/8:4:times", "target_radius": "1/3:3:times"}
+    set_by_the_run = "linf_radius", "ramp_steps"
+    names: ClassVar = "DRL", "ERM"
+    """Of its objective with an adversary, and without."""
 
     def __init__(
         self,
@@ -46,7 +59,10 @@ class Wasserstein(Method):
         ascent_steps: int | None,
         *,
         target_radius: float | None = None,
-        leash: float = 1.6,
+        leash: float | None = None,
+        proved_phi: bool | None = None,
+        linf_radius: float | None = None,
+        ramp_steps: int = 0,
         **options: Any,
     ) -> None:
         super().__init__(network, **options)
@@ -54,20 +70,56 @@ class Wasserstein(Method):
         self.kappa = POSITIVE.check("kappa", kappa)
         self.ascent_steps = COUNT.check_given("ascent_steps", ascent_steps)
         self.target_radius = POSITIVE.check_given("target_radius", target_radius)
-        self.leash = ABOVE_ONE.check("leash", leash)
+        self.leash = ABOVE_ONE.check_given("leash", leash)
+        self.proved_phi = proved_phi
+        self.linf_radius = NOT_NEGATIVE.check_given("linf_radius", linf_radius)
+        self.ramp_steps = COUNT.check("ramp_steps", ramp_steps)
+        if proved_phi and linf_radius is None and not is_lipschitz(network):
+            raise InputError("In l2, a proved phi needs the network lipschitz. Use that one.")
+        if proved_phi and (ascent_steps or kappa != KAPPA):
+            raise InputError("A proved phi takes no ascent. Drop ascent_steps and kappa.")
         # 0 until it has been adapted.
         self._adapted_gamma = self.add_weight(
             (), "zeros", trainable=False, aggregation="only_first_replica", name="gamma"
         )
+
+    @classmethod
+    def for_run(cls, run: Run, network: keras.Model, **arguments: Any) -> Self:
+        settings = run.settings
+        if settings.proved_phi and settings.eval_norm == LINF.name and not is_lipschitz(network):
+            arguments |= {"linf_radius": settings.eval_epsilon, "ramp_steps": settings.steps // 2}
+        return cls(network, **arguments)
 
     def make_adversary(self) -> WassersteinAdversary:
         """This step's."""
         leash = None if self.target_radius is None else self.leash * self.target_radius
         return WassersteinAdversary(self._gamma(), self.kappa, self.ascent_steps, self.box, leash)
 
-    def adapt_gamma(self, step: Step, z: tf.Tensor, rows: str = "all") -> None:
+    def phi_from_above(self, step: Step, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The bound for every row and label; and the cost of the move behind that of `labels`."""
+        if self.linf_radius is not None:
+            return self._phi_by_intervals(step), tf.zeros_like(labels, tf.float32)
+        adversary = self.make_adversary()
+        constants = margin_constants(self.network, self.box.fixed, tuple(step.x.shape[1:]))
+        phi, distances = phi_bound(step.clean_logits, constants, adversary.gamma, adversary.leash)
+        return phi, label_entry(distances, labels) ** 2 / 2
+
+    def phi_of(
+        self, step: Step, labels: tf.Tensor, first: Probe | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's phi under one label, and the cost of the move behind it."""
+        if self.proved_phi:
+            phi, cost = self.phi_from_above(step, labels)
+            return label_entry(phi, labels), cost
+        adversary = self.make_adversary()
+        z = adversary.ascend(step.forward, step.x, labels, first)
+        return adversary.phi(step.forward, z, step.x, labels), transport_cost(z, step.x)
+
+    def adapt_gamma(self, step: Step, cost: tf.Tensor, rows: str = "all") -> None:
         """Logs how far the adversary went, and moves gamma toward the target radius."""
-        cost, gamma = transport_cost(z, step.x), self._gamma()
+        gamma = self._gamma()
+        if self.linf_radius is not None:
+            return
         step.log("transport_cost", cost, rows)
         step.log("radius", tf.sqrt(2 * cost), rows)
         if self.target_radius is None:
@@ -78,11 +130,28 @@ class Wasserstein(Method):
         limits = self.gamma / _GAMMA_RANGE, self.gamma * _GAMMA_RANGE
         step.assign_after(self._adapted_gamma, tf.clip_by_value(gamma, *limits))
 
+    @classmethod
+    def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
+        guesses = has_unlabeled_rows and cls.uses_unlabeled
+        robust, plain = cls.names if guesses else Wasserstein.names
+        name = robust if settings.ascent_steps or settings.proved_phi else plain
+        steered = "steered " if guesses and settings.steer else ""
+        return steered + name + (" with a proved phi" if settings.proved_phi else "")
+
     def training_threat(self) -> Threat | None:
         return Threat(L2, math.inf, self.box) if self.ascent_steps else None
 
     def after_training(self, run: Run, network: keras.Model) -> dict[str, Any]:
         return {"final_gamma": self._gamma().numpy().item()}
+
+    def _phi_by_intervals(self, step: Step) -> tf.Tensor:
+        """The loss within the ball, for no penalty. The first bounds would kill most units."""
+        ball = Threat(LINF, self.linf_radius * step.ramp(self.ramp_steps) ** 2, self.box).around(
+            step.x
+        )
+        low, high = (ball.project(step.x + side * ball.radius) for side in (-1, 1))
+        graph = read_graph(self.network, step.x.shape[1:], moments=step.moments)
+        return tf.reduce_logsumexp(-interval_margins_by_label(graph, low, high), -1)
 
     def _gamma(self) -> tf.Tensor:
         adapted = tf.convert_to_tensor(self._adapted_gamma)

@@ -25,6 +25,7 @@ from evaluation.array_proofs import (
     worst_ramp_losses,
 )
 from evaluation.evaluate import evaluate
+from evaluation.prediction import predict
 from evaluation.report import Report
 from losses.classification import cross_entropy, kl_divergence, margin, ramp_loss
 from losses.softmin import softmin
@@ -101,6 +102,7 @@ __all__ = [
     "monge_complexity",
     "pgd",
     "pgm",
+    "predict",
     "ramp_loss",
     "rho_lambda",
     "sdp_margin_bound",

@@ -34,14 +34,14 @@ _IN_EVERY_FLAGFILE = {"method", "network", "pixel_scale", "head_steps", "split_s
 _UNSTATED = {
     "method": {"series": "false", "freeze": "false", "labels_only": "false", "augment": "0.0"},
     "schedule": {"decay_steps": "all"},
-    "gamma": {"leash": "3.0"},
+    "gamma": {"leash": "3.0", "proved_phi": "false"},
     "softmin_lambda": {"steer": "false"},
     "weighting": {"teacher": "none"},
 }
 # The classes' defaults, which a saved method did not store.
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "method": {"warmup_steps": 0, "augment": 0.0},
-    "wasserstein": {"gamma": 0.5, "ascent_steps": 5, "leash": 3.0},
+    "wasserstein": {"gamma": 0.5, "ascent_steps": 5, "leash": 3.0, "proved_phi": False},
     "ssdrl": {"steer": False, "label_tolerance": 0.01},
     "fast_ssdrl": {"steer": False},
     "vat": {"epsilon": 2.0},

@@ -1,6 +1,7 @@
 """Opens anyone's model: a run folder, a .keras or .h5 file, or a SavedModel."""
 
 import dataclasses
+import functools
 import os
 import tempfile
 import zipfile
@@ -18,6 +19,7 @@ from data.sources import Expected
 from flags.data import MODEL_ENDINGS
 from models.export import input_shape_of
 from models.fitting import fitted_to
+from models.lipschitz.radius import RADIUS
 from models.method import Method
 from storage import keras2, migration
 from storage.model_card import ModelCard
@@ -31,7 +33,7 @@ class Opened:
     """A model that takes raw inputs, and what is known about it.
 
     `trained_on` holds the fingerprints of its training inputs, while it lies in its run folder
-    or is the very object that `fit` trained.
+    or is the very object that `fit` trained. `radii` is a SavedModel's own `certified_radius`.
     """
 
     name: str
@@ -40,6 +42,7 @@ class Opened:
     card: ModelCard | None = None
     run: RunFolder | None = None
     trained_on: np.ndarray = dataclasses.field(default_factory=fingerprints_of)
+    radii: Callable[[np.ndarray], tf.Tensor] | None = None
 
     @property
     def expected(self) -> Expected:
@@ -160,10 +163,12 @@ def _from_saved_model(path: Path) -> Opened:
     if not spec.dtype.is_floating or spec.shape.rank is None or spec.shape[0] is not None:
         raise InputError(f"{path} takes {spec}. An attack needs floats, in batches of any size.")
 
-    def model(x: tf.Tensor, _owner: Any = loaded) -> tf.Tensor:
-        return serve(**{name: tf.cast(x, spec.dtype)})[(known or outputs)[0]]
+    def output(key: str, x: tf.Tensor, _owner: Any = loaded) -> tf.Tensor:
+        return serve(**{name: tf.cast(x, spec.dtype)})[key]
 
-    return Opened(path.resolve().name, model, tuple(spec.shape[1:]))
+    model = functools.partial(output, (known or outputs)[0])
+    radii = functools.partial(output, RADIUS) if RADIUS in outputs else None
+    return Opened(path.resolve().name, model, tuple(spec.shape[1:]), radii=radii)
 
 
 def _first_sentence(error: Exception) -> str:

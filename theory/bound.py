@@ -12,6 +12,7 @@ class Bound:
     quantities: the norms, constants and estimates behind the terms.
     notes: its assumptions, and how they were met.
     vacuous_from: the value from which it says nothing: 1 for an error.
+    status: "proved" or "estimate", for a bound that rests on suprema of a loss.
     """
 
     name: str
@@ -19,6 +20,7 @@ class Bound:
     quantities: dict[str, float]
     notes: tuple[str, ...] = ()
     vacuous_from: float = 1.0
+    status: str = ""
 
     @property
     def value(self) -> float:
@@ -29,7 +31,9 @@ class Bound:
         return not self.value < self.vacuous_from
 
     def __str__(self) -> str:
-        lines = [f"{self.name}: {self.value:.4g}{' (vacuous)' * self.is_vacuous}"]
+        remarks = ", ".join(filter(None, [self.status, "vacuous" * self.is_vacuous]))
+        value = f"{self.value:.4g}{f' ({remarks})' * bool(remarks)}"
+        lines = [f"{self.name} is at most {value}." if self.status else f"{self.name}: {value}"]
         lines += [f"  + {value:<10.4g} {name}" for name, value in self.terms.items()]
         lines += [f"  {name} = {value:.4g}" for name, value in self.quantities.items()]
         return "\n".join([*lines, *(f"  {note}" for note in self.notes)])

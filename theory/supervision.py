@@ -105,6 +105,7 @@ def semi_supervised_bound(
     penalty: float,
     softmin_lambda: float,
     delta: float,
+    is_from_above: bool = False,
 ) -> Bound:
     """Theorem 3 for a loss in [0, 1]. `penalty` is gamma * rho; `held_out` is phi and labels."""
     is_labeled = y != UNLABELED
@@ -119,7 +120,7 @@ def semi_supervised_bound(
     )
     holds = eta >= ratio
     return Bound(
-        "Najafi, Theorem 3: worst-case ramp loss of the best model of the set",
+        "Najafi, Theorem 3: the worst-case ramp loss of the best model of the set",
         {
             "gamma rho": penalty,
             "least empirical risk": min(risks),
@@ -143,9 +144,13 @@ def semi_supervised_bound(
                 "does not apply."
             ),
             "The set of models must be fixed before these rows are seen.",
-            "An estimate: an attack gives each supremum from below.",
+            "Proved: a Lipschitz constant bounds each supremum from above. The complexity and "
+            "the supervision ratio are those of these rows."
+            if is_from_above
+            else "An estimate: an attack gives each supremum from below.",
         ),
         vacuous_from=1.0 if holds else -math.inf,
+        status="proved" if is_from_above else "estimate",
     )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,11 +12,14 @@ from attacks.attacker import Attacker, Rows
 from attacks.suite import PAPER_STEPS
 from losses.classification import margin as margin_operator
 from losses.classification import ramp_loss
+from losses.phi_bound import phi_bound
+from models.lipschitz.radius import LipschitzBound
 
 _RAMP_RADII, _RAMP_STEPS = 10, 20
+_CELLS, _TABLE_ENTRIES = 32, 2**16
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class WassersteinBound:
     """For every gamma, the mean cross-entropy of these examples stays below `gamma rho + mean phi`
     however they are moved at a mean cost of rho. A distance r costs `r^2 / 2`.
@@ -38,11 +42,27 @@ class WassersteinBound:
         lines = np.multiply.outer(np.asarray(rho, float), self.gammas) + self.mean_phi
         return np.min(lines, axis=-1, initial=np.inf, where=self.is_proved | (not proved_only))
 
+    def __repr__(self) -> str:
+        rho = float(f"{np.median(self.costs):.2g}")
+        kind = "proved" if self.at(rho, proved_only=True) == self.at(rho) else "estimate"
+        return (
+            f"However these examples are moved at a mean cost of {rho:g}, which is "
+            f"{math.sqrt(2 * rho):.3g} in root mean square, their mean cross-entropy is at most "
+            f"{self.at(rho):.4g} ({kind})."
+        )
+
 
 def wasserstein_lines(
-    attacker: Attacker, rows: Rows, gammas: np.ndarray, kernel: np.ndarray | None
+    attacker: Attacker,
+    rows: Rows,
+    gammas: np.ndarray,
+    kernel: np.ndarray | None,
+    bound: LipschitzBound | None = None,
 ) -> WassersteinBound:
-    """`kernel` is the (classes, inputs) matrix of a linear model, for which phi can be proved."""
+    """`kernel` is the (classes, inputs) matrix of a linear model, for which phi can be proved.
+
+    With a Lipschitz `bound` it is proved for any model.
+    """
     points = [rows.x, *(attacker.wasserstein(rows, gamma, PAPER_STEPS, 1.0).z for gamma in gammas)]
     losses, costs = np.array([loss_and_cost(attacker, rows, z) for z in points]).transpose(1, 0, 2)
     # Every point that any gamma found is a candidate for every other.
@@ -57,9 +77,38 @@ def wasserstein_lines(
             attacker, rows, points[i + 1], kernel, gammas[i], gammas[i] - smoothness
         )
         phi[i] = np.maximum(phi[i], losses[i + 1] - gammas[i] * costs[i + 1] + gain)
+    if bound:
+        phi = np.array([_phi_from_above(attacker, rows, bound, gamma) for gamma in gammas])
+        is_proved[:] = True
     return WassersteinBound(
         gammas, phi.mean(axis=1), is_proved, costs[1:].mean(axis=1), losses[1:].mean(axis=1)
     )
+
+
+def _phi_from_above(
+    attacker: Attacker, rows: Rows, bound: LipschitzBound, gamma: float
+) -> np.ndarray:
+    logits, size = (
+        attacker.logits(rows.x).astype(float),
+        _TABLE_ENTRIES // attacker.classifier.classes,
+    )
+    pieces = (logits[start : start + size] for start in range(0, len(rows), size))
+    table = np.concatenate([phi_bound(f, bound.constants, gamma, cells=_CELLS)[0] for f in pieces])
+    return table[np.arange(len(rows)), rows.labels] + bound.allowance(rows.x).numpy()
+
+
+def ramp_table_from_above(
+    attacker: Attacker, x: np.ndarray, bound: LipschitzBound, gamma: float, margin: float
+) -> np.ndarray:
+    """phi under the ramp loss. Against each rival it is the top of a parabola."""
+    logits, allowance, columns = attacker.logits(x).astype(float), bound.allowance(x).numpy(), []
+    for label, constants in enumerate(bound.constants.astype(float)):
+        margins = np.delete(logits[:, [label]] - logits - allowance[:, None], label, axis=1)
+        slopes = np.delete(constants, label)
+        t = np.clip(margins / slopes, 0, slopes / (margin * gamma))
+        losses = np.minimum(1 - (margins - t * slopes) / margin, 1) - gamma * t**2 / 2
+        columns.append(np.maximum(losses.max(axis=1), 0))
+    return np.stack(columns, axis=1)
 
 
 def _most_left_to_gain(

@@ -26,6 +26,8 @@ from threat.norms import LINF
 from threat.tables import is_stated
 from training.plan import Plan
 
+_MOST_DEVIATIONS = 3
+
 
 def make_network(plan: Plan) -> keras.Model:
     """The same plan gives the same first weights."""
@@ -47,10 +49,8 @@ def _first_network(plan: Plan) -> keras.Model:
         network = build_network(settings.network, shape, classes, center=plan.space.name == "pixel")
         if not is_stated(plan.dataset.columns):
             return network
-        to_deviations = keras.layers.Rescaling((1 / np.asarray(plan.space.spread)).tolist())
-        return keras.Sequential(
-            [keras.Input(shape), to_deviations, *network.layers], name="network"
-        )
+        front = keras.layers.Rescaling(_from_stated_units(plan).tolist())
+        return keras.Sequential([keras.Input(shape), front, *network.layers], name="network")
     own = open_model(settings.network)
     if (
         own.card
@@ -61,6 +61,16 @@ def _first_network(plan: Plan) -> keras.Model:
         return own.model if plan.space.name == "pixel" else own.model.layers[-1]  # type: ignore[union-attr]
     front = plan.space.undoing(shape) + pixel_scaling(settings.pixel_scale, shape)
     return adapt_network(own.model, shape, classes, front, settings.new_head)
+
+
+def _from_stated_units(plan: Plan) -> np.ndarray:
+    """To standard deviations. A Lipschitz bound pays only for the column that moves most in those,
+    so there the others that move may count for more."""
+    scales = 1 / np.asarray(plan.space.spread)
+    if not plan.facts.is_lipschitz:
+        return scales
+    is_free = ~np.asarray(plan.fixed_features)
+    return np.where(is_free, np.minimum(_MOST_DEVIATIONS * scales, scales[is_free].max()), scales)
 
 
 def assemble(plan: Plan, run: Run, network: keras.Model | None = None) -> Method:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
+from certificates.lipschitz import LIPSCHITZ
 from core.progress import progress_bar
 from models.optimizers import WeightAverage
 from storage.csv_files import write_csv
@@ -59,9 +60,12 @@ class Validate(keras.callbacks.Callback):
         wrong, broken = np.concatenate([self._errors(Rows.untargeted(*b)) for b in blocks], axis=1)
         logs.update(validation_error=wrong.mean().item(), validation_pgd_error=broken.mean().item())
         aim = "validation_pgd_error"
-        if self._state.method.is_certified:
+        if self._state.method.is_certified or self._plan.settings.proved_phi:
             aim, rows = "validation_certified_error", self._plan.split.validation[:_PROVED_ROWS]
-            logs[aim] = unproved_rows(self._plan, self._state.published, rows, 0).mean().item()
+            only = LIPSCHITZ if self._plan.facts.is_lipschitz else None
+            logs[aim] = (
+                unproved_rows(self._plan, self._state.published, rows, 0, only).mean().item()
+            )
         earlier = [row[aim] for row in self._state.history]
         if self._plan.settings.keep == "best" and logs[aim] <= min(earlier, default=1):
             self._state.best_weights = self._state.published.get_weights()

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import NamedTuple
 
+import numpy as np
+
 from core.errors import InputError
 from core.resolver import Facts
 from data.columns import fixed_features
@@ -42,6 +44,8 @@ def read_data(request: RunRequest) -> Reading:
     dataset = _dataset(request, own, teacher)
     facts = _network_facts(request, own, dataset)._replace(
         shape=dataset.input_shape,
+        classes=len(dataset.class_names),
+        fixed=int(np.sum(fixed_features(dataset.columns))) if dataset.columns else 0,  # type: ignore[arg-type]
         is_pixels=dataset.is_pixels,
         is_own_data=is_path(request.source.dataset),
         has_threat_file=is_stated(dataset.columns),
@@ -61,7 +65,7 @@ def read_data(request: RunRequest) -> Reading:
     facts = facts._replace(
         labeled=len(split.labeled),
         unlabeled=len(split.unlabeled),
-        radii=_stated_radii(dataset) if facts.has_threat_file else radii,
+        radii=_stated_radii(facts) if facts.has_threat_file else radii,
     )
     return Reading(dataset, split, space, facts, own, teacher)
 
@@ -96,7 +100,12 @@ def _dataset(request: RunRequest, own: Opened | None, teacher: Opened | None) ->
 
 def _network_facts(request: RunRequest, own: Opened | None, dataset: Dataset) -> Facts:
     if own is None:
-        name = resolver_for(request.values, Facts(dataset.input_shape), request.signature).network
+        known_so_far = Facts(
+            dataset.input_shape,
+            len(dataset.class_names),
+            has_threat_file=is_stated(dataset.columns),
+        )
+        name = resolver_for(request.values, known_so_far, request.signature).network
         if is_on_hub(name):
             return Facts(network="backbone", fits_classes=False)
         return facts_of_network(build_network(name, dataset.input_shape, 2))
@@ -106,8 +115,8 @@ def _network_facts(request: RunRequest, own: Opened | None, dataset: Dataset) ->
     return facts_of_network(own.model)._replace(fits_classes=fits, known_classes=known)
 
 
-def _stated_radii(dataset: Dataset) -> dict[str, float]:
-    moving = int(sum(~fixed_features(dataset.columns)))  # type: ignore[operator]
+def _stated_radii(facts: Facts) -> dict[str, float]:
+    moving = facts.shape[0] - facts.fixed
     return {name: LINF.in_l2(moving) / norm.in_l2(moving) for name, norm in NORMS.items()}
 
 
@@ -116,7 +125,7 @@ def _may_be_series(request: RunRequest) -> bool:
     values = request.values
     is_for_images = values.get("shift") or values.get("flip")
     is_for_images = is_for_images or values.get("input_space", "standard") != "standard"
-    takes_series = values.get("network", "cnn") in ("cnn", "relu_cnn", *DENSE_NETWORKS)
+    takes_series = values.get("network", "cnn") in ("cnn", "lipschitz", "relu_cnn", *DENSE_NETWORKS)
     return "series" not in values and takes_series and not is_for_images
 
 

@@ -12,15 +12,17 @@ import tensorflow as tf
 
 from attacks.attacker import Attacker
 from attacks.classifier import Classifier
+from certificates.lipschitz import LIPSCHITZ
 from flags.data import is_on_hub, is_path
 from storage.run_folder import RunFolder
 from training.assembly import make_network, make_sampler
 from training.diagnosis import diagnose, harm_since_warmup
 from training.hooks import PlannedRun
 from training.plan import Plan
+from training.scoring import unproved_rows
 from training.state import RunState
 
-_COLLAPSED_SHARE = 0.999
+_COLLAPSED_SHARE, _MOST_PROVED_SINGLY = 0.999, 5000
 
 
 def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
@@ -47,6 +49,7 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
         state.method.after_training(PlannedRun(plan), network)
         | result
         | _teachers_labels(plan)
+        | _proof(plan, network)
         | {
             "test_examples": len(split.test),
             "labels": len(split.labeled),
@@ -78,11 +81,28 @@ def additions(plan: Plan) -> list[str]:
         "a pretrained backbone": is_on_hub(flags["network"]),
         "augmentation": any(flags.get(name) for name in ("augment", "shift", "flip")),
         "an adapted gamma": flags.get("target_radius"),
+        "a bound on phi": flags.get("proved_phi"),
         "label skipping": flags.get("label_tolerance") and plan.guesses_labels,
         "Muon": flags["optimizer"] == "muon",
         "averaged weights": flags["weight_average"],
     }
     return [name for name, is_used in used.items() if is_used]
+
+
+def _proof(plan: Plan, network: keras.Model) -> dict[str, Any]:
+    """For a network that comes with one, by the bound that it was trained for."""
+    is_lipschitz, threat, rows = plan.facts.is_lipschitz, plan.threat, plan.split.test
+    if not (is_lipschitz or plan.settings.proved_phi):
+        return {}
+    if not is_lipschitz:  # These proofs take one row at a time.
+        rows = np.random.default_rng(0).permutation(rows)[:_MOST_PROVED_SINGLY]
+    is_unproved = unproved_rows(plan, network, rows, 0, LIPSCHITZ if is_lipschitz else "crown")
+    return {
+        "certified_error": is_unproved.mean().item(),
+        "certified_examples": len(rows),
+        "eval_norm": threat.norm.name,
+        "eval_epsilon": threat.radius,
+    }
 
 
 def _teachers_labels(plan: Plan) -> dict[str, int]:

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from core.defaults import OWN_TEACHER, SPREADING
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
 from data.columns import input_names
@@ -173,10 +174,12 @@ def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
         mean=np.ravel(space.mean).tolist() if space.name == "standard" else None,
         deviation=np.ravel(space.deviation).tolist() if space.name == "standard" else None,
     )
-    export_model(folder, space.in_front_of(state.final_network()), card)
+    export_model(folder, state.final_network(), space, plan.box, card)
     folder.write_trained_on(plan.trained_on)
     write_history(folder.path, state.history)
     (folder.path / "history.png").write_bytes(as_png(plot_history(state.history)))
+    if plan.teacher == SPREADING and folder.teacher.exists():  # It gave way to SSDRL.
+        plan = plan.but(teacher=OWN_TEACHER)
     write_json(folder.result_file, result_of(plan, state))
 
 

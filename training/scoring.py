@@ -23,10 +23,16 @@ def attack_rows(
     return attack_subject(subject, Sweep(threat, [threat.radius]), AttackConfig())[0]
 
 
-def unproved_rows(plan: Plan, network: keras.Model, rows: np.ndarray, seconds: float) -> np.ndarray:
+def unproved_rows(
+    plan: Plan,
+    network: keras.Model,
+    rows: np.ndarray,
+    seconds: float,
+    certificate: str | None = None,
+) -> np.ndarray:
     """Which are wrong or have no proof against the plan's threat, given `seconds` for each."""
     with silence():
-        return ~proved_rows(_subject(plan, network, rows), plan.threat, seconds)
+        return ~proved_rows(_subject(plan, network, rows), plan.threat, seconds, certificate)
 
 
 def _subject(

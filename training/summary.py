@@ -8,6 +8,7 @@ import numpy as np
 from core.progress import short_path
 from data.dataset import TEST, VALIDATION
 from evaluation.intervals import interval, with_interval
+from evaluation.plain_words import PROVABLE
 from flags.data import is_on_hub
 from flags.parsing import as_words
 from models.method import Method
@@ -88,6 +89,7 @@ def describe_result(result: dict[str, Any], folder: Path) -> str:
     lines = [
         f"Clean test error: {with_interval(result['clean_error'], result['test_examples'])} on "
         f"{result['test_examples']:,} examples, after {result['seconds']:.0f} s",
+        _proof_line(result),
         *_class_lines(result),
         f"Objective: {result['objective']}. Added to the paper's method: "
         f"{', '.join(result['additions']) or 'nothing'}",
@@ -96,6 +98,17 @@ def describe_result(result: dict[str, Any], folder: Path) -> str:
         f"The run is in {shown}. To attack it, evaluate with --model={shown}",
     ]
     return "\n".join(lines)
+
+
+def _proof_line(result: dict[str, Any]) -> str:
+    if "certified_error" not in result:
+        is_for_proofs = result["method"] in ("ibp", "sdp")
+        return f"Nothing is proved yet. {'Evaluate with --certify.' if is_for_proofs else PROVABLE}"
+    error, examples = result["certified_error"], result["certified_examples"]
+    return (
+        f"Certified error:  {with_interval(error, examples)} on {examples:,} examples, at "
+        f"{result['eval_norm']} {result['eval_epsilon']:.4g}"
+    )
 
 
 def _class_lines(result: dict[str, Any]) -> list[str]:

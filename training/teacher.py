@@ -1,4 +1,4 @@
-"""--teacher: a backbone or a finished run labels the unlabelled rows before training starts."""
+"""--teacher: a backbone, a run or label spreading labels the unlabelled rows, before training."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,9 +7,10 @@ import numpy as np
 
 from attacks.classifier import Classifier
 from core.atomic import replacing
-from core.defaults import OWN_TEACHER
+from core.defaults import OWN_TEACHER, SPREADING
 from core.errors import InputError
 from core.progress import log
+from data.labels import UNLABELED
 from flags.data import DataConfig, is_on_hub
 from flags.options import flags_of
 from models.backbones import backbone_network
@@ -18,10 +19,11 @@ from storage.run_folder import RunFolder
 from training.plan import Plan, make_plan
 from training.probe import fit_head
 from training.request import RunRequest
+from training.spreading import MOST_ROWS, cross_validated_error, neighbour_graph, spread
 
 Train = Callable[[RunRequest], RunFolder]
 
-_BATCH = 256
+_BATCH, _MOST_SPREADING_ERROR = 256, 0.15
 _OF_THE_SPLIT = "labels", "validation_labels", "stratify", "split_seed", "seed", "class_weights"
 
 
@@ -30,21 +32,43 @@ def teachers_labels(plan: Plan, folder: RunFolder, train: Train) -> np.ndarray |
     if not (teacher := plan.teacher):
         return None
     if not folder.teachers_labels.exists():
-        if teacher == OWN_TEACHER:
+        labels = _by_spreading(plan) if teacher == SPREADING else None
+        if labels is None and teacher in (OWN_TEACHER, SPREADING):
             log.info("\nThe teacher: SSDRL with its own defaults, on the same labels.")
             teacher = str(train(_own_teacher(plan).into(folder.teacher)).path)
-        labels = _from_backbone(plan) if is_on_hub(teacher) else _from_model(plan, teacher)
+        if labels is None:
+            labels = _from_backbone(plan) if is_on_hub(teacher) else _from_model(plan, teacher)
         with replacing(folder.teachers_labels) as stream:
             np.save(stream, labels.astype(np.int32))
         log.info("The teacher has labelled %s rows.\n", f"{len(labels):,}")
     return np.load(folder.teachers_labels)
 
 
+def _by_spreading(plan: Plan) -> np.ndarray | None:
+    """None unless it is right on held-out labels, which shows that the classes are clusters."""
+    labeled, rows = plan.split.labeled, np.concatenate([plan.split.labeled, plan.split.unlabeled])
+    if len(rows) > MOST_ROWS:
+        return None
+    graph = neighbour_graph((plan.inputs(rows) / plan.space.spread).reshape(len(rows), -1))
+    y = np.concatenate([plan.dataset.y[labeled], np.full(len(rows) - len(labeled), UNLABELED)])
+    error = cross_validated_error(graph, y)
+    commonest = np.bincount(plan.dataset.y[labeled]).max() / len(labeled)
+    log.info(
+        "\nLabel spreading is wrong on %.0f%% of the labels that it is not shown.", 100 * error
+    )
+    is_trusted = error <= min(_MOST_SPREADING_ERROR, (1 - commonest) / 2)
+    return spread(graph, y)[len(labeled) :] if is_trusted else None
+
+
 def _own_teacher(plan: Plan) -> RunRequest:
-    """It trains no longer than its student."""
+    """It sees no more rows than its student."""
     flags = plan.settings.values()
     shared = {name: flags[name] for name in (*flags_of(DataConfig), *_OF_THE_SPLIT)}
-    request = RunRequest({"method": OWN_TEACHER, **shared})
+    request = RunRequest({"method": OWN_TEACHER, "proved_phi": False, **shared})
+    if plan.settings.proved_phi:  # It need only be right, and on photos an adversary costs that.
+        request = request.but(
+            threat=None, **{"ascent_steps": 0} if plan.facts.kind == "colour" else {}
+        )
     if Path(plan.settings.dataset).is_dir() and not plan.settings.image_size:
         height, width, _ = plan.dataset.input_shape
         request = request.but(image_size=height if height == width else None)
@@ -53,7 +77,9 @@ def _own_teacher(plan: Plan) -> RunRequest:
             "This network reads the data in another form than SSDRL's would. Pass a finished run "
             "as --teacher, or --teacher=none."
         )
-    return request.but(steps=min(own.settings.steps, plan.settings.steps))
+    rows = own.settings.batch_size + own.settings.unlabeled_batch_size
+    pace = max((plan.settings.batch_size + plan.settings.unlabeled_batch_size) // rows, 1)
+    return request.but(steps=min(own.settings.steps, pace * plan.settings.steps))
 
 
 def _from_backbone(plan: Plan) -> np.ndarray:

@@ -19,10 +19,10 @@ from training.request import RunRequest, loosely
 
 _SMOKE = {"network": "linear", "steps": 10}
 _EXAMPLES = {"smoke": 16, "cpu": 1000, "paper": None}
-_CREDIT = {"label_column": "default_payment_next_month", "drop_columns": ("ID",)}
+CREDIT = {"label_column": "default_payment_next_month", "drop_columns": ("ID",)}
 _SETS: dict[str, dict[str, Any]] = {
     "pendigits.csv": {"labels": 100, "eval_epsilon": 0.32, "label_column": "label"},
-    "credit_default.csv": {"labels": 500, **_CREDIT},
+    "credit_default.csv": {"labels": 500, **CREDIT},
     "mnist.npz": {"labels": 100, "eval_epsilon": 1.0},
     "solar_cells.npz": {"labels": 200},
     "sign_digits": {"labels": 100},

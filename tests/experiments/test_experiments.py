@@ -76,7 +76,7 @@ def test_experiments_share_their_runs():
     assert keys("yin_figure_1") < keys("yin_figure_2")
 
 
-@pytest.mark.parametrize("name", ["ablation", "certified", "few_labels"])
+@pytest.mark.parametrize("name", ["ablation", "certified", "few_labels", "lipschitz"])
 def test_runs_that_differ_never_share_a_result(name):
     jobs = CATALOG[name].jobs(request_of([f"--experiment={name}", "--dataset=mnist_sample"]))
     assert len(set(map(key_of, jobs))) == len(jobs)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 import robustlab
-from attacks.layer_swaps import fast_convolutions
+from attacks.layer_swaps import fast_layers
 from models.devices import compiles_under_xla
 from models.passes import Passes
 from tests.helpers import flat, sgd_gradient, tiny_batch, tiny_network
@@ -179,7 +179,7 @@ def test_the_fast_convolution_has_the_same_values_and_gradients(shape, size, str
             y = tf.sin(network(x))
         return [y, *tape.gradient(y, [x, *network.trainable_weights])]
 
-    with fast_convolutions(network):
+    with fast_layers(network):
         traced = tf.function(passes).get_concrete_function(tf.TensorSpec([None, *shape]))
     assert "Transpose" in {operation.type for operation in traced.graph.get_operations()}
     np.testing.assert_allclose(flat(traced(x)), flat(passes(x)), rtol=1e-4, atol=1e-4)

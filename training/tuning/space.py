@@ -90,7 +90,8 @@ class SearchSpace:
             eval_epsilon=settings.eval_epsilon,
             validation_labels=settings.validation_labels,
         )
-        usual = "certified" if method_class(settings.method).is_certified else "robust"
+        is_certified = method_class(settings.method).is_certified or settings.proved_phi
+        usual = "certified" if is_certified else "robust"
         kind = search.config.objective or usual
         return cls(plan, request, ranges, f"validation_{'balanced_' * is_balanced}{kind}_error")
 

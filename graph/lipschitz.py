@@ -1,0 +1,164 @@
+"""A network's Lipschitz constants in l2, from above, and how far its rounding can move a logit.
+
+Between two maps that mix, each entry is a function of one entry of an earlier node, its anchor. So
+a range of slopes is carried for each entry, and the next map's norm takes the steepest ones in.
+"""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import pdist, squareform
+
+from graph.activations import slope_range
+from graph.maps import Arrays, Mix, Scale
+from graph.nodes import Activation, Graph, Linear, Sum
+from graph.operator_norms import norm_of_sizes, operator_norm
+from graph.rounding import length_of_rounding
+
+_MOST_CLASSES, _MOST_ENTRIES = 1000, 2**24
+
+# What bounds the length of a node's change: its constant over the free inputs and over all; and its
+# rounding error, which is the third entry plus the fourth times the input's distance from a centre.
+_FREE, _ALL, _ERROR = 0, 1, slice(2, 4)
+
+
+class Constants(NamedTuple):
+    """Attributes:
+    of_margins: for each two classes, the constant of the difference of their logits.
+    rounding: in float32 that difference is off by at most `[0] + [1] * ||input - centre||`.
+    reach: up to this distance from the centre, nothing overflows.
+    """
+
+    of_margins: np.ndarray
+    rounding: np.ndarray
+    reach: float
+
+
+@dataclasses.dataclass(frozen=True)
+class _Entrywise:
+    """A node as a function of its anchor: each entry's slopes, and the rounding on the way."""
+
+    anchor: int
+    low: Any = 1.0
+    high: Any = 1.0
+    error: Any = 0.0
+
+    @property
+    def steepest(self) -> Any:
+        return np.maximum(np.abs(self.low), np.abs(self.high))
+
+    def times(self, low: Any, high: Any) -> "_Entrywise":
+        ends = np.broadcast_arrays(*(a * b for a in (self.low, self.high) for b in (low, high)))
+        error = self.error * np.max(np.abs([low, high]))
+        return _Entrywise(self.anchor, np.min(ends, axis=0), np.max(ends, axis=0), error)
+
+
+def lipschitz_constants(
+    graph: Graph, is_free: np.ndarray, centre: np.ndarray, tf32: bool = False
+) -> Constants | None:
+    """For a graph of float64 arrays. None if no finite ones are found."""
+    if graph.classes > _MOST_CLASSES:
+        return None
+    with np.errstate(all="ignore"):
+        found = _Walk(graph, is_free.ravel(), centre, tf32).constants()
+    return found if np.all(found.of_margins < 1e30) and np.all(found.rounding < 1e30) else None
+
+
+class _Walk:
+    def __init__(self, graph: Graph, is_free: np.ndarray, centre: np.ndarray, tf32: bool) -> None:
+        self._graph, self._is_free, self._tf32 = graph, is_free, tf32
+        self._at_centre = [np.linalg.norm(value) for value in graph.values(centre, Arrays)]
+        self._states, self._anchors = [_Entrywise(0)], {0: np.array([1.0, 1.0, 0.0, 0.0])}
+        self._roundings, self._reach = [np.zeros(2)], math.inf
+        for index, node in enumerate(graph.nodes[1:], 1):
+            self._states.append(self._exact(index, node))
+            self._roundings.append(self._rounding(index, node))
+            error = self._states[-1].error + self._roundings[-1]
+            self._states[-1] = dataclasses.replace(self._states[-1], error=error)
+
+    def constants(self) -> Constants:
+        """The margins are first folded into the linear maps at the network's end."""
+        nodes, rows = self._graph.nodes, np.eye(self._graph.classes)
+        index, rounding = len(nodes) - 1, np.zeros(2)
+        while isinstance(node := nodes[index], Linear):
+            if len(rows) * nodes[node.source].size > _MOST_ENTRIES and index < len(nodes) - 1:
+                break
+            rounding += pdist(rows).max() * self._roundings[index]
+            rows, index = node.map.backward(rows), node.source
+        state = self._states[index]
+        lengths = squareform(pdist(rows * self._scales(index, free_only=True)))
+        rounding += pdist(rows).max() * self._change(index)[_ERROR]
+        return Constants(lengths * self._anchors[state.anchor][_FREE], rounding, self._reach)
+
+    def _exact(self, index: int, node: Any) -> _Entrywise:
+        """Without the node's own rounding."""
+        if isinstance(node, Activation):
+            return self._states[node.source].times(*slope_range(node.function))
+        if isinstance(node, Linear) and isinstance(node.map, Scale):
+            return self._states[node.source].times(node.map.weights, node.map.weights)
+        if isinstance(node, Sum):
+            parts = [self._states[source] for source in node.maximum_of or node.sources]
+            if len({part.anchor for part in parts}) == 1:
+                return _joined(parts, is_maximum=bool(node.maximum_of))
+        self._anchors[index] = self._merged(node) if isinstance(node, Sum) else self._mixed(node)
+        return _Entrywise(index)
+
+    def _mixed(self, node: Any) -> np.ndarray:
+        state, scales = self._states[node.source], self._scales(node.source)
+        gains = np.full(4, norm := operator_norm(node.map, scales))
+        if not state.anchor and not self._is_free.all():
+            gains[_FREE] = operator_norm(node.map, self._scales(node.source, free_only=True))
+        change = gains * self._anchors[state.anchor]
+        change[_ERROR] += state.error * np.fmin(norm / scales.min(), norm_of_sizes(node.map))
+        return change
+
+    def _merged(self, node: Sum) -> np.ndarray:
+        """A maximum changes by no more than the larger change of its two sides."""
+        sides = [self._graph.nodes[side] for side in node.maximum_of]
+        if _pick_from_one_node(sides):
+            uses = np.maximum(*(side.map.weights for side in sides)).sum(axis=1).max()
+            return math.sqrt(uses) * self._change(sides[0].source)
+        return np.sum([self._change(source) for source in node.maximum_of or node.sources], axis=0)
+
+    def _rounding(self, index: int, node: Any) -> Any:
+        sources = node.sources if isinstance(node, Sum) else [node.source]
+        sizes = np.sum(list(map(self._length, sources)), axis=0)
+        if isinstance(node, Linear):
+            how = node.map
+            sizes *= np.abs(how.weights).max() if isinstance(how, Scale) else norm_of_sizes(how)
+            sizes[0] += 0 if node.bias is None else np.linalg.norm(node.bias)
+        self._reach = min(self._reach, (np.finfo(np.float32).max / 2 - sizes[0]) / sizes[1])
+        return length_of_rounding(node, sizes, self._length(index), self._tf32)
+
+    def _scales(self, index: int, free_only: bool = False) -> np.ndarray:
+        state = self._states[index]
+        scales = np.broadcast_to(state.steepest, self._graph.nodes[index].size)
+        return scales * self._is_free if free_only and not state.anchor else scales
+
+    def _change(self, index: int) -> np.ndarray:
+        state = self._states[index]
+        change = np.max(state.steepest) * self._anchors[state.anchor]
+        change[_ERROR] += state.error
+        return change
+
+    def _length(self, index: int) -> np.ndarray:
+        """Of the node as the model computes it, in the form of a rounding error."""
+        change = self._change(index)
+        return np.array([self._at_centre[index], change[_ALL]]) + change[_ERROR]
+
+
+def _joined(parts: list[_Entrywise], is_maximum: bool) -> _Entrywise:
+    low, high = (
+        np.broadcast_arrays(*ends) for ends in zip(*((p.low, p.high) for p in parts), strict=True)
+    )
+    slopes = (np.min(low, 0), np.max(high, 0)) if is_maximum else (np.sum(low, 0), np.sum(high, 0))
+    return _Entrywise(parts[0].anchor, *slopes, sum(part.error for part in parts))
+
+
+def _pick_from_one_node(sides: list[Any]) -> bool:
+    """As the two sides of a max pool do."""
+    picks = [s for s in sides if getattr(s, "terms", None) == 0 and isinstance(s.map, Mix)]
+    layouts = {(s.source, s.map.before, s.map.after, s.map.weights.shape) for s in picks}
+    return len(picks) == 2 and len(layouts) == 1

@@ -1,0 +1,1 @@
+"""Networks with a known Lipschitz constant, and the radius that such a constant certifies."""
