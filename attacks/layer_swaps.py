@@ -65,7 +65,7 @@ def _tiles(layer: keras.Layer) -> bool:
 def _by_windows(layer: keras.layers.Conv2D, x: tf.Tensor, kernel: Any) -> tf.Tensor:
     (down, across, channels, filters), (height, width) = kernel.shape, x.shape[1:3]
     if None in (height, width) or height % down or width % across:
-        return keras.layers.Conv2D.convolution_op(layer, x, kernel)
+        return _convolve(layer, x, kernel)
     rows, columns = height // down, width // across
     lines = tf.reshape(x, [-1, rows, down, columns, across * channels])
     windows = tf.reshape(tf.transpose(lines, [0, 1, 3, 2, 4]), [-1, down * across * channels])

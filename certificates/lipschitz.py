@@ -5,12 +5,14 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from attacks.classifier import Classifier
 from certificates.cache import Verdict
+from graph.maps import Arrays
 from models.checked_graph import CheckedGraph
 from models.lipschitz.radius import LipschitzBound
 from threat.box import Box
@@ -22,7 +24,7 @@ LIPSCHITZ = "lipschitz"
 Fetch = Callable[[int], np.ndarray]
 
 _VALUES_AT_ONCE = 2**18
-_FROM_FLOAT64 = 1.1  # Passes that round: the attacked one, and the cast of the exact logits.
+_WITH_THE_CAST = 1.1  # Of the exact logits to float32.
 
 
 class LipschitzVerifier:
@@ -41,9 +43,10 @@ class LipschitzVerifier:
         """In l2, around each input. It is 0 where the model's answer is another than these."""
         if self.bound is None:
             return np.zeros(len(answers))
-        found = [self._one_pass(x, self._logits(x)) for x in pieces]
+        passes = ((x, self._logits(x)) for x in pieces)
+        found = [(logits.argmax(axis=1), self.bound.radii(x, logits)) for x, logits in passes]
         top, radii = map(np.concatenate, zip(*found, strict=True))
-        return np.where(top == answers, radii, 0.0)
+        return np.where(top == answers, radii.astype(float), 0.0)
 
     def stretch(self, norm: Norm) -> float:
         """The greatest l2 length of a change that has length 1 in this norm."""
@@ -60,24 +63,25 @@ class LipschitzVerifier:
         return {i: Verdict(LIPSCHITZ, i in proved, seconds) for i in labels}
 
     def _proves(self, x: np.ndarray, y: np.ndarray, threat: Threat) -> np.ndarray:
-        """A row that only its own rounding keeps from a proof runs again in float64."""
-        needed, logits = threat.radius * self.stretch(threat.norm), self._logits(x)
+        """A row that only the allowance keeps from a proof runs again in float64.
 
-        def proves(x: np.ndarray, y: np.ndarray, logits: np.ndarray, passes: float) -> np.ndarray:
-            top, radii = self._one_pass(x, logits, passes)
-            return (top == y) & (radii > needed)
-
-        is_proved = proves(x, y, logits, 2)
-        if (close := proves(x, y, logits, _FROM_FLOAT64) & ~is_proved).any():
-            exact = self._exact_logits(x[close])
-            is_proved[close] = proves(x[close], y[close], exact, _FROM_FLOAT64)
-        return is_proved
-
-    def _one_pass(
-        self, x: np.ndarray, logits: np.ndarray, passes: float = 2
-    ) -> tuple[np.ndarray, np.ndarray]:
+        Then its clean pass has no rounding, and the lengths in the attacked one are nearly known.
+        """
         assert self.bound
-        return np.argmax(logits, -1), self.bound.radii(x, logits, passes).numpy().astype(float)
+        bound, needed = self.bound, threat.radius * self.stretch(threat.norm)
+
+        def proves(rows: Any, logits: np.ndarray, allowance: Any = None) -> np.ndarray:
+            radii = bound.radii(x[rows], logits, allowance).numpy().astype(float)
+            return (logits.argmax(axis=1) == y[rows]) & (radii > needed)
+
+        is_proved = proves(..., logits := self._logits(x))
+        if (close := proves(..., logits, np.zeros(len(x), np.float32)) & ~is_proved).any():
+            values = self._graph.values(x[close].astype(float), Arrays)
+            allowance = _WITH_THE_CAST * bound.exact.rounding_at(values)
+            is_proved[close] = proves(
+                close, *(v.astype(np.float32) for v in (values[-1], allowance))
+            )
+        return is_proved
 
     @functools.cached_property
     def _logits(self) -> Callable[[np.ndarray], np.ndarray]:

@@ -83,8 +83,11 @@ def _has_proved_phi(run: Run) -> bool:
 
 
 def _proved_steps(run: Run) -> int:
-    rows = run.facts.labeled + run.facts.unlabeled * _takes_unlabeled_rows(run)
-    return min(max(round(rows // 10, -2), 1000), 5000)
+    return min(max(round(_rows_used(run) // 10, -2), 1000), 6000)
+
+
+def _rows_used(run: Run) -> int:
+    return run.facts.labeled + run.facts.unlabeled * _takes_unlabeled_rows(run)
 
 
 def _takes_unlabeled_rows(run: Run) -> bool:
@@ -262,7 +265,8 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "sdp": 0,
         "--augment=0": 0,
         "grey images and a proved phi": Formula(
-            "1/28 of the side", lambda run: round(min(run.facts.shape[:2]) / 28)
+            "1/28 of the side, or none from 10,000 rows",
+            lambda run: round(min(run.facts.shape[:2]) / 28) * (_rows_used(run) < 10_000),
         ),
         "images": Formula("1/14 of the side", lambda run: round(min(run.facts.shape[:2]) / 14)),
         ELSE: 0,
@@ -292,7 +296,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "a backbone": 100,
         "a proved phi by intervals": Formula("twice as many", lambda run: 2 * _steps(run)),
         "a proved phi": Formula(
-            "a tenth of the rows, from 1,000 to 5,000",
+            "a tenth of the rows, from 1,000 to 6,000",
             _proved_steps,
         ),
         "ibp": Formula("twice as many", lambda run: 2 * _steps(run)),
@@ -346,7 +350,10 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         ),
         "a trained network": 1e-3,
         "sdp": 0.002,
-        "a Lipschitz network": 0.008,
+        "a Lipschitz network": Formula(
+            "0.008, or 0.014 for grey images",
+            lambda run: 0.014 if run.facts.kind == "grey" else 0.008,
+        ),
         ELSE: 0.004,
     },
     "schedule": {"sdp": "cosine", ELSE: "one_cycle"},

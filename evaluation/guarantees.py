@@ -11,7 +11,7 @@ from evaluation.attack_result import AttackResult
 from evaluation.subject import Subject
 from graph.builder import NotCertifiable
 from models.lipschitz.network import is_lipschitz
-from models.lipschitz.radius import LipschitzBound
+from models.lipschitz.radius import LipschitzBound, is_worth_bounding
 from theory.shift import proved_shift_error, worst_shift_error
 from threat.norms import L2
 
@@ -21,6 +21,8 @@ _TIGHT = 0.5
 
 
 def lipschitz_verifier(subject: Subject) -> LipschitzVerifier | None:
+    if not is_worth_bounding(subject.classifier.network):
+        return None
     try:
         return Certifier(subject.classifier, subject.sample, L2, LIPSCHITZ).lipschitz(subject.box)
     except NotCertifiable:

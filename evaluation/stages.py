@@ -33,6 +33,7 @@ from evaluation.targeting import aimed_at
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
 from graph.builder import NotCertifiable
 from models.lipschitz.network import is_lipschitz
+from models.lipschitz.radius import is_worth_bounding
 from storage.opening import Opened
 from threat.norms import L2
 from threat.radii import SAMPLE_SIZE
@@ -173,6 +174,8 @@ class Evaluation:
         """
         norm, certificate = self._sweep.threat.norm, self._config.certificate
         if not self._config.certify:
+            if not is_worth_bounding(subject.classifier.network):
+                return "It was not asked for."
             by_intervals = flags.get("proved_phi") and not is_lipschitz(subject.classifier.network)
             certificate = "crown" if by_intervals else LIPSCHITZ
         try:

@@ -12,28 +12,49 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from graph.activations import slope_range
-from graph.maps import Arrays, Mix, Scale
+from graph.maps import Mix, Scale
 from graph.nodes import Activation, Graph, Linear, Sum
 from graph.operator_norms import norm_of_sizes, operator_norm
 from graph.rounding import length_of_rounding
 
 _MOST_CLASSES, _MOST_ENTRIES = 1000, 2**24
 
-# What bounds the length of a node's change: its constant over the free inputs and over all; and its
-# rounding error, which is the third entry plus the fourth times the input's distance from a centre.
-_FREE, _ALL, _ERROR = 0, 1, slice(2, 4)
+# What bounds the length of a node's change: its constants over the free inputs and over all, and
+# its rounding error. That error, like a node's length, is a linear form: in 1, in the distance t
+# from some input, and in each node's length at that input.
+_FREE, _ALL, _ERROR = 0, 1, slice(2, None)
+_ONE, _DISTANCE, _LENGTHS = 0, 1, 2
 
 
 class Constants(NamedTuple):
     """Attributes:
     of_margins: for each two classes, the constant of the difference of their logits.
-    rounding: in float32 that difference is off by at most `[0] + [1] * ||input - centre||`.
-    reach: up to this distance from the centre, nothing overflows.
+    rounding: the form that bounds how far float32 moves such a difference.
+    sizes: for each node, the form that bounds every number in its sums.
     """
 
     of_margins: np.ndarray
     rounding: np.ndarray
-    reach: float
+    sizes: np.ndarray
+
+    @property
+    def rounding_slope(self) -> float:
+        """How the rounding grows with the distance from an input."""
+        return self.rounding[_DISTANCE]
+
+    def rounding_at(self, values: list[np.ndarray]) -> np.ndarray:
+        """For each input, from the `values` of the graph's nodes there."""
+        return _at(self.rounding, values)
+
+    def reach(self, values: list[np.ndarray]) -> float:
+        """Within this distance of one input, nothing overflows."""
+        room = np.finfo(np.float32).max / 2 - _at(self.sizes.T, values)
+        return float(np.min(room / np.maximum(self.sizes[:, _DISTANCE], 1)))
+
+
+def _at(form: np.ndarray, values: list[np.ndarray]) -> np.ndarray:
+    lengths = np.stack([np.linalg.norm(value, axis=1) for value in values], axis=1)
+    return form[_ONE] + lengths @ form[_LENGTHS:]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,23 +76,22 @@ class _Entrywise:
         return _Entrywise(self.anchor, np.min(ends, axis=0), np.max(ends, axis=0), error)
 
 
-def lipschitz_constants(
-    graph: Graph, is_free: np.ndarray, centre: np.ndarray, tf32: bool = False
-) -> Constants | None:
+def lipschitz_constants(graph: Graph, is_free: np.ndarray, tf32: bool = False) -> Constants | None:
     """For a graph of float64 arrays. None if no finite ones are found."""
     if graph.classes > _MOST_CLASSES:
         return None
     with np.errstate(all="ignore"):
-        found = _Walk(graph, is_free.ravel(), centre, tf32).constants()
+        found = _Walk(graph, is_free.ravel(), tf32).constants()
     return found if np.all(found.of_margins < 1e30) and np.all(found.rounding < 1e30) else None
 
 
 class _Walk:
-    def __init__(self, graph: Graph, is_free: np.ndarray, centre: np.ndarray, tf32: bool) -> None:
+    def __init__(self, graph: Graph, is_free: np.ndarray, tf32: bool) -> None:
         self._graph, self._is_free, self._tf32 = graph, is_free, tf32
-        self._at_centre = [np.linalg.norm(value) for value in graph.values(centre, Arrays)]
-        self._states, self._anchors = [_Entrywise(0)], {0: np.array([1.0, 1.0, 0.0, 0.0])}
-        self._roundings, self._reach = [np.zeros(2)], math.inf
+        self._basis = np.eye(_LENGTHS + len(graph.nodes))
+        none = np.zeros(len(self._basis))
+        self._states, self._anchors = [_Entrywise(0)], {0: np.array([1.0, 1.0, *none])}
+        self._roundings, self._sizes = [none], list[np.ndarray]()
         for index, node in enumerate(graph.nodes[1:], 1):
             self._states.append(self._exact(index, node))
             self._roundings.append(self._rounding(index, node))
@@ -81,7 +101,7 @@ class _Walk:
     def constants(self) -> Constants:
         """The margins are first folded into the linear maps at the network's end."""
         nodes, rows = self._graph.nodes, np.eye(self._graph.classes)
-        index, rounding = len(nodes) - 1, np.zeros(2)
+        index, rounding = len(nodes) - 1, np.zeros(len(self._basis))
         while isinstance(node := nodes[index], Linear):
             if len(rows) * nodes[node.source].size > _MOST_ENTRIES and index < len(nodes) - 1:
                 break
@@ -90,7 +110,9 @@ class _Walk:
         state = self._states[index]
         lengths = squareform(pdist(rows * self._scales(index, free_only=True)))
         rounding += pdist(rows).max() * self._change(index)[_ERROR]
-        return Constants(lengths * self._anchors[state.anchor][_FREE], rounding, self._reach)
+        return Constants(
+            lengths * self._anchors[state.anchor][_FREE], rounding, np.array(self._sizes)
+        )
 
     def _exact(self, index: int, node: Any) -> _Entrywise:
         """Without the node's own rounding."""
@@ -107,7 +129,7 @@ class _Walk:
 
     def _mixed(self, node: Any) -> np.ndarray:
         state, scales = self._states[node.source], self._scales(node.source)
-        gains = np.full(4, norm := operator_norm(node.map, scales))
+        gains = np.full(len(self._anchors[0]), norm := operator_norm(node.map, scales))
         if not state.anchor and not self._is_free.all():
             gains[_FREE] = operator_norm(node.map, self._scales(node.source, free_only=True))
         change = gains * self._anchors[state.anchor]
@@ -128,9 +150,9 @@ class _Walk:
         if isinstance(node, Linear):
             how = node.map
             sizes *= np.abs(how.weights).max() if isinstance(how, Scale) else norm_of_sizes(how)
-            sizes[0] += 0 if node.bias is None else np.linalg.norm(node.bias)
-        self._reach = min(self._reach, (np.finfo(np.float32).max / 2 - sizes[0]) / sizes[1])
-        return length_of_rounding(node, sizes, self._length(index), self._tf32)
+            sizes[_ONE] += 0 if node.bias is None else np.linalg.norm(node.bias)
+        self._sizes.append(sizes)
+        return length_of_rounding(node, sizes, self._length(index), self._basis[_ONE], self._tf32)
 
     def _scales(self, index: int, free_only: bool = False) -> np.ndarray:
         state = self._states[index]
@@ -144,9 +166,9 @@ class _Walk:
         return change
 
     def _length(self, index: int) -> np.ndarray:
-        """Of the node as the model computes it, in the form of a rounding error."""
-        change = self._change(index)
-        return np.array([self._at_centre[index], change[_ALL]]) + change[_ERROR]
+        """Of the node as the model computes it."""
+        change, basis = self._change(index), self._basis
+        return basis[_LENGTHS + index] + change[_ALL] * basis[_DISTANCE] + change[_ERROR]
 
 
 def _joined(parts: list[_Entrywise], is_maximum: bool) -> _Entrywise:

@@ -39,12 +39,14 @@ def rounding_of(node: Any, intervals: list[Interval], exact: Interval, tf32: boo
     return _of_a_sum(sizes, _size(exact), terms + 1, _of_each_product(node, tf32))
 
 
-def length_of_rounding(node: Any, sizes: np.ndarray, result: np.ndarray, tf32: bool) -> np.ndarray:
+def length_of_rounding(
+    node: Any, sizes: np.ndarray, result: np.ndarray, one: np.ndarray, tf32: bool
+) -> np.ndarray:
     """The l2 length of those errors, from the lengths of the terms' sizes and of the result.
 
-    Each length is a pair: a constant, and the factor of a distance that they all share.
+    Each length is a linear form in the same unknowns, and `one` is the form of the number 1.
     """
-    ones = np.array([math.sqrt(node.size), 0])
+    ones = math.sqrt(node.size) * one
     if isinstance(node, Activation):
         is_relu = isinstance(node.function, Relu)
         return 2 * _UNIT * sizes + _FLUSHED * ones if is_relu else _CURVE * (ones + sizes)

@@ -14,7 +14,7 @@ from data.columns import WHOLE_NUMBER, Column, feature_limits, input_names
 from data.decoding import checked_for_serving, decode_image
 from data.numbers import MISSING
 from models.checked_graph import checked_graph
-from models.lipschitz.radius import RADIUS, LipschitzBound
+from models.lipschitz.radius import RADIUS, LipschitzBound, is_worth_bounding
 from threat.box import Box
 
 Outputs = dict[str, tf.Tensor]
@@ -76,7 +76,7 @@ def input_shape_of(network: keras.Model) -> tuple[int | None, ...]:
 
 
 def _bound_of(network: keras.Model, shape: Any, box: Box) -> LipschitzBound | None:
-    if None in shape:
+    if None in shape or not is_worth_bounding(network):
         return None
     sample = np.clip(np.random.default_rng(0).random((4, *shape), np.float32), box.low, box.high)
     try:

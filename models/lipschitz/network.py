@@ -29,7 +29,7 @@ def lipschitz_layers(classes: int, shape: tuple[int, ...]) -> list[keras.Layer]:
 
 
 def grey_stack(stack: "Stack") -> "Stack":
-    return stack.patches(32, 4).dense(256, 256, 256)
+    return stack.patches(32, 4).dense(256, *[128] * 5)
 
 
 def shifting_stack(stack: "Stack") -> "Stack":

@@ -4,12 +4,16 @@ import dataclasses
 import math
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from graph.lipschitz import lipschitz_constants
+from attacks.layer_swaps import all_layers
+from graph.lipschitz import Constants, lipschitz_constants
+from graph.maps import Arrays
 from models.checked_graph import CheckedGraph
 from models.devices import uses_tf32
+from models.lipschitz.network import is_lipschitz
 from threat.box import Box
 
 RADIUS = "certified_radius"
@@ -17,6 +21,16 @@ RADIUS = "certified_radius"
 
 _UP = 1 + 1e-4  # Covers the rounding of this formula itself.
 _NEVER = 1e30
+_SHADES = 0.125, 0.5, 0.875  # Of the range of pixels.
+_MOST_WEIGHTS, _MOST_LAYERS = 2**22, 64
+
+
+def is_worth_bounding(network: keras.Model | None) -> bool:
+    """Unasked. For a ResNet-50 the bound would take gigabytes, and come to 1e18."""
+    if network is None or is_lipschitz(network):
+        return network is not None
+    weights = sum(math.prod(weight.shape) for weight in network.weights)
+    return weights <= _MOST_WEIGHTS and len(all_layers(network)) <= _MOST_LAYERS
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,40 +40,55 @@ class LipschitzBound:
     That is about the logits as float32 gives them, there and at x. It runs in a SavedModel too.
     """
 
+    exact: Constants
     constants: np.ndarray
-    centre: np.ndarray
-    rounding: np.ndarray
+    centres: np.ndarray
+    roundings: np.ndarray
+    rounding_slope: float
     reach: float
     gap: float
 
     @classmethod
     def of(cls, checked: CheckedGraph, box: Box) -> "LipschitzBound | None":
+        """The rounding is worked out at a few plain inputs, and grows away from them."""
         shape = 1, *checked.graph.nodes[0].shape
-        centre = np.broadcast_to((box.low + box.high) / 2 if box.is_bounded else 0, shape)
-        is_free = ~np.broadcast_to(box.fixed, shape)
-        found = lipschitz_constants(checked.graph, is_free, centre.astype(float), uses_tf32())
-        if found is None or checked.saturates or not found.reach > 0:
+        found = lipschitz_constants(checked.graph, ~np.broadcast_to(box.fixed, shape), uses_tf32())
+        if found is None or checked.saturates:
             return None
-        rounding = _UP * found.rounding * [1, 1 + centre.size * 2.0**-24]
-        constants = _UP * found.of_margins + rounding[1] + 1 / _NEVER
-        constants, centre, rounding = (v.astype(np.float32) for v in (constants, centre, rounding))
-        return cls(constants, centre, rounding, min(found.reach / 2, _NEVER), checked.gap)
+        points = [box.low + s * (box.high - box.low) for s in _SHADES] if box.is_bounded else [0]
+        centres = np.stack([np.broadcast_to(point, shape).ravel() for point in points])
+        centres = centres.astype(np.float32)
+        values = [checked.graph.values(centre.astype(float), Arrays) for centre in centres]
+        roundings = _UP * np.concatenate([found.rounding_at(one) for one in values])
+        slope = _UP * found.rounding_slope * (1 + centres.shape[1] * 2.0**-24)
+        constants = _UP * found.of_margins + slope + 1 / _NEVER
+        reach = min(min(map(found.reach, values)) / 2, _NEVER)
+        return cls(
+            found,
+            constants.astype(np.float32),
+            centres,
+            roundings.astype(np.float32),
+            float(slope),
+            reach,
+            checked.gap,
+        )
 
-    def allowance(self, x: Any, passes: float = 2) -> tf.Tensor:
-        """For each row, the rounding of so many passes."""
-        return passes * (self.rounding[0] + self.rounding[1] * self._distance(x))
+    def allowance(self, x: Any) -> tf.Tensor:
+        """For each row, the rounding of the clean pass and of the attacked one."""
+        return 2 * tf.reduce_min(self.roundings + self.rounding_slope * self._distances(x), -1)
 
-    def radii(self, x: Any, logits: Any, passes: float = 2) -> tf.Tensor:
+    def radii(self, x: Any, logits: Any, allowance: Any = None) -> tf.Tensor:
         """The l2 distance within which each row's top class stays on top. A tie gives 0."""
+        allowance = self.allowance(x) if allowance is None else allowance
         top = tf.argmax(logits, -1)
         margins = tf.reduce_max(logits, -1, keepdims=True) - logits
-        spare = margins - (self.allowance(x, passes) + self.gap)[:, None]
+        spare = margins - (allowance + self.gap)[:, None]
         by_rival = spare / tf.gather(self.constants, top)
         is_top = tf.one_hot(top, len(self.constants)) > 0
         radii = tf.reduce_min(tf.where(is_top, _NEVER, by_rival), -1)
-        is_proved = (radii > 0) & (self._distance(x) < self.reach)
+        is_proved = (radii > 0) & (self._distances(x)[:, 0] < self.reach)
         return tf.where(is_proved, tf.minimum(radii, self.reach), 0.0)
 
-    def _distance(self, x: Any) -> tf.Tensor:
-        offsets = tf.reshape(x - self.centre, [-1, math.prod(self.centre.shape)])
+    def _distances(self, x: Any) -> tf.Tensor:
+        offsets = tf.reshape(x, [-1, 1, self.centres.shape[1]]) - self.centres
         return tf.sqrt(tf.reduce_sum(tf.square(offsets), -1))

@@ -118,7 +118,7 @@ def test_the_report_holds_the_band_and_the_bounds(trained, digits, tmp_path):
         for row in report.results
     )
     assert {check["status"] for check in report.checks} == {"pass"}
-    assert report.models[0]["certificates"] == ["sdp", "crown", "beta_crown"]
+    assert report.models[0]["certificates"] == ["lipschitz", "sdp", "crown", "beta_crown"]
     page = (tmp_path / "report.html").read_text()
     for words in (
         "Theorem 5",
@@ -167,7 +167,9 @@ def test_the_published_sdp_certificate(real_data):
     assert 1 - proved.mean() == pytest.approx(0.3477, abs=0.001)
 
 
-def test_crown_stays_above_the_truth_of_a_published_network(real_data):
+def test_crown_proves_most_rows_of_a_published_network_and_none_that_pgd_breaks(real_data):
     network = published.network("salman_LPD_MLP_B_0.1")
-    proved = robustlab.certify(network, *published.mnist(), 0.1, certificate="crown")
-    assert published.NETWORKS["salman_LPD_MLP_B_0.1"].least <= 1 - proved.mean() <= 0.2
+    x, y = (values[-1500:] for values in published.mnist())
+    proved = robustlab.certify(network, x, y, 0.1, certificate="crown")
+    broken = np.argmax(network(robustlab.pgd(network, x, y, 0.1)), axis=1) != y
+    assert proved.mean() > 0.8 and broken.mean() > 0.05 and not np.any(proved & broken)

@@ -136,7 +136,7 @@ def test_the_page_in_a_browser(report_folder, tmp_path):
     assert "<script" not in page
     assert "<td>&lt;script&gt;document.title='hacked'&lt;/script&gt;</td>" in page
     sources = re.findall(r'(?:src|href)="(.{10})', page)
-    assert len(sources) == 2 + 3 * 8
+    assert len(sources) == 3 + 3 * 8
     assert set(sources) == {"data:image"}
 
 

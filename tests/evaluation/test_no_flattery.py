@@ -108,7 +108,7 @@ def test_bounds_and_fixed_features_hold_beside_a_dataset(trained, digits, digits
     (z,), x = report.adversarial, digits[2]
     assert (np.abs(z - x)[:, :7].max(), z.min()) == (0, pytest.approx(-0.05))
     assert "98 of its features" in report.to_dict()["statement"]
-    assert "no certified point is broken" not in str(report.checks)
+    assert report.results[0]["robust_error"] <= report.results[0]["certified_error"]
 
 
 def test_a_radius_that_is_lost_in_the_inputs_scale_is_named(trained, digits, tmp_path, caplog):

@@ -156,7 +156,7 @@ def test_the_gate_shuts_after_the_report_is_written_in_plain_words(run, tmp_path
 
 @pytest.mark.parametrize("method", ["ssdrl", "l1_adversarial"])
 def test_training_keeps_to_the_stated_threat(home, method, monkeypatch):
-    plan = make_plan(RunRequest.of(method=method, augment=0, **flags_for(home)))
+    plan = make_plan(RunRequest.of(method=method, augment=0, ascent_steps=2, **flags_for(home)))
     model, seen, x = make_method(plan), [], plan.inputs(np.arange(40))
     forward = robustlab.Step.forward
     monkeypatch.setattr(

@@ -48,6 +48,7 @@ def run(digits, tmp_path_factory):
 def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, name):
     folder, said = run(name)
     rows = pd.read_csv(folder / "results.csv")
+    rows = rows[rows.method == "ssdrl"] if name == "lipschitz" else rows  # A twin is not attacked.
     measures = rows.filter(regex="error|adversarial")
     assert measures.size and np.isfinite(measures).all(axis=None)
     report = json.loads((folder / "report.json").read_text())

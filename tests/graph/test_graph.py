@@ -68,6 +68,7 @@ def resampled(x):
         layers.Normalization(mean=[0.4, 0.6], variance=[0.1, 0.2]),
         layers.SeparableConv2D(3, 3, 2, depth_multiplier=2),
         layers.ELU(0.5),
+        layers.PReLU(keras.initializers.RandomUniform(-1, 1, seed=0)),
         layers.Conv2DTranspose(2, (2, 3), (3, 1)),
         layers.Resizing(5, 9),
         layers.UpSampling2D(),

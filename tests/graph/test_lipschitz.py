@@ -18,7 +18,7 @@ def exact_norm(how, scales):
 def constants_of(network, is_free=None):
     shape = network.input_shape[1:]
     is_free = np.ones(shape, bool) if is_free is None else is_free
-    return lipschitz_constants(read_arrays(network, shape), is_free, np.zeros((1, *shape)))
+    return lipschitz_constants(read_arrays(network, shape), is_free)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -124,6 +124,14 @@ def test_the_allowance_covers_what_float32_does(offset):
         dense_network(weights, activation="silu"),
         np.float32(random.normal(0, 9, (200, 300))),
     )
-    errors = network(x).numpy() - read_arrays(network, (300,)).run(x.astype(float))
-    constant, slope = constants_of(network).rounding
-    assert 0 < np.max(np.ptp(errors, axis=1) / (constant + slope * np.linalg.norm(x, axis=1))) < 1
+    values, constants = (
+        read_arrays(network, (300,)).values(x.astype(float), Arrays),
+        constants_of(network),
+    )
+    errors = np.ptp(network(x).numpy() - values[-1], axis=1)
+    assert 0 < np.max(errors / constants.rounding_at(values)) < 1
+    at_zero = constants.rounding_at(read_arrays(network, (300,)).values(np.zeros(300), Arrays))
+    assert np.all(
+        constants.rounding_at(values)
+        < at_zero + constants.rounding_slope * np.linalg.norm(x, axis=1)
+    )

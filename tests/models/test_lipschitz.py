@@ -7,7 +7,7 @@ import robustlab
 from attacks.layer_swaps import fast_layers
 from graph.lipschitz import lipschitz_constants
 from graph.reading import read_arrays
-from models.lipschitz.network import margin_constants
+from models.lipschitz.network import Stack, margin_constants
 from models.lipschitz.orthonormal import is_orthonormal, retracted, tangent
 from tests.helpers import dense_network, sgd_gradient, tiny_batch
 
@@ -25,7 +25,7 @@ def network_for(shape, classes=4):
 def test_the_constants_of_training_are_those_that_the_verifier_measures(shape):
     network = network_for(shape)
     graph, x = read_arrays(network, shape), tf.constant(tiny_batch(3, shape)[0])
-    measured = lipschitz_constants(graph, np.ones(shape, bool), np.zeros((1, *shape)))
+    measured = lipschitz_constants(graph, np.ones(shape, bool))
     np.testing.assert_allclose(
         margin_constants(network, False, shape), measured.of_margins, atol=1e-2
     )
@@ -76,8 +76,18 @@ def test_the_proved_objective_lies_above_what_an_ascent_finds(by_intervals):
         return sgd_gradient(method, x, y)[1]["loss"]
 
     leashed = {"target_radius": 0.1, "leash": 2.0}
-    proved = loss(**leashed, **{"proved_phi": True, "linf_radius": 0.2} if by_intervals else {})
+    proved = loss(**leashed, proved_phi=True, linf_radius=0.2 if by_intervals else None)
     assert loss(ascent_steps=0) < loss(ascent_steps=8, **leashed) < proved
+
+
+def test_a_proved_step_under_xla_is_the_eager_one():
+    def gradient(**compiling):
+        keras.utils.set_random_seed(0)
+        stack = Stack((6, 6, 1)).patches(8, 3).shift().windows(8, 1).dense(6).with_head(4)
+        method = robustlab.SSDRL(keras.Sequential([keras.Input((6, 6, 1)), *stack]), seed=0)
+        return sgd_gradient(method, *tiny_batch(), **compiling)[0]
+
+    np.testing.assert_allclose(gradient(jit_compile=True), gradient(), atol=1e-3)
 
 
 def test_a_proved_phi_refuses_what_it_cannot_use():

@@ -23,7 +23,7 @@ def on_two_devices(digits_file, tmp_path_factory):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [*METHODS, "lipschitz"])
 def test_sgd_on_two_devices_gives_the_weights_of_one(on_two_devices, name):
     moved, difference = on_two_devices[name]
     assert difference < 1e-5

@@ -12,6 +12,7 @@ import tensorflow as tf
 import robustlab
 from data.streams import Sampler, stream
 from models.devices import set_precision
+from models.lipschitz.network import Stack
 from models.registry import METHODS
 from tests.helpers import flat, method_of, tiny_batch, tiny_network, weights_of
 from training.cluster import cluster_for
@@ -31,6 +32,10 @@ def stepped(distribute, make, steps=2, batch=None):
 
 
 def comparable(name):
+    if name == "lipschitz":
+        keras.utils.set_random_seed(0)
+        stack = Stack((6, 6, 1)).patches(8, 3).shift().windows(8, 1).dense(6).with_head(4)
+        return robustlab.DRL(keras.Sequential([keras.Input((6, 6, 1)), *stack]), seed=3)
     if name != "trades":
         return method_of(name)
     # Its first gradient is nearly 0, so rounding can flip the sign that l-inf steps by.
@@ -115,7 +120,7 @@ if __name__ == "__main__":
     tf.config.set_visible_devices([], "GPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     paths = Path(sys.argv[1]), Path(sys.argv[2])
-    findings = {name: against_one_device(name) for name in METHODS} | {
+    findings = {name: against_one_device(name) for name in (*METHODS, "lipschitz")} | {
         "batch norm": with_batch_norm(),
         "float16": half_against_one_device(),
         "an overflow on the second": overflow_on_the_second(),

@@ -48,7 +48,7 @@ def test_own_data_searches_the_radius_and_unbalanced_data_the_balanced_error(tmp
     np.savez(tmp_path / "rare.npz", x_train=x, y_train=y)
     space = space_of("--method=drl", f"--dataset={tmp_path / 'rare.npz'}")
     assert list(space.ranges) == ["target_radius", "learning_rate"]
-    assert space.objective == "validation_balanced_robust_error"
+    assert space.objective == "validation_balanced_certified_error"
     assert space_of("--objective=clean").objective == "validation_clean_error"
 
 
