@@ -96,8 +96,10 @@ def _train(network: keras.Model, kind: Kind, x: np.ndarray, y: np.ndarray, leash
 
     @tf.function(autograph=False)
     def step(x: tf.Tensor, y: tf.Tensor) -> None:
-        with tf.GradientTape() as tape, keras.StatelessScope(mapped()), fast_layers(network):
-            phi, _ = phi_bound(network(x), margin_constants(network, False, shape), _GAMMA, leash)
+        with tf.GradientTape() as tape:
+            with keras.StatelessScope(mapped()), fast_layers(network):
+                logits = network(x)
+            phi, _ = phi_bound(logits, margin_constants(network, False, shape), _GAMMA, leash)
             loss = tf.reduce_mean(label_entry(phi, y))
         pairs = zip(tape.gradient(loss, weights), weights, strict=True)
         turns = kind.parametrise is None
@@ -118,13 +120,15 @@ def _train(network: keras.Model, kind: Kind, x: np.ndarray, y: np.ndarray, leash
 def _cells(kind: Kind, name: str) -> tuple[str, str]:
     radius, leash, usual = _SETS[name]
     with np.load(Path(os.environ["ROBUSTLAB_TEST_DATA"], f"{name}.npz")) as arrays:
-        x, y = np.float32(arrays["x_train"]) / 255, arrays["y_train"].ravel().astype(np.int32)
+        x, y = arrays["x_train"] / np.float32(255), arrays["y_train"].ravel().astype(np.int32)
     x = x.reshape(*x.shape[:3], -1)
     network = _network(kind, x.shape[1:], usual)
     seconds = _train(network, kind, x[:-_HELD_OUT], y[:-_HELD_OUT], leash)
-    found = robustlab.predict(network, x[-_HELD_OUT:])
-    wrong = found.prediction.astype(int) != y[-_HELD_OUT:]
-    unproved = wrong | (found.certified_radius <= radius)
+    x, y = x[-_HELD_OUT:], y[-_HELD_OUT:]
+    if not all(np.isfinite(weight).all() for weight in network.get_weights()):
+        return "diverged", f"{1000 * seconds:.0f}"
+    wrong = network.predict(x, _BATCH, verbose=0).argmax(axis=1) != y
+    unproved = ~robustlab.certify(network, x, y, radius, "l2", certificate="lipschitz")
     return f"{100 * wrong.mean():.1f} / {100 * unproved.mean():.1f}", f"{1000 * seconds:.0f}"
 
 

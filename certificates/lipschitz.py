@@ -33,18 +33,18 @@ class LipschitzVerifier:
     """
 
     def __init__(self, classifier: Classifier, checked: CheckedGraph, box: Box) -> None:
-        self.bound, self._graph = LipschitzBound.of(checked, box), checked.graph
+        self.bound, self._graph = LipschitzBound.of(classifier.network, checked, box), checked.graph
         shape = self._graph.nodes[0].shape
         self._free = int(np.sum(~np.broadcast_to(box.fixed, (1, *shape))))
         self._rows_at_once = max(_VALUES_AT_ONCE // math.prod(shape), 8)
-        self._classifier, self.shows_logits = classifier, checked.shows_logits
+        self._classifier, self._shows_logits = classifier, checked.shows_logits
 
     def radii(self, pieces: Iterable[np.ndarray], answers: np.ndarray) -> np.ndarray:
         """In l2, around each input. It is 0 where the model's answer is another than these."""
         if self.bound is None:
             return np.zeros(len(answers))
-        passes = ((x, self._logits(x)) for x in pieces)
-        found = [(logits.argmax(axis=1), self.bound.radii(x, logits)) for x, logits in passes]
+        passes = ((x, *self.one_pass(x)) for x in pieces)
+        found = [(f.argmax(axis=1), self.bound.radii(x, f, spare)) for x, f, spare in passes]
         top, radii = map(np.concatenate, zip(*found, strict=True))
         return np.where(top == answers, radii.astype(float), 0.0)
 
@@ -63,34 +63,37 @@ class LipschitzVerifier:
         return {i: Verdict(LIPSCHITZ, i in proved, seconds) for i in labels}
 
     def _proves(self, x: np.ndarray, y: np.ndarray, threat: Threat) -> np.ndarray:
-        """A row that only the allowance keeps from a proof runs again in float64.
-
-        Then its clean pass has no rounding, and the lengths in the attacked one are nearly known.
-        """
+        """A row that only the allowance keeps from a proof runs again in float64, at half of it."""
         assert self.bound
         bound, needed = self.bound, threat.radius * self.stretch(threat.norm)
 
-        def proves(rows: Any, logits: np.ndarray, allowance: Any = None) -> np.ndarray:
+        def proves(rows: Any, logits: np.ndarray, allowance: np.ndarray) -> np.ndarray:
             radii = bound.radii(x[rows], logits, allowance).numpy().astype(float)
             return (logits.argmax(axis=1) == y[rows]) & (radii > needed)
 
-        is_proved = proves(..., logits := self._logits(x))
-        if (close := proves(..., logits, np.zeros(len(x), np.float32)) & ~is_proved).any():
-            values = self._graph.values(x[close].astype(float), Arrays)
-            allowance = _WITH_THE_CAST * bound.exact.rounding_at(values)
-            is_proved[close] = proves(
-                close, *(v.astype(np.float32) for v in (values[-1], allowance))
-            )
+        logits, allowance = self.one_pass(x)
+        is_proved = proves(..., logits, allowance)
+        if (close := proves(..., logits, 0 * allowance) & ~is_proved).any():
+            is_proved[close] = proves(close, *self._exact_pass(x[close]))
         return is_proved
 
-    @functools.cached_property
-    def _logits(self) -> Callable[[np.ndarray], np.ndarray]:
-        if not self.shows_logits:
-            return self._exact_logits
-        inputs = tf.TensorSpec([None, *self._graph.nodes[0].shape])
-        traced = tf.function(self._classifier.logits, autograph=False).get_concrete_function(inputs)
-        return lambda x: traced(tf.constant(x, tf.float32)).numpy()
+    def one_pass(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The logits, and each row's allowance for rounding."""
+        if not self._shows_logits:
+            return self._exact_pass(x)
+        logits, allowance = self._traced(tf.constant(x, tf.float32))
+        return logits.numpy(), allowance.numpy()
 
-    def _exact_logits(self, x: np.ndarray) -> np.ndarray:
+    @functools.cached_property
+    def _traced(self) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
+        bound, inputs = self.bound, tf.TensorSpec([None, *self._graph.nodes[0].shape])
+        assert bound
+        run = tf.function(lambda x: bound.run(self._classifier.logits, x), autograph=False)
+        return run.get_concrete_function(inputs)
+
+    def _exact_pass(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        assert self.bound
         with np.errstate(all="ignore"):
-            return self._graph.run(np.float64(x)).astype(np.float32)
+            values = self._graph.values(x.astype(float), Arrays)
+            allowance = _WITH_THE_CAST * self.bound.exact.rounding_at(values)
+            return values[-1].astype(np.float32), allowance.astype(np.float32)

@@ -64,10 +64,8 @@ def _mean_radius(run: Run) -> float:
 
 def _wants_an_ascent(run: Run) -> bool:
     """One of its flags was given. So `proved_phi` is off, unless that was given too."""
-    flags, usual = (
-        ("ascent_steps", "kappa", "label_tolerance", "chunk_size"),
-        run.signature.defaults,
-    )
+    flags = "ascent_steps", "kappa", "label_tolerance", "chunk_size"
+    usual = run.signature.defaults
     is_given = any(run.given.get(name, usual.get(name)) != usual.get(name) for name in flags)
     return not run.given.get("proved_phi", not is_given)
 

@@ -27,6 +27,8 @@ def objections(
     """Radii that the user named all count. Of the default range, only the model's own does."""
     for model in report["models"]:
         row = model["results"][-1 if at_every_radius else model["main_result"]]
+        if not row["epsilon"]:
+            yield f"{model['name']} met no adversary: the radius is 0. Pass a larger --epsilon."
         for key, limit in command.limits.items():
             error = 1.0 if row[key] is None else row[key]
             if reason := _shortfall(error, limit, report["independent_examples"]):

@@ -11,7 +11,7 @@ from evaluation.attack_result import AttackResult
 from evaluation.subject import Subject
 from graph.builder import NotCertifiable
 from models.lipschitz.network import is_lipschitz
-from models.lipschitz.radius import LipschitzBound, is_worth_bounding
+from models.lipschitz.radius import is_worth_bounding
 from theory.shift import proved_shift_error, worst_shift_error
 from threat.norms import L2
 
@@ -29,18 +29,22 @@ def lipschitz_verifier(subject: Subject) -> LipschitzVerifier | None:
         return None
 
 
-def tight_bound(subject: Subject, attacker: Attacker) -> LipschitzBound | None:
-    """The network's bound, if it was built for one or its margins are nearly as steep as that."""
+def tight_verifier(subject: Subject, attacker: Attacker) -> LipschitzVerifier | None:
+    """If the network was built for a Lipschitz bound, or its margins are nearly as steep as it."""
     verifier = lipschitz_verifier(subject)
-    if not verifier or not (bound := verifier.bound) or not verifier.shows_logits:
+    if (
+        not verifier
+        or not (bound := verifier.bound)
+        or subject.classifier.outputs == "probabilities"
+    ):
         return None
     if is_lipschitz(subject.classifier.network):
-        return bound
+        return verifier
     x = subject.sample
     *_, rivals, answers = np.argsort(attacker.logits(x), axis=1).T
     gradients = attacker.gradients(Rows.untargeted(x, answers)) * ~subject.box.fixed
     slopes = np.linalg.norm(gradients.reshape(len(x), -1), axis=1)
-    return bound if np.median(slopes / bound.constants[answers, rivals]) >= _TIGHT else None
+    return verifier if np.median(slopes / bound.constants[answers, rivals]) >= _TIGHT else None
 
 
 def proved_radii(result: AttackResult, verifier: LipschitzVerifier, attacker: Attacker) -> Any:

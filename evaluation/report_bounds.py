@@ -10,7 +10,7 @@ import numpy as np
 
 from attacks.attacker import Attacker
 from data.labels import UNLABELED
-from evaluation.guarantees import tight_bound
+from evaluation.guarantees import tight_verifier
 from evaluation.subject import Subject
 from evaluation.sweep import Sweep
 from graph.builder import NotCertifiable
@@ -99,13 +99,12 @@ def theorem_3(
     delta: float = 0.05,
 ) -> Bound:
     """Each model comes with its inputs: first those of `y`, then the held-out ones."""
-    bounds = [tight_bound(subject, attacker) for subject, attacker, _ in models]
+    verifiers = [tight_verifier(subject, attacker) for subject, attacker, _ in models]
     phis, worst = [], []
-    for (_, attacker, x), bound in zip(models, bounds, strict=True):
-        if bound and all(
-            bounds
-        ):  # The theorem is then about these bounds, and so is its complexity.
-            phis.append(ramp_table_from_above(attacker, x, bound, gamma, margin))
+    for (_, attacker, x), verifier in zip(models, verifiers, strict=True):
+        if verifier and all(verifiers):
+            # The theorem is then about these bounds, and so is its complexity.
+            phis.append(ramp_table_from_above(verifier, x, gamma, margin))
             worst.append(phis[-1][: len(y)])
         else:
             phis.append(ramp_table(attacker, x, gamma, margin))
@@ -119,7 +118,7 @@ def theorem_3(
         gamma * rho,
         softmin_lambda,
         delta,
-        all(bounds),
+        all(verifiers),
     )
 
 
@@ -133,8 +132,8 @@ def wasserstein_for(
     kernel = None
     if is_linear(network := subject.classifier.network, subject.input_shape):
         kernel = stack_of(read_arrays(network, subject.input_shape))[0].dense
-    bound = tight_bound(subject, attacker) if kernel is None else None
-    return wasserstein_lines(attacker, subject.spread(most), gammas, kernel, bound)
+    verifier = tight_verifier(subject, attacker) if kernel is None else None
+    return wasserstein_lines(attacker, subject.spread(most), gammas, kernel, verifier)
 
 
 def _yin_bounds(sample: Subject, epsilon: float | None) -> list[Bound]:

@@ -11,17 +11,14 @@ import numpy as np
 from attacks.attacker import Attacker
 from attacks.suite import PAPER_GAMMAS, attack_for
 from certificates.cache import ProofCache
-from certificates.certifier import Certifier
-from certificates.lipschitz import LIPSCHITZ
 from core.errors import InputError
 from core.progress import progress_bar
 from evaluation.adapters import with_pixel_scale
 from evaluation.attack_result import AttackResult
-from evaluation.certification import certify_radii, proof_check, proof_records
 from evaluation.checks import Checks
 from evaluation.curves import paper_curve, radius_curve
-from evaluation.guarantees import add_guarantees, proved_radii
 from evaluation.plain_words import plain_summary
+from evaluation.prover import Prover
 from evaluation.record import add_refusal, model_record, statement
 from evaluation.report import Report
 from evaluation.report_bounds import model_theory, set_theory
@@ -31,9 +28,6 @@ from evaluation.subject import Examples, Subject, make_subject
 from evaluation.sweep import Sweep, sweep_for
 from evaluation.targeting import aimed_at
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
-from graph.builder import NotCertifiable
-from models.lipschitz.network import is_lipschitz
-from models.lipschitz.radius import is_worth_bounding
 from storage.opening import Opened
 from threat.norms import L2
 from threat.radii import SAMPLE_SIZE
@@ -68,18 +62,21 @@ class Evaluation:
         self._flags = [_last_flags(opened) for opened in models]
         kappa = config.kappa or self._flags[0].get("kappa", 1.0)
         self._config = dataclasses.replace(config, kappa=kappa)
-        self._certifiers = list(map(self._certifier_for, self._subjects, self._flags))
+        self._provers = [
+            Prover(subject, self._sweep_of(subject), self._config, bool(flags.get("proved_phi")))
+            for subject, flags in zip(self._subjects, self._flags, strict=True)
+        ]
 
     @property
     def refusals(self) -> list[str]:
         """Why a model cannot be certified."""
-        return [one for one in self._certifiers * self._config.certify if isinstance(one, str)]
+        return [prover.refusal for prover in self._provers if prover.refusal]
 
     def attack(self) -> Report:
         config, sweep, first = self._config, self._sweep, self._subjects[0]
         attack, settings = attack_for(config), dataclasses.asdict(config)
-        self._results, self._records, self._radii = zip(
-            *map(self._attack_one, self._subjects, self._objectives, self._certifiers), strict=True
+        self._results, self._records = zip(
+            *map(self._attack_one, self._subjects, self._objectives, self._provers), strict=True
         )
         has_proofs = any("certificates" in record for record in self._records)
         warning = sweep.threat.at(sweep.radii[-1]).warning(first.spread(SAMPLE_SIZE).x)
@@ -109,10 +106,10 @@ class Evaluation:
     def certify(self, cache: ProofCache) -> str | None:
         """Adds to the attack's report. If it fails, that stays whole, and this says why."""
         try:
-            for proving in zip(
-                self._results, self._records, self._certifiers, self._radii, strict=True
+            for prover, record, result in zip(
+                self._provers, self._records, self._results, strict=True
             ):
-                self._add_proofs(*proving, cache)
+                prover.add_proofs(record, result, cache)
             self._add_bounds()
         except Exception as error:  # Whatever it is, it must not cost the attack.
             failure = f"Certifying failed, and is incomplete: {type(error).__name__}: {error}"
@@ -130,8 +127,8 @@ class Evaluation:
             )
 
     def _attack_one(
-        self, subject: Subject, objective: str | None, certifier: Certifier | str
-    ) -> tuple[AttackResult, dict[str, Any], np.ndarray | None]:
+        self, subject: Subject, objective: str | None, prover: Prover
+    ) -> tuple[AttackResult, dict[str, Any]]:
         started, attack, sweep = time.monotonic(), attack_for(self._config), self._sweep_of(subject)
         result, attacker = attack_subject(subject, sweep, self._config)
         judged = result
@@ -152,63 +149,14 @@ class Evaluation:
             add_refusal(record, "Certifying did not finish.")
         if not self._config.target:
             record |= scores_of(result)
-        record |= {"objective": objective, "seconds": 0.0}
-        radii = None
-        if not isinstance(certifier, str) and not attack_for(self._config).is_penalized:
-            radii = proved_radii(result, certifier.lipschitz(subject.box), attacker)
-            if radii is not None:
-                add_guarantees(record, result, radii, attacker, self._examples.independent)
-            comes_with_proof = radii is not None or certifier.certificates != [LIPSCHITZ]
-            if comes_with_proof and not self._config.certify:
-                self._add_proofs(result, record, certifier, radii, ProofCache())
-        return result, record | {"seconds": round(time.monotonic() - started, 1)}, radii
+        record |= {"objective": objective, "seconds": round(time.monotonic() - started, 1)}
+        if not attack_for(self._config).is_penalized:
+            prover.add_one_pass(record, result, attacker, self._examples.independent)
+        return result, record
 
     def _sweep_of(self, subject: Subject) -> Sweep:
         threat = dataclasses.replace(self._sweep.threat, box=subject.box)
         return Sweep(threat, self._sweep.radii)
-
-    def _certifier_for(self, subject: Subject, flags: dict[str, Any]) -> Certifier | str:
-        """Or why there is none. Asking for one that does not apply is a mistake, and raises.
-
-        Without --certify it has only the cheap verifier that a model can be trained for.
-        """
-        norm, certificate = self._sweep.threat.norm, self._config.certificate
-        if not self._config.certify:
-            if not is_worth_bounding(subject.classifier.network):
-                return "It was not asked for."
-            by_intervals = flags.get("proved_phi") and not is_lipschitz(subject.classifier.network)
-            certificate = "crown" if by_intervals else LIPSCHITZ
-        try:
-            return Certifier(subject.classifier, subject.sample, norm, certificate)
-        except NotCertifiable as refusal:
-            return str(refusal)
-
-    def _add_proofs(
-        self,
-        result: AttackResult,
-        record: dict[str, Any],
-        certifier: Certifier | str,
-        radii: np.ndarray | None,
-        cache: ProofCache,
-    ) -> None:
-        if isinstance(certifier, str):
-            add_refusal(record, certifier)
-            return
-        started, by_attack = time.monotonic(), result.broken.copy()
-        sweep, seconds = self._sweep_of(result.subject), self._config.certify_seconds
-        found = certify_radii(result, certifier, sweep, seconds, cache)
-        record["checks"].append(dataclasses.asdict(proof_check(result, found, radii)))
-        fresh, rows = model_record(result, [], attack_for(self._config)), record["results"]
-        for row, errors, proofs in zip(
-            rows, fresh["results"], proof_records(result, by_attack, found), strict=True
-        ):
-            row |= errors | proofs | {"shift_error": row["shift_error"]}
-        record |= {
-            "classes": fresh["classes"],
-            "certificates": certifier.certificates,
-            "certificate_refusal": None,
-            "seconds": round(record["seconds"] + time.monotonic() - started, 1),
-        }
 
     def _add_bounds(self) -> None:
         attackers = [attacker_for(subject, self._config) for subject in self._subjects]

@@ -43,7 +43,7 @@ class Builder:
     """Weights stay tensors of the model's variables, so that gradients reach those."""
 
     def __init__(self, shape: tuple[int, ...], dtype: str, moments: Iterable[Any] = ()) -> None:
-        self.moments = iter(moments)
+        self.moments, self.kernel_inputs = iter(moments), list[tuple[int, int]]()
         self.nodes: list[Node] = [Input(math.prod(shape), shape)]
         self.input, self.dtype = Value(0, shape), dtype
 

@@ -21,7 +21,7 @@ _MOST_CLASSES, _MOST_ENTRIES = 1000, 2**24
 
 # What bounds the length of a node's change: its constants over the free inputs and over all, and
 # its rounding error. That error, like a node's length, is a linear form: in 1, in the distance t
-# from some input, and in each node's length at that input.
+# from some input, and in each node's length at that input, exact or as the model rounds it.
 _FREE, _ALL, _ERROR = 0, 1, slice(2, None)
 _ONE, _DISTANCE, _LENGTHS = 0, 1, 2
 
@@ -31,11 +31,13 @@ class Constants(NamedTuple):
     of_margins: for each two classes, the constant of the difference of their logits.
     rounding: the form that bounds how far float32 moves such a difference.
     sizes: for each node, the form that bounds every number in its sums.
+    of_nodes: each node's constant over all inputs.
     """
 
     of_margins: np.ndarray
     rounding: np.ndarray
     sizes: np.ndarray
+    of_nodes: np.ndarray
 
     @property
     def rounding_slope(self) -> float:
@@ -45,6 +47,14 @@ class Constants(NamedTuple):
     def rounding_at(self, values: list[np.ndarray]) -> np.ndarray:
         """For each input, from the `values` of the graph's nodes there."""
         return _at(self.rounding, values)
+
+    def apart(self, nodes: list[int]) -> tuple[np.ndarray, "Constants"]:
+        """The weights of these nodes' lengths in the rounding, and the constants without them."""
+        weights, rest = np.zeros(len(nodes)), self.rounding.copy()
+        for place, node in enumerate(nodes):
+            weights[place], rest[_LENGTHS + node] = rest[_LENGTHS + node], 0
+        rest[_DISTANCE] = rest[_LENGTHS:] @ self.of_nodes
+        return weights, self._replace(rounding=rest)
 
     def reach(self, values: list[np.ndarray]) -> float:
         """Within this distance of one input, nothing overflows."""
@@ -110,9 +120,9 @@ class _Walk:
         state = self._states[index]
         lengths = squareform(pdist(rows * self._scales(index, free_only=True)))
         rounding += pdist(rows).max() * self._change(index)[_ERROR]
-        return Constants(
-            lengths * self._anchors[state.anchor][_FREE], rounding, np.array(self._sizes)
-        )
+        of_margins = lengths * self._anchors[state.anchor][_FREE]
+        of_nodes = np.array([self._change(i)[_ALL] for i in range(len(nodes))])
+        return Constants(of_margins, rounding, np.array(self._sizes), of_nodes)
 
     def _exact(self, index: int, node: Any) -> _Entrywise:
         """Without the node's own rounding."""
@@ -168,7 +178,7 @@ class _Walk:
     def _length(self, index: int) -> np.ndarray:
         """Of the node as the model computes it."""
         change, basis = self._change(index), self._basis
-        return basis[_LENGTHS + index] + change[_ALL] * basis[_DISTANCE] + change[_ERROR]
+        return basis[_LENGTHS + index] + change[_ALL] * basis[_DISTANCE] + 2 * change[_ERROR]
 
 
 def _joined(parts: list[_Entrywise], is_maximum: bool) -> _Entrywise:

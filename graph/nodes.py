@@ -98,10 +98,12 @@ Node = Input | Linear | Sum | Activation
 class Graph:
     """Attributes:
     squashing: the model's last activation if it keeps the logits' order, as a softmax does.
+    kernel_inputs: for each call of a layer with a kernel, in order, its `id` and its input's node.
     """
 
     nodes: tuple[Any, ...]
     squashing: str | None = None
+    kernel_inputs: tuple[tuple[int, int], ...] = ()
 
     @property
     def classes(self) -> int:

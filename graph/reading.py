@@ -51,7 +51,7 @@ def read_graph(
     if end.size == 1 or end.node != len(build.nodes) - 1 or not isinstance(build.nodes[-1], Linear):
         to_logits = np.array([[0.0, 1.0]]) if end.size == 1 else np.eye(end.size)
         build.mix(end.reshaped([end.size]), 0, to_logits, terms=0)
-    return Graph(tuple(build.nodes), squashing)
+    return Graph(tuple(build.nodes), squashing, tuple(build.kernel_inputs))
 
 
 def read_arrays(network: keras.Model | None, shape: tuple[int, ...]) -> Graph:
@@ -121,6 +121,8 @@ def _read_layer(build: Builder, layer: Any, inputs: Any) -> Any:
         shape = layer.compute_output_shape((None, *x.value.shape))[1:]
         return dataclasses.replace(x, value=x.value.reshaped(shape))
     x = keras.tree.map_structure(functools.partial(_unsquashed, build), x)
+    if hasattr(layer, "kernel"):
+        build.kernel_inputs.append((id(layer), x.node))
     result = RULES[kind](build, layer, x)
     if isinstance(x, Value):
         result = result.reshaped(layer.compute_output_shape((None, *x.shape))[1:])

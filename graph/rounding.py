@@ -55,8 +55,9 @@ def length_of_rounding(
     else:
         rounds = bool(node.fan_in) or node.bias is not None
         terms, of_each = (node.fan_in + 1) * rounds, _of_each_product(node, tf32)
-    error = _share(terms, of_each) * (sizes + result) / 2 + of_each * sizes + _FLUSHED * ones
-    return error * bool(terms)
+    share = _share(terms, of_each)
+    error = share * (sizes + result) / 2 + of_each * sizes + _FLUSHED * ones
+    return error * (1 + share) * bool(terms)  # `result` may be the rounded one's length.
 
 
 def _of_each_product(node: Any, tf32: bool) -> float:

@@ -40,10 +40,13 @@ def export_saved_model(
     shape, body = input_shape_of(network), behind_space or network
     bound = _bound_of(body, shape, box)
 
+    def logits_of(x: tf.Tensor) -> tf.Tensor:
+        return logits_in(body(x, training=False))
+
     def serve(inputs: tf.Tensor) -> Outputs:
         x = inputs if body is network else network.layers[0](inputs)
-        logits = logits_in(body(x, training=False))
-        radii = bound.radii(x, logits) if bound else tf.zeros_like(logits[:, 0])
+        logits, allowance = bound.run(logits_of, x) if bound else (logits_of(x), None)
+        radii = bound.radii(x, logits, allowance) if bound else tf.zeros_like(logits[:, 0])
         return {"logits": logits, "probabilities": tf.nn.softmax(logits), RADIUS: radii}
 
     archive = keras.export.ExportArchive()
@@ -85,7 +88,11 @@ def _bound_of(network: keras.Model, shape: Any, box: Box) -> LipschitzBound | No
     except InputError:
         return None
     has_a_logit_each = classifier.scores(sample).shape[1] > 1
-    return LipschitzBound.of(checked, box) if checked.shows_logits and has_a_logit_each else None
+    return (
+        LipschitzBound.of(network, checked, box)
+        if checked.shows_logits and has_a_logit_each
+        else None
+    )
 
 
 def _from_files(shape: Any) -> tuple[Encode, list[tf.TensorSpec]]:

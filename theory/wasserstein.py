@@ -10,13 +10,13 @@ from scipy.special import log_softmax, softmax
 
 from attacks.attacker import Attacker, Rows
 from attacks.suite import PAPER_STEPS
+from certificates.lipschitz import LipschitzVerifier
 from losses.classification import margin as margin_operator
 from losses.classification import ramp_loss
 from losses.phi_bound import phi_bound
-from models.lipschitz.radius import LipschitzBound
 
 _RAMP_RADII, _RAMP_STEPS = 10, 20
-_CELLS, _TABLE_ENTRIES = 32, 2**16
+_CELLS, _ROWS, _TABLE_ENTRIES = 32, 256, 2**16
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -57,11 +57,11 @@ def wasserstein_lines(
     rows: Rows,
     gammas: np.ndarray,
     kernel: np.ndarray | None,
-    bound: LipschitzBound | None = None,
+    verifier: LipschitzVerifier | None = None,
 ) -> WassersteinBound:
     """`kernel` is the (classes, inputs) matrix of a linear model, for which phi can be proved.
 
-    With a Lipschitz `bound` it is proved for any model.
+    With a Lipschitz `verifier` it is proved for any model.
     """
     points = [rows.x, *(attacker.wasserstein(rows, gamma, PAPER_STEPS, 1.0).z for gamma in gammas)]
     losses, costs = np.array([loss_and_cost(attacker, rows, z) for z in points]).transpose(1, 0, 2)
@@ -77,32 +77,37 @@ def wasserstein_lines(
             attacker, rows, points[i + 1], kernel, gammas[i], gammas[i] - smoothness
         )
         phi[i] = np.maximum(phi[i], losses[i + 1] - gammas[i] * costs[i + 1] + gain)
-    if bound:
-        phi = np.array([_phi_from_above(attacker, rows, bound, gamma) for gamma in gammas])
-        is_proved[:] = True
+    if verifier:
+        phi, is_proved[:] = _phi_from_above(verifier, rows, gammas), True
     return WassersteinBound(
         gammas, phi.mean(axis=1), is_proved, costs[1:].mean(axis=1), losses[1:].mean(axis=1)
     )
 
 
-def _phi_from_above(
-    attacker: Attacker, rows: Rows, bound: LipschitzBound, gamma: float
-) -> np.ndarray:
-    logits, size = (
-        attacker.logits(rows.x).astype(float),
-        _TABLE_ENTRIES // attacker.classifier.classes,
+def _from_above(verifier: LipschitzVerifier, x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The logits, their allowance for rounding, and the constants, in float64."""
+    assert verifier.bound
+    passes = (verifier.one_pass(piece) for piece in np.array_split(x, math.ceil(len(x) / _ROWS)))
+    logits, allowance = (np.concatenate(parts, dtype=float) for parts in zip(*passes, strict=True))
+    return logits, allowance, verifier.bound.constants.astype(float)
+
+
+def _phi_from_above(verifier: LipschitzVerifier, rows: Rows, gammas: np.ndarray) -> np.ndarray:
+    logits, allowance, constants = _from_above(verifier, rows.x)
+    pieces = np.array_split(logits, math.ceil(logits.size / _TABLE_ENTRIES))
+    tables = (
+        np.concatenate([phi_bound(f, constants, g, cells=_CELLS)[0] for f in pieces])
+        for g in gammas
     )
-    pieces = (logits[start : start + size] for start in range(0, len(rows), size))
-    table = np.concatenate([phi_bound(f, bound.constants, gamma, cells=_CELLS)[0] for f in pieces])
-    return table[np.arange(len(rows)), rows.labels] + bound.allowance(rows.x).numpy()
+    return np.array([table[np.arange(len(rows)), rows.labels] for table in tables]) + allowance
 
 
 def ramp_table_from_above(
-    attacker: Attacker, x: np.ndarray, bound: LipschitzBound, gamma: float, margin: float
+    verifier: LipschitzVerifier, x: np.ndarray, gamma: float, margin: float
 ) -> np.ndarray:
     """phi under the ramp loss. Against each rival it is the top of a parabola."""
-    logits, allowance, columns = attacker.logits(x).astype(float), bound.allowance(x).numpy(), []
-    for label, constants in enumerate(bound.constants.astype(float)):
+    (logits, allowance, by_label), columns = _from_above(verifier, x), []
+    for label, constants in enumerate(by_label):
         margins = np.delete(logits[:, [label]] - logits - allowance[:, None], label, axis=1)
         slopes = np.delete(constants, label)
         t = np.clip(margins / slopes, 0, slopes / (margin * gamma))

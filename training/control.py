@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from certificates.lipschitz import LIPSCHITZ
 from core.errors import InputError
 from evaluation.intervals import paired_difference
 from models.method import Method
@@ -13,7 +14,7 @@ from storage.run_folder import RunFolder
 from training.plan import Plan
 from training.request import RunRequest
 from training.result_record import predict
-from training.scoring import attack_rows
+from training.scoring import attack_rows, unproved_rows
 
 _ATTACKED_EXAMPLES = 2000
 
@@ -43,20 +44,25 @@ def record_control(plan: Plan, run: RunFolder, twin: RunFolder) -> str:
             )
         write_json(run.result_file, result)
     control = result["control"]
-    lines = (_line(kind, control[kind]) for kind in ("clean", "attacked"))
+    kinds = filter(control.__contains__, ("clean", "attacked", "certified"))
+    lines = (_line(kind, control[kind]) for kind in kinds)
     threat = f"The attack is the strong one, at {control['norm']} {control['epsilon']:.4g}."
     caveat = "The intervals cover the choice of test examples, not of seeds or labels."
     return "\n".join([*lines, f"{threat} {caveat}", control["verdict"]])
 
 
 def _compare(plan: Plan, *runs: RunFolder) -> dict[str, Any]:
-    test, clean, attacked = plan.split.test, [], []
+    test, clean, attacked, unproved = plan.split.test, [], [], []
     for run in runs:
         model = load_keras(run.model_file)
         network = model if plan.space.name == "pixel" else model.layers[-1]
         clean.append(predict(plan, network, test) != plan.dataset.y[test])
         attacked.append(attack_rows(plan, network, test, plan.threat, _ATTACKED_EXAMPLES).broken[0])
+        if plan.facts.is_lipschitz:
+            unproved.append(unproved_rows(plan, network, test, 0, LIPSCHITZ))
     pairs = {"clean": _paired(*clean), "attacked": _paired(*attacked)}
+    if plan.facts.is_lipschitz:
+        pairs["certified"] = _paired(*unproved)
     threat = {"norm": plan.threat.norm.name, "epsilon": plan.threat.radius}
     return pairs | threat | {"verdict": verdict(pairs)}
 

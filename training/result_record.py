@@ -22,7 +22,7 @@ from training.plan import Plan
 from training.scoring import unproved_rows
 from training.state import RunState
 
-_COLLAPSED_SHARE, _MOST_PROVED_SINGLY = 0.999, 5000
+_COLLAPSED_SHARE, _MOST_PROVED_SINGLY = 0.999, 20_000
 
 
 def result_of(plan: Plan, state: RunState) -> dict[str, Any]:

@@ -37,7 +37,8 @@ class Case(NamedTuple):
 
     def job(self, request: Request, title: str, flags: dict[str, Any], work: Any = None) -> Job:
         smoke = _SMOKE if request.config.scale == "smoke" else {}
-        run = loosely(self.flags | smoke | request.given | flags)
+        # These experiments are about the ascent, which a table has only if it is asked for.
+        run = loosely({"proved_phi": False} | self.flags | smoke | request.given | flags)
         options = {"examples": request.config.examples or _EXAMPLES[request.config.scale]}
         seconds = functools.partial(training_seconds, run.but(network="medium_cnn"))
         tags = {"data": self.name, "method": title, "seed": flags["seed"]}

@@ -4,7 +4,12 @@ import pytest
 from keras import layers
 
 import robustlab
-from tests.helpers import dense_network
+from attacks.classifier import Classifier
+from graph.maps import Arrays
+from models.checked_graph import checked_graph
+from models.lipschitz.radius import LipschitzBound
+from tests.helpers import dense_network, tiny_batch
+from threat.box import Box
 
 
 def radii_of(network, x):
@@ -45,6 +50,16 @@ def test_a_tie_and_a_margin_that_rounding_could_undo_have_no_radius():
 def test_a_model_that_the_graph_cannot_read_has_the_radius_0():
     network = keras.Sequential([keras.Input((3,)), layers.LayerNormalization(), layers.Dense(2)])
     assert not radii_of(network, np.eye(3)).any()
+
+
+@pytest.mark.parametrize("shape", [(5,), (8, 8, 3)])
+def test_one_pass_allows_for_the_rounding_of_two_and_for_little_more(shape):
+    network, x = robustlab.build_network("lipschitz", shape, 3), tiny_batch(shape=shape)[0]
+    checked = checked_graph(Classifier.of(network, x), x)
+    bound = LipschitzBound.of(network, checked, Box.of((0, 1)))
+    once = bound.exact.rounding_at(checked.graph.values(x.astype(float), Arrays))
+    allowance = bound.run(network, x)[1].numpy()
+    assert np.all((2 * once < allowance) & (allowance < 3 * once))
 
 
 def shallow(x):

@@ -91,6 +91,13 @@ def test_the_report_proves_without_being_asked(run, unchecked):
     assert np.all(gap > np.sqrt(np.log(20) / 320) - 1e-9) and gap.max() < 0.2
 
 
+def test_a_gate_at_radius_0_is_shut(run, tmp_path, one_step_attack):
+    words = f"--model={run}", "--epsilon=0", "--max_robust_error=0.9", f"--out={tmp_path}"
+    with pytest.raises(robustlab.RunStopped, match="met no adversary"):
+        evaluate_command(parse_eval(words))
+    assert "The gate is shut" in (tmp_path / "report.html").read_text()
+
+
 def test_the_papers_bounds_are_proved_for_it_alone(run, moons):
     frame = pd.read_csv(moons)[:60]
     x = np.c_[frame.income, frame.debt, frame.town == "a", frame.town == "b"] + 0.01
