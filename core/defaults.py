@@ -62,11 +62,15 @@ def _mean_radius(run: Run) -> float:
     return run.given.get("target_radius") or usual
 
 
+def _is_given(run: Run, *flags: str) -> bool:
+    """Any of them, with another value than that of the method's signature."""
+    usual = run.signature.defaults
+    return any(run.given.get(name, usual.get(name)) != usual.get(name) for name in flags)
+
+
 def _wants_an_ascent(run: Run) -> bool:
     """One of its flags was given. So `proved_phi` is off, unless that was given too."""
-    flags = "ascent_steps", "kappa", "label_tolerance", "chunk_size"
-    usual = run.signature.defaults
-    is_given = any(run.given.get(name, usual.get(name)) != usual.get(name) for name in flags)
+    is_given = _is_given(run, "ascent_steps", "kappa", "label_tolerance", "chunk_size")
     return not run.given.get("proved_phi", not is_given)
 
 
@@ -147,8 +151,15 @@ CASES: dict[str, Callable[[Run], Any]] = {
     "a table in l2, or --proved_phi": lambda run: (
         (_is_provable_table(run) or run.given.get("proved_phi")) and run.eval_norm == "l2"
     ),
+    # Intervals have no use for gamma, which is what a search would vary.
     "mlp on a table in l-inf": lambda run: (
-        run.eval_norm == "linf" and _is_provable_table(run) and run.network == "mlp"
+        run.eval_norm == "linf"
+        and _is_provable_table(run)
+        and run.network == "mlp"
+        and not (run.facts.is_searched or _is_given(run, "gamma", "target_radius", "leash"))
+    ),
+    "a flag of the softmin": lambda run: (
+        "wasserstein" in run.signature.family and _is_given(run, "steer", "softmin_lambda")
     ),
     "a method that trains in a ball": lambda run: run.ball_norm,
     "no label to guess": lambda run: (
@@ -278,6 +289,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     # The unlabelled rows.
     "teacher": {
         "ibp": OWN_TEACHER,
+        "a flag of the softmin": NO_TEACHER,
         "a proved phi on a table with up to 50 labels for each class": SPREADING,
         "a proved phi": OWN_TEACHER,
         ELSE: NO_TEACHER,

@@ -17,7 +17,7 @@ from threat.norms import L2
 
 _POINTS = 61
 _FARTHER, _STEPS, _HALVINGS = (1.0, 2.0, 4.0, 8.0), 5, 6
-_TIGHT = 0.5
+_TIGHT = 0.85
 
 
 def lipschitz_verifier(subject: Subject) -> LipschitzVerifier | None:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from attacks.classifier import logits_in
 from attacks.layer_swaps import all_layers
-from core.defaults import DEFAULTS
+from core.defaults import DEFAULTS, NO_TEACHER
 from core.errors import InputError
 from core.ranges import AUGMENT, BATCH_NORM, COUNT, FRACTION_TO_ONE, SEED
 from core.resolver import Facts, Resolver
@@ -146,7 +146,7 @@ class Method(keras.Model):
         if self._has_usual_augment:  # Only a 0 that the user chose turns shifts off too.
             settings.pop("augment", None)
         facts = facts._replace(is_lipschitz=is_lipschitz(self.network))
-        return Resolver(given | settings, facts, signature_of(type(self)))
+        return Resolver(given | settings | {"teacher": NO_TEACHER}, facts, signature_of(type(self)))
 
     def count_classes(self, shape: tuple[int, ...]) -> int:
         # Found once: an eager pass can take a third as long as a whole compiled step.

@@ -117,9 +117,9 @@ class Wasserstein(Method):
 
     def adapt_gamma(self, step: Step, cost: tf.Tensor, rows: str = "all") -> None:
         """Logs how far the adversary went, and moves gamma toward the target radius."""
-        gamma = self._gamma()
         if self.linf_radius is not None:
             return
+        gamma = self._gamma()
         step.log("transport_cost", cost, rows)
         step.log("radius", tf.sqrt(2 * cost), rows)
         if self.target_radius is None:
@@ -146,10 +146,9 @@ class Wasserstein(Method):
 
     def _phi_by_intervals(self, step: Step) -> tf.Tensor:
         """The loss within the ball, for no penalty. The first bounds would kill most units."""
-        ball = Threat(LINF, self.linf_radius * step.ramp(self.ramp_steps) ** 2, self.box).around(
-            step.x
-        )
-        low, high = (ball.project(step.x + side * ball.radius) for side in (-1, 1))
+        radius = self.linf_radius * step.ramp(self.ramp_steps) ** 2
+        ball = Threat(LINF, radius, self.box).around(step.x)
+        low, high = (ball.project(step.x + side * radius) for side in (-1, 1))
         graph = read_graph(self.network, step.x.shape[1:], moments=step.moments)
         return tf.reduce_logsumexp(-interval_margins_by_label(graph, low, high), -1)
 

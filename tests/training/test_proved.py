@@ -46,6 +46,7 @@ def test_label_spreading_follows_clusters_and_knows_when_there_are_none(moons):
     [
         ("--method=drl", "lipschitz", True),
         ("--eval_norm=linf", "mlp", True),
+        ("--eval_norm=linf --gamma=1", "mlp", False),
         ("--ascent_steps=2", "mlp", False),
         ("--noproved_phi", "mlp", False),
         ("--network=mlp", "mlp", False),
@@ -55,6 +56,14 @@ def test_label_spreading_follows_clusters_and_knows_when_there_are_none(moons):
 def test_a_table_is_provable_unless_an_ascent_is_asked_for(moons, words, network, is_proved):
     settings = make_plan(request_of(f"--dataset={moons}", *words.split())).settings
     assert (settings.network, settings.proved_phi) == (network, is_proved)
+
+
+def test_the_softmin_takes_the_unlabelled_rows_if_it_is_asked_for_and_in_fit(moons):
+    plan = make_plan(request_of(f"--dataset={moons}", "--labels=30", "--nosteer"))
+    assert plan.objective == "SSDRL with a proved phi"
+    method = robustlab.SSDRL(robustlab.build_network("lipschitz", (4,), 2))
+    method.choose_defaults(plan.facts)
+    assert method.steer and method.proved_phi
 
 
 def test_the_run_ends_with_a_proof_and_a_stock_model(run):
