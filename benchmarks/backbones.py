@@ -1,30 +1,102 @@
-"""Holds the backbones' logits to timm's, under the pretrained ImageNet head.
+"""Holds the backbones to their makers' implementations, and times DINOv2 beside PyTorch.
 
-pip install timm ".[backbones]"
-python -m benchmarks.backbones
+pip install timm transformers ".[backbones]"
+python -m benchmarks.backbones            # or only some parts: dinov2 timing resnets
 """
 
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
 import numpy as np
-import timm
 import torch
+import transformers
+from safetensors.numpy import load_file
 
-from models.backbones import download, resnet
+from core.words import HUB
+from data.dataset import Dataset, Stacked
+from flags.data import BEST_BACKBONE
+from models.backbones.hub import Pretrained, download
+from models.backbones.network import backbone
+from storage.features import Features
+
+_TIMED_IMAGES, _BATCH = 320, 16
 
 
-def main() -> None:
-    x = np.random.default_rng(0).random((4, 160, 160, 3), np.float32)
+def dinov2() -> None:
+    """The published weights at both sides, and random ones in the shape of the giant sibling."""
+    pretrained = download(BEST_BACKBONE)
+    theirs = transformers.AutoModel.from_pretrained(BEST_BACKBONE.removeprefix(HUB))
+    config = transformers.Dinov2Config(
+        hidden_size=96, num_hidden_layers=2, num_attention_heads=3, use_swiglu_ffn=True
+    )
+    gated = transformers.Dinov2Model(config)
+    with tempfile.TemporaryDirectory() as folder:
+        gated.save_pretrained(folder)
+        weights = load_file(Path(folder, "model.safetensors"))
+    like_giant = pretrained._replace(config=config.to_dict(), weights=weights)
+    for name, ours, other, side in (
+        ("dinov2-small", pretrained, theirs, 140),
+        ("dinov2-small", pretrained, theirs, 224),
+        ("SwiGLU", like_giant, gated, 140),
+    ):
+        x = _images(4, side)
+        tokens = _run(other, ours, x).last_hidden_state.numpy()
+        expected = np.concatenate([tokens[:, 0], tokens[:, 1:].mean(axis=1)], axis=1)
+        _compare(f"{name} at {side}", np.asarray(backbone(ours, x.shape[1:])(x)), expected)
+
+
+def timing() -> None:
+    """Ours includes writing the cache. Each has run one batch before."""
+    pretrained = download(BEST_BACKBONE)
+    theirs = transformers.AutoModel.from_pretrained(BEST_BACKBONE.removeprefix(HUB))
+    x, rows = _images(_TIMED_IMAGES + _BATCH, 140), np.arange(_TIMED_IMAGES) + _BATCH
+    dataset = Dataset(Stacked([x]), np.zeros(len(x), int), np.zeros(len(x), int), (), "")
+    with tempfile.TemporaryDirectory() as cache:
+        features = Features(BEST_BACKBONE, dataset, Path(cache))
+        features.of(np.arange(_BATCH))
+        _run(theirs, pretrained, x[:_BATCH])
+        for name, work in {
+            "PyTorch": lambda: [_run(theirs, pretrained, one) for one in np.split(x[rows], 20)],
+            "robustlab": lambda: features.of(rows),
+            "its cache": lambda: Features(BEST_BACKBONE, dataset, Path(cache)).of(rows),
+        }.items():
+            started = time.perf_counter()
+            work()
+            print(f"{name}: {len(rows) / (time.perf_counter() - started):,.0f} images a second")
+
+
+def resnets() -> None:
+    """Their logits under the pretrained ImageNet head."""
+    import timm
+
+    x = _images(4, 160)
     for name in ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"):
-        pretrained, theirs = download(f"hf://{name}"), timm.create_model(f"hf_hub:{name}", True)
-        features = np.asarray(resnet(pretrained, x.shape[1:])(x))
+        pretrained, theirs = download(HUB + name), timm.create_model(f"hf_hub:{name}", True)
+        features = np.asarray(backbone(pretrained, x.shape[1:])(x))
         ours = features @ pretrained.weights["fc.weight"].T + pretrained.weights["fc.bias"]
-        scaled = ((x - pretrained.mean) / pretrained.deviation).astype(np.float32)
-        with torch.no_grad():
-            gap = np.abs(
-                theirs.eval()(torch.tensor(scaled).permute(0, 3, 1, 2)).numpy() - ours
-            ).max()
-        print(f"{name}: the logits differ by at most {gap:.1e}, and reach {np.abs(ours).max():.1f}")
-        assert gap < 1e-3
+        _compare(name, ours, _run(theirs, pretrained, x).numpy())
+
+
+def _images(count: int, side: int) -> np.ndarray:
+    return np.random.default_rng(0).random((count, side, side, 3), np.float32)
+
+
+def _run(model: Any, pretrained: Pretrained, x: np.ndarray) -> Any:
+    scaled = ((x - pretrained.mean) / pretrained.deviation).astype(np.float32)
+    with torch.inference_mode():
+        return model.eval()(torch.tensor(scaled).permute(0, 3, 1, 2))
+
+
+def _compare(name: str, ours: np.ndarray, theirs: np.ndarray) -> None:
+    gap = np.abs(ours - theirs).max()
+    print(f"{name}: the outputs differ by at most {gap:.1e}, and reach {np.abs(ours).max():.1f}")
+    assert gap < 1e-3
 
 
 if __name__ == "__main__":
-    main()
+    for part in (dinov2, timing, resnets):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()

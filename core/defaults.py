@@ -5,15 +5,14 @@ method (which stands for its subclasses too), or `ELSE`. Where none applies, the
 `flags.settings.Settings` or in the method's signature.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-ALL, ELSE = "all", ""
-NO_TEACHER, OWN_TEACHER, SPREADING = "none", "ssdrl", "spreading"
+from core import formulas
+from core.formulas import Run
+from core.words import ALL, HUB, NO_TEACHER, OWN_TEACHER, SPREADING
 
-Run = Any
-"""A `core.resolver.Resolver`: it has each other setting as an attribute, and the `facts`."""
+ELSE = ""
 
 
 class Formula(NamedTuple):
@@ -21,102 +20,6 @@ class Formula(NamedTuple):
 
     words: str
     value: Callable[[Run], Any]
-
-
-def usual_step_size(ascent_steps: int) -> float:
-    """Steps add up to 2.5 radii (Madry et al., 2018); a lone one is 1.25 (Wong et al., 2020)."""
-    return min(2.5 / max(ascent_steps, 1), 1.25)
-
-
-def _steps(run: Run) -> int:
-    most = {"grey": 1200, "colour": 4000}.get(run.facts.kind, 1500)
-    return min(max(round((run.facts.labeled + run.facts.unlabeled) // 3, -2), 1000), most)
-
-
-def _validation_labels(run: Run) -> int:
-    """--labels=N is all that a run spends, unless it needs validation."""
-    if run.facts.validation_part:
-        return min(run.facts.validation_part, 1000)
-    pool = run.facts.available_labels
-    if run.labels == ALL:
-        return min(pool // 10, 1000)
-    needs_some = run.keep == "best" or run.facts.is_searched
-    return min(pool // 10, 1000, max(pool - run.labels, 0)) * needs_some
-
-
-def _l2_radius(run: Run) -> float:
-    """The one that the run will be judged at."""
-    return (run.eval_norm == "l2" and run.given.get("eval_epsilon")) or run.facts.radii["l2"]
-
-
-def _proved_radius(run: Run) -> float:
-    """The l2 radius that covers the run's threat, and a margin, which helps on new rows."""
-    corner = math.sqrt(math.prod(run.facts.shape) - run.facts.fixed)
-    radius = run.eval_epsilon * (corner if run.eval_norm == "linf" else 1)
-    return float(f"{radius + run.facts.radii['l2'] / 16:.3g}")
-
-
-def _mean_radius(run: Run) -> float:
-    """Inputs that the model is sure of barely move, so at this mean the others meet the leash."""
-    usual = _proved_radius(run) if run.proved_phi else 5 / 8 * _l2_radius(run)
-    return run.given.get("target_radius") or usual
-
-
-def _is_given(run: Run, *flags: str) -> bool:
-    """Any of them, with another value than that of the method's signature."""
-    usual = run.signature.defaults
-    return any(run.given.get(name, usual.get(name)) != usual.get(name) for name in flags)
-
-
-def _wants_an_ascent(run: Run) -> bool:
-    """One of its flags was given. So `proved_phi` is off, unless that was given too."""
-    is_given = _is_given(run, "ascent_steps", "kappa", "label_tolerance", "chunk_size")
-    return not run.given.get("proved_phi", not is_given)
-
-
-def _is_provable_table(run: Run) -> bool:
-    """A bound on phi is a table for each two classes, so with hundreds it would be slow."""
-    takes_phi = "wasserstein" in run.signature.family and not _wants_an_ascent(run)
-    return run.facts.kind == "table" and takes_phi and run.facts.classes <= 100
-
-
-def _has_proved_phi(run: Run) -> bool:
-    return "wasserstein" in run.signature.family and run.proved_phi
-
-
-def _proved_steps(run: Run) -> int:
-    return min(max(round(_rows_used(run) // 10, -2), 1000), 6000)
-
-
-def _rows_used(run: Run) -> int:
-    return run.facts.labeled + run.facts.unlabeled * _takes_unlabeled_rows(run)
-
-
-def _takes_unlabeled_rows(run: Run) -> bool:
-    is_wanted = run.signature.uses_unlabeled and not run.given.get("labels_only")
-    return bool(is_wanted and run.facts.unlabeled)
-
-
-def _labeled_rows(run: Run) -> int:
-    """Of a batch for a proved phi. Beside a teacher's labels, given ones count twice."""
-    size, facts = _proved_batch(run), run.facts
-    share = 2 * facts.labeled / (2 * facts.labeled + facts.unlabeled * _takes_unlabeled_rows(run))
-    return min(max(round(size * share / 16) * 16, 16), size - 16 * _takes_unlabeled_rows(run))
-
-
-def _proved_batch(run: Run) -> int:
-    """Keeping kernels orthonormal costs the same for any batch, so there it is large."""
-    return 128 if not run.facts.is_lipschitz else 512 if run.facts.kind == "grey" else 256
-
-
-def _eval_epsilon(run: Run) -> float:
-    is_same = run.ball_norm == run.eval_norm and run.epsilon
-    return is_same or run.facts.radii.get(run.eval_norm, 0.0)
-
-
-def _hardness(run: Run) -> float:
-    """Past the usual radius a full overshoot reaches other classes, and bounds grow loose."""
-    return max(run.epsilon / run.facts.radii["linf"], 1)
 
 
 CASES: dict[str, Callable[[Run], Any]] = {
@@ -128,6 +31,14 @@ CASES: dict[str, Callable[[Run], Any]] = {
     "under 2,000 labels": lambda run: run.facts.available_labels < 2000,
     "a threat file": lambda run: run.facts.has_threat_file,
     "a backbone": lambda run: run.facts.network == "backbone",
+    "a frozen backbone, for ssdrl or erm": formulas.has_only_a_head,
+    "a backbone as teacher": lambda run: run.given.get("teacher", "").startswith(HUB),
+    "colour images that all get a label, for DRL and the SSDRLs": lambda run: (
+        run.facts.kind == "colour"
+        and "wasserstein" in run.signature.family
+        and formulas.knows_every_label(run)
+    ),
+    "photo_cnn": lambda run: run.network == "photo_cnn" and "wasserstein" in run.signature.family,
     "a new head": lambda run: run.new_head,
     "a trained network": lambda run: run.facts.network == "trained",
     "a network that looks its inputs up": lambda run: run.facts.looks_inputs_up,
@@ -136,30 +47,35 @@ CASES: dict[str, Callable[[Run], Any]] = {
     ),
     # These methods compare no passes, so each pass may have its own statistics.
     "cnn on colour images, for a method that needs no clean pass": lambda run: (
-        (run.facts.kind, run.network) == ("colour", "cnn")
+        run.facts.kind == "colour"
+        and run.network in ("cnn", "photo_cnn")
         and {"wasserstein", "l1_adversarial"} & {*run.signature.family}
     ),
-    "a proved phi": _has_proved_phi,
-    "a proved phi by intervals": lambda run: _has_proved_phi(run) and not run.facts.is_lipschitz,
-    "grey images and a proved phi": lambda run: run.facts.kind == "grey" and _has_proved_phi(run),
+    "a proved phi": formulas.has_proved_phi,
+    "a proved phi by intervals": lambda run: (
+        formulas.has_proved_phi(run) and not run.facts.is_lipschitz
+    ),
+    "grey images and a proved phi": lambda run: (
+        run.facts.kind == "grey" and formulas.has_proved_phi(run)
+    ),
     "a proved phi on a table with up to 50 labels for each class": lambda run: (
         run.facts.kind == "table"
         and run.facts.labeled <= 50 * run.facts.classes
-        and _has_proved_phi(run)
+        and formulas.has_proved_phi(run)
     ),
     "a Lipschitz network": lambda run: run.facts.is_lipschitz,
     "a table in l2, or --proved_phi": lambda run: (
-        (_is_provable_table(run) or run.given.get("proved_phi")) and run.eval_norm == "l2"
+        (formulas.is_provable_table(run) or run.given.get("proved_phi")) and run.eval_norm == "l2"
     ),
     # Intervals have no use for gamma, which is what a search would vary.
     "mlp on a table in l-inf": lambda run: (
         run.eval_norm == "linf"
-        and _is_provable_table(run)
+        and formulas.is_provable_table(run)
         and run.network == "mlp"
-        and not (run.facts.is_searched or _is_given(run, "gamma", "target_radius", "leash"))
+        and not (run.facts.is_searched or formulas.is_given(run, "gamma", "target_radius", "leash"))
     ),
     "a flag of the softmin": lambda run: (
-        "wasserstein" in run.signature.family and _is_given(run, "steer", "softmin_lambda")
+        "wasserstein" in run.signature.family and formulas.is_given(run, "steer", "softmin_lambda")
     ),
     "a method that trains in a ball": lambda run: run.ball_norm,
     "no label to guess": lambda run: (
@@ -177,6 +93,9 @@ _ASCENT = Formula(
     "1, or 2 for images and a network with ReLUs",
     lambda run: 2 if len(run.facts.shape) == 3 and run.facts.has_relus else 1,
 )
+_THE_REST = Formula(
+    "the rest of those", lambda r: max(formulas.whole_batch(r) - formulas.labeled_rows(r), 16)
+)
 _A_TENTH = Formula("a tenth of --steps", lambda run: run.steps // 10)
 
 DEFAULTS: dict[str, dict[str, Any]] = {
@@ -188,9 +107,9 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "labels": {"sdp": ALL, "your own files": ALL, "under 2,000 labels": ALL, ELSE: 1000},
     "validation_labels": {
         ELSE: Formula(
-            "a tenth of the labels, at most 1,000; none beside --labels=N unless a search or "
-            "--keep=best needs them",
-            _validation_labels,
+            "a tenth of the labels, at most 1,000; none of under 300 or beside --labels=N, unless "
+            "a search or --keep=best needs them",
+            formulas.validation_labels,
         )
     },
     "split_seed": {ELSE: Formula("--seed", lambda run: run.seed)},
@@ -202,15 +121,18 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         ELSE: "l2",
     },
     "eval_epsilon": {
-        ELSE: Formula("the data's usual radius, or a ball's --epsilon", _eval_epsilon)
+        ELSE: Formula("the data's usual radius, or a ball's --epsilon", formulas.eval_epsilon)
     },
     "epsilon": {
-        "vat": Formula("twice the l2 --eval_epsilon", lambda run: 2 * _l2_radius(run)),
-        ELSE: Formula("the data's usual radius", lambda run: run.facts.radii.get(run.ball_norm, 0)),
+        "vat": Formula("twice the l2 --eval_epsilon", lambda run: 2 * formulas.l2_radius(run)),
+        ELSE: Formula(
+            "the data's usual radius", lambda run: formulas.usual_radius(run, run.ball_norm)
+        ),
     },
     "proved_phi": {
         "a Lipschitz network": Formula(
-            "on, unless a flag of the ascent is given", lambda run: not _wants_an_ascent(run)
+            "on, unless a flag of the ascent is given",
+            lambda run: not formulas.wants_an_ascent(run),
         ),
         "mlp on a table in l-inf": True,
         ELSE: False,
@@ -218,28 +140,34 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "ascent_steps": {"a proved phi": 0, "ssdrl": _ASCENT, "fast_ssdrl": _ASCENT, "drl": _ASCENT},
     "step_size": {
         ELSE: Formula(
-            "2.5 / --ascent_steps, at most 1.25", lambda run: usual_step_size(run.ascent_steps)
+            "2.5 / --ascent_steps, at most 1.25",
+            lambda run: formulas.usual_step_size(run.ascent_steps),
         )
     },
     "gamma": {
-        ELSE: Formula("0.2 / --target_radius^2", lambda run: 0.8 * (0.5 / _mean_radius(run)) ** 2)
+        ELSE: Formula(
+            "0.2 / --target_radius^2", lambda run: 0.8 * (0.5 / formulas.mean_radius(run)) ** 2
+        )
     },
     "target_radius": {
         "--gamma": None,
         "a proved phi by intervals": None,
-        "a proved phi": Formula("the threat's l2 radius, and 1/16 of the usual one", _mean_radius),
-        ELSE: Formula("5/8 of the l2 --eval_epsilon", _mean_radius),
+        "a proved phi": Formula(
+            "the threat's l2 radius, and 1/16 of the usual one", formulas.mean_radius
+        ),
+        ELSE: Formula("5/8 of the l2 --eval_epsilon", formulas.mean_radius),
     },
     "leash": {"a proved phi": 1.1, ELSE: 1.6},
     "overshoot": {
         ELSE: Formula(
-            "1.5, and less past the usual radius", lambda run: round(1 + 0.5 / _hardness(run), 2)
+            "1.5, and less past the usual radius",
+            lambda run: round(1 + 0.5 / formulas.hardness(run), 2),
         )
     },
     "bound_share": {
         ELSE: Formula(
             "0.05, and up to 0.3 past the usual radius",
-            lambda run: round(min(0.05 * _hardness(run) ** 2, 0.3), 2),
+            lambda run: round(min(0.05 * formulas.hardness(run) ** 2, 0.3), 2),
         )
     },
     # The network.
@@ -248,6 +176,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "a table in l2, or --proved_phi": "lipschitz",
         "tables": "mlp",
         "ibp": "relu_cnn",
+        "colour images that all get a label, for DRL and the SSDRLs": "photo_cnn",
         ELSE: "cnn",
     },
     "new_head": {
@@ -268,6 +197,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "a network that looks its inputs up": 0.0,
         "images and a network without convolutions": 0.0,
         "--shift=0 on images": 0.0,
+        "photo_cnn": 0.5,
         ELSE: 1.0,
     },
     "shift": {
@@ -275,7 +205,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "--augment=0": 0,
         "grey images and a proved phi": Formula(
             "1/28 of the side, or none from 10,000 rows",
-            lambda run: round(min(run.facts.shape[:2]) / 28) * (_rows_used(run) < 10_000),
+            lambda run: round(min(run.facts.shape[:2]) / 28) * (formulas.rows_used(run) < 10_000),
         ),
         "images": Formula("1/14 of the side", lambda run: round(min(run.facts.shape[:2]) / 14)),
         ELSE: 0,
@@ -303,15 +233,18 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     # The schedule.
     "steps": {
         "sdp": 6000,
+        "a frozen backbone, for ssdrl or erm": 0,
         "a backbone": 100,
-        "a proved phi by intervals": Formula("twice as many", lambda run: 2 * _steps(run)),
+        "photo_cnn": Formula("a third of the rows, from 1,000 to 5,000", formulas.photo_steps),
+        "a proved phi by intervals": Formula("twice as many", lambda run: 2 * formulas.steps(run)),
         "a proved phi": Formula(
             "a tenth of the rows, from 1,000 to 6,000",
-            _proved_steps,
+            formulas.proved_steps,
         ),
-        "ibp": Formula("twice as many", lambda run: 2 * _steps(run)),
+        "ibp": Formula("twice as many", lambda run: 2 * formulas.steps(run)),
         ELSE: Formula(
-            "a third of the rows, from 1,000 to 1,500 (grey images 1,200, colour 4,000)", _steps
+            "a third of the rows, from 1,000 to 1,500 (grey images 1,200, colour 4,000)",
+            formulas.steps,
         ),
     },
     "warmup_steps": {
@@ -333,15 +266,17 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "batch_size": {
         "a backbone": 16,
         "sdp": 256,
-        "a proved phi": Formula("twice their share of 256 rows (grey images 512)", _labeled_rows),
+        "a proved phi": Formula(
+            "twice their share of 256 rows (grey images 512)", formulas.labeled_rows
+        ),
+        "photo_cnn": Formula("twice their share of 128 rows", formulas.labeled_rows),
         "ibp": Formula("16, or 112 with all labels", lambda r: 16 if r.facts.unlabeled else 112),
         ELSE: 48,
     },
     "unlabeled_batch_size": {
         "a backbone": 16,
-        "a proved phi": Formula(
-            "the rest of those", lambda run: max(_proved_batch(run) - _labeled_rows(run), 16)
-        ),
+        "a proved phi": _THE_REST,
+        "photo_cnn": _THE_REST,
         "ibp": 96,
         ELSE: 64,
     },
@@ -366,6 +301,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         ),
         ELSE: 0.004,
     },
+    "report": {"a backbone as teacher": Formula("on", lambda run: bool(run.facts.unlabeled))},
     "schedule": {"sdp": "cosine", ELSE: "one_cycle"},
     "weight_average": {"sdp": 0.0, "a Lipschitz network": 0.0, ELSE: 0.99},
 }

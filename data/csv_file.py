@@ -30,6 +30,10 @@ _AS_IT_IS["skipinitialspace"] = True
 _QUOTE = "Is a quote left open"
 
 
+class NoSuchColumn(InputError):
+    """No row of the file has the name by which its header was to be found."""
+
+
 class CsvFile(NamedTuple):
     """`header_line` is the line on which the header ends."""
 
@@ -114,8 +118,12 @@ def opened(
 
 
 def is_header(cells: list[str], known: Sequence[str], least: int) -> bool:
+    """With no `known` name, any row of names will do."""
     named = [name_key(cell) for cell in cells if cell]
-    return len(named) >= least and any(name_key(name) in named for name in known)
+    is_known = (
+        any(name_key(name) in named for name in known) if known else not looks_like_data(cells)
+    )
+    return len(named) >= least and is_known
 
 
 def looks_like_data(cells: Any) -> bool:
@@ -124,14 +132,14 @@ def looks_like_data(cells: Any) -> bool:
     return 2 * len(numbers) >= len(cells) > 0 and numbers != list(map(str, range(len(numbers))))
 
 
-def no_such_header(path: Path, column: str, widest: list[str]) -> InputError:
-    if looks_like_data(widest):
+def no_such_header(path: Path, known: Sequence[str], widest: list[str]) -> InputError:
+    if not known or looks_like_data(widest):
         return InputError(
             f"{path} seems to have no header. Add a first row that names the columns."
         )
-    return InputError(
-        f"{path} has no column named {column!r}. Its columns seem to be: "
-        f"{', '.join(widest[:40]) or 'none'}.{' Pass --label_column.' * (column == 'label')}"
+    return NoSuchColumn(
+        f"{path} has no column named {known[0]!r}. Its columns seem to be: "
+        f"{', '.join(widest[:40]) or 'none'}.{' Pass --label_column.' * (known[0] == 'label')}"
     )
 
 
@@ -143,7 +151,7 @@ def _with_header(path: Path, lines: list[str], known: Sequence[str], least: int)
             for cells in reader:
                 rows.append(CsvFile(path, delimiter, reader.line_num, [*map(str.strip, cells)]))
     if not (found := [row for row in rows if is_header(row.names, known, least)]):
-        raise no_such_header(path, known[0], max([[], *(row.names for row in rows)], key=len))
+        raise no_such_header(path, known, max([[], *(row.names for row in rows)], key=len))
     return min(found, key=lambda row: (row.header_line, -len(row.names)))
 
 

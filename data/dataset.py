@@ -33,6 +33,10 @@ MOST_BYTES_IN_MEMORY = 16 * 2**30
 MOST_CLASSES = 10_000
 
 
+def no_rows() -> np.ndarray:
+    return np.zeros(0, np.int64)
+
+
 class Source(NamedTuple):
     """A file or folder, and the part that its rows belong to."""
 
@@ -74,6 +78,9 @@ class Dataset:
     fingerprints: those of the inputs as they were read. A reader that has them saves the work.
     marked: the rows of each label that was read as no label, and might be a class.
     has_copies: False takes all equal rows for separate examples.
+    files: each row's image file, if it has one.
+    suggested: the rows that suggest.py chose as typical. They are no random sample.
+    drawn: the rows that it drew at random, for the test.
     """
 
     x: Stacked
@@ -87,6 +94,9 @@ class Dataset:
     has_channels: bool = True
     marked: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     has_copies: bool = True
+    files: Sequence[Path] = ()
+    suggested: np.ndarray = dataclasses.field(default_factory=no_rows)
+    drawn: np.ndarray = dataclasses.field(default_factory=no_rows)
 
     def __post_init__(self) -> None:
         if len(self.class_names) > MOST_CLASSES:

@@ -5,8 +5,9 @@ import contextvars
 import io
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import filelock
 import numpy as np
@@ -23,18 +24,26 @@ from data.decoding import LEAST_16_BIT_PEAK, decode_image
 _VERSION = 2
 _MOST_CACHE_BYTES = 512 * 2**30
 _MOST_PIXELS = 80_000_000  # In one file.
-_LARGEST_SIZE_KEPT, _DEFAULT_SIZE = 48, 32
+_LARGEST_SIZE_KEPT, _DEFAULT_SIZE, _SIZE_STEP = 48, 32, 32
 _GREY_MODES = {"1", "L", "LA", "I", "I;16"}
 
 _scratch = contextvars.ContextVar("scratch", default="")
 
 
+class ImageFormat(NamedTuple):
+    """What is None is chosen from the files: a small size, or their own up to `largest_side`."""
+
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    largest_side: int | None = None
+
+
 def cached_images(
-    files: list[Path], size: tuple[int, ...] | None, channels: int | None, folder: Path
+    files: list[Path], wanted: ImageFormat, folder: Path
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The images and their fingerprints. What is not given is chosen from the files."""
+    """The images and their fingerprints."""
     stamps = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
-    shape = _shape(files, size, channels)
+    shape = _shape(files, wanted)
     array = folder / f"images-{digest_of(_VERSION, shape, stamps)}.npy"
 
     def is_whole() -> bool:
@@ -48,9 +57,9 @@ def cached_images(
             if not is_whole():
                 for leftover in array.parent.glob(f"{array.stem}*{PARTIAL}"):
                     leftover.unlink()
-                _write(array, files, shape)
+                fingerprints = _write(array, files, shape)
                 with replacing(_receipt(array)) as out:
-                    np.save(out, fingerprints_of(np.asarray(np.load(array, mmap_mode="r"))))
+                    np.save(out, fingerprints)
     return np.load(array, mmap_mode="r"), np.load(_receipt(array))
 
 
@@ -70,16 +79,22 @@ def _receipt(array: Path) -> Path:
     return array.with_suffix(".fingerprints.npy")
 
 
-def _shape(
-    files: list[Path], size: tuple[int, ...] | None, channels: int | None
-) -> tuple[int, ...]:
+def _shape(files: list[Path], wanted: ImageFormat) -> tuple[int, ...]:
+    size, channels, largest_side = wanted
     if size and channels:
         return *size, channels
     sizes, modes = zip(*map(_header, files), strict=True)
-    if not size:
-        is_small = len(set(sizes)) == 1 and max(sizes[0]) <= _LARGEST_SIZE_KEPT
-        size = sizes[0] if is_small else (_DEFAULT_SIZE, _DEFAULT_SIZE)
-    return *size, channels or (1 if {mode.rstrip("+") for mode in modes} <= _GREY_MODES else 3)
+    is_grey = {mode.rstrip("+") for mode in modes} <= _GREY_MODES
+    return *(size or _size_for(sizes, largest_side)), channels or (1 if is_grey else 3)
+
+
+def _size_for(sizes: Sequence[tuple[int, int]], largest_side: int | None) -> tuple[int, int]:
+    if len(set(sizes)) == 1 and max(sizes[0]) <= (largest_side or _LARGEST_SIZE_KEPT):
+        return sizes[0]
+    # In steps, so that a few more files leave it as it is.
+    usual = _SIZE_STEP * max(round(np.median(np.prod(sizes, axis=1)) ** 0.5 / _SIZE_STEP), 1)
+    side = min(usual, largest_side) if largest_side else _DEFAULT_SIZE
+    return side, side
 
 
 def _header(file: Path) -> tuple[tuple[int, int], str]:
@@ -96,7 +111,8 @@ def _header(file: Path) -> tuple[tuple[int, int], str]:
         raise _unreadable(file) from None
 
 
-def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> None:
+def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> np.ndarray:
+    """Returns the fingerprints."""
     size = len(files) * int(np.prod(shape))
     check_size(f"{len(files):,} images at {shape[0]}x{shape[1]}", size, _MOST_CACHE_BYTES)
     if size > shutil.disk_usage(array.parent).free:
@@ -108,9 +124,13 @@ def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> None:
     with replacing(array) as out, progress_bar("Decoding images", len(files), "image") as bar:
         header = {"descr": "|u1", "fortran_order": False, "shape": (len(files), *shape)}
         np.lib.format.write_array_header_1_0(out, header)
-        for pixels in _decoded(files, shape):
+
+        def written(pixels: np.ndarray) -> np.ndarray:
             out.write(pixels.tobytes())
             bar.update()
+            return pixels
+
+        return fingerprints_of(map(written, _decoded(files, shape)))
 
 
 def _check_depth(deep: list[Path]) -> None:

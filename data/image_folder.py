@@ -11,8 +11,8 @@ import numpy as np
 from core.errors import InputError
 from data.class_names import index_names, merge_spellings, tidy_name
 from data.dataset import PART_NAMES, TRAIN, Dataset, Source, Stacked, digest_of
-from data.image_cache import cached_images
-from data.label_list import labels_by_file
+from data.image_cache import ImageFormat, cached_images
+from data.label_list import label_list_in, labels_by_file, suggested_list_in
 from data.markers import without_markers
 from flags.data import DataConfig
 
@@ -26,16 +26,19 @@ _FOLDER_PARTS = {*PART_NAMES, "pred"}
 def read_image_folder(
     sources: Sequence[Source],
     config: DataConfig,
-    size: tuple[int, ...] | None,
-    channels: int | None,
+    wanted: ImageFormat,
     cache: Path,
+    needs_labels: bool,
 ) -> Dataset:
     notes: list[str] = []
-    found = [row for source in sources for row in _listed(_unwrapped(source), config, notes)]
-    if not any(label for _, label, _ in found):
+    found = [row for one in sources for row in _listed(one, config, notes, needs_labels)]
+    if not found:
+        raise InputError(f"{sources[0].path} holds no images.")
+    if needs_labels and not any(label for _, label, _ in found):
         raise InputError(
-            f"{sources[0].path} has no sub-folders of images. It needs one for each class, "
-            "directly or under train/ and test/; or else a labels.csv."
+            f"{sources[0].path} has no labels. It needs a sub-folder for each class, directly or "
+            "under train/ and test/; or else a labels.csv. To learn which images to label, run "
+            "robustlab suggest on it."
         )
     if len(found) > _MOST_IMAGES:
         raise InputError(f"There are {len(found):,} images, and the limit is {_MOST_IMAGES:,}.")
@@ -46,8 +49,8 @@ def read_image_folder(
         np.array(labels, object), notes, kept=[*config.keep_labels, *folders]
     )
     y, class_names = index_names(merge_spellings(cells.tolist(), notes))
-    x, fingerprints = cached_images(files, size, channels, cache)
-    if not size:
+    x, fingerprints = cached_images(files, wanted, cache)
+    if not wanted.size:
         notes.append(f"Images are read at {x.shape[1]}x{x.shape[2]}; --image_size changes that.")
     digest = digest_of(x.shape, fingerprints, y, parts, class_names)
     return Dataset(
@@ -59,18 +62,28 @@ def read_image_folder(
         tuple(notes),
         fingerprints=fingerprints,
         marked=marked,
+        files=files,
     )
 
 
 def _listed(
-    source: Source, config: DataConfig, notes: list[str]
+    source: Source, config: DataConfig, notes: list[str], needs_labels: bool
 ) -> Iterable[tuple[Path, str, int]]:
     """A list of labels counts where no sub-folders say the classes."""
-    passed_over: list[str] = []
-    walked = list(_walk(source, passed_over, is_top=True))
-    listing = next((p for p in source.path.iterdir() if p.name.lower() == "labels.csv"), None)
+    passed_over, source = list[str](), _unwrapped(source)
+    walked, listing = list(_walk(source, passed_over, is_top=True)), label_list_in(source.path)
+    if source.is_labeled and (loose := _images_directly_in(source.path)):
+        if needs_labels and walked:
+            passed_over.append(
+                f"{len(loose):,} images directly in {source.path.name}/ have no class, and are "
+                "not used."
+            )
+        else:
+            walked += [(file, "", TRAIN) for file in loose]
     classes = {label for _, label, _ in walked} - {""}
     are_parts = len(classes) > 1 and all(_part_name(name) in _FOLDER_PARTS for name in classes)
+    if are_parts and not listing and not needs_labels:
+        return [(file, "", TRAIN) for file in images_in(source.path)]
     if are_parts and not listing:
         raise InputError(
             f"{source.path} has images directly in {' and '.join(sorted(classes))}, which are no "
@@ -92,7 +105,10 @@ def _listed(
 
 def _unwrapped(source: Source) -> Source:
     """Archives often unpack to seg_train/seg_train/CLASS, or to archive/data/train/CLASS."""
-    if len(entries := _entries(source.path)) != 1 or not (inner := entries[0]).is_dir():
+    entries = _entries(source.path)
+    if listing := suggested_list_in(source.path):  # It and its page change nothing in the layout.
+        entries = [path for path in entries if path not in (listing, listing.with_suffix(".html"))]
+    if len(entries) != 1 or not (inner := entries[0]).is_dir():
         return source
     names = {_part_name(path.name) for path in _entries(inner) if path.is_dir()}
     is_doubled = _part_name(inner.name) == _part_name(source.path.name) and _holds_folders(inner)
@@ -102,6 +118,10 @@ def _unwrapped(source: Source) -> Source:
 
 def _entries(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not _is_hidden(path.name))
+
+
+def _images_directly_in(folder: Path) -> list[Path]:
+    return [path for path in _entries(folder) if _is_image(path.name) and not path.is_dir()]
 
 
 def _walk_part(
@@ -128,7 +148,7 @@ def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path
         return
     entries = _entries(source.path)
     folders = {path: _part_name(path.name) for path in entries if path.is_dir()}
-    if loose := [path for path in entries if _is_image(path.name) and path not in folders]:
+    if not is_top and (loose := _images_directly_in(source.path)):
         notes.append(
             f"{len(loose):,} images directly in {source.path.name}/ have no class, and "
             "are not used."

@@ -15,7 +15,7 @@ from data.image_folder import images_in
 from data.labels import UNLABELED
 from data.npz import as_inputs, read_inputs
 from data.sheets import Text, read_sheet
-from data.sources import Expected, data_dir_of, is_table
+from data.sources import Expected, cache_of, is_table
 from data.table import USUAL_LABEL, features_of, finish, text_columns
 from flags.data import DataConfig, is_path
 
@@ -64,7 +64,7 @@ def _from_images(path: Path, config: DataConfig, expected: Expected) -> NewInput
     files, folder = (list(images_in(path)), path) if path.is_dir() else ([path], path.parent)
     if not files:
         raise InputError(f"{path} holds no images.")
-    x, _ = cached_images(files, *expected.image_format(config), data_dir_of(config) / "robustlab")
+    x, _ = cached_images(files, expected.image_format(config), cache_of(config))
     return NewInputs(
         _unlabeled(x, []), {"file": [f.relative_to(folder).as_posix() for f in files]}, {}
     )

@@ -18,14 +18,19 @@ from data.markers import without_markers
 _INPUT_KEYS = "x", "x_unlabeled", "x_unlabelled", "x_test", "x_train"
 
 
-def read_npz(path: Path, keep_labels: Sequence[str] = (), wanted: Any = None) -> Dataset:
+def read_npz(
+    path: Path, keep_labels: Sequence[str] = (), wanted: Any = None, needs_labels: bool = True
+) -> Dataset:
     """`wanted` is the shape of a model's input. Arrays that fit it are taken as they are."""
     arrays = {_usual_key(name): array for name, array in _load(path).items()}
+    if not needs_labels:
+        arrays = _with_blank_labels(arrays)
     names = [name for name in PART_NAMES if f"x_{name}" in arrays]
     if not {"train", "test"} & set(names):
         raise InputError(
             f"{path} holds {', '.join(arrays) or 'nothing'}. It needs x_train and y_train, and may "
-            "have x_test, y_test, x_val, y_val and x_unlabeled."
+            "have x_test, y_test, x_val, y_val and x_unlabeled. For inputs without labels, run "
+            "robustlab suggest first."
         )
     inputs, notes = _inputs(path, {f"x_{name}": arrays[f"x_{name}"] for name in names}, wanted)
     labels = [_label_names(path, name, arrays) for name in names]
@@ -64,6 +69,18 @@ def as_inputs(x: ArrayLike, wanted: Any) -> tuple[np.ndarray, list[str]]:
     """The same for an array in memory."""
     (inputs,), notes = _inputs(Path("the call"), {"x": np.asarray(x)}, wanted)
     return inputs, notes
+
+
+def _with_blank_labels(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A lone array, or x, stands for x_train."""
+    if "x_train" not in arrays:
+        inputs = (
+            [*arrays] if len(arrays) == 1 else [key for key in _INPUT_KEYS[:3] if key in arrays]
+        )
+        renamed = dict(zip(inputs[:1], ["x_train"], strict=False)) | {"y": "y_train"}
+        arrays = {renamed.get(name, name): array for name, array in arrays.items()}
+    blank = {f"y_{n[2:]}": np.full(x.shape[:1], "") for n, x in arrays.items() if n[:2] == "x_"}
+    return blank | arrays
 
 
 def _usual_key(name: str) -> str:

@@ -165,7 +165,7 @@ def _read_xlsx(path: Path, config: DataConfig, known: Any, is_text: IsText, leas
                 columns: list[Cells] = [Text.of(frame[i][above:]) for i in frame]
                 rows, note = np.arange(len(frame) - above), f"The sheet {title!r} is read."
                 return Sheet(path, names, columns, rows, rows + above + 1, notes=(note,))
-    raise no_such_header(path, known[0], widest)
+    raise no_such_header(path, known, widest)
 
 
 def _read_parquet(path: Path, config: DataConfig, known: Any, is_text: IsText, least: int) -> Sheet:
@@ -176,7 +176,7 @@ def _read_parquet(path: Path, config: DataConfig, known: Any, is_text: IsText, l
 def _from_frame(path: Path, frame: pd.DataFrame, known: Any, is_text: IsText, least: int) -> Sheet:
     frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
     if not is_header(names := [str(name).strip() for name in frame], known, least):
-        raise no_such_header(path, known[0], names)
+        raise no_such_header(path, known, names)
     columns = []
     for name, (_, column) in zip(names, frame.items(), strict=True):
         if column.dtype == object:  # It may hold lists.

@@ -10,7 +10,9 @@ from core.errors import InputError
 from data.catalog import read_catalog
 from data.columns import Column
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, Source
+from data.image_cache import ImageFormat
 from data.image_folder import read_image_folder
+from data.label_file import label_file_of, with_labels_from
 from data.markers import refuse_marked_classes
 from data.npz import read_npz
 from data.sheets import TABLE_ENDINGS
@@ -19,24 +21,32 @@ from flags.data import SAMPLE, DataConfig, is_path
 from flags.options import flags_of
 
 _SAMPLE_FILE = Path(__file__).parent / SAMPLE / f"{SAMPLE}.npz"
+_FOR_ANY_FORMAT = "dataset", "data_dir", "label_file"
 _MORE_PATHS = {"unlabeled_dataset", "validation_dataset", "test_dataset"}
 _COLUMN_FLAGS = {"label_column", "drop_columns", "fixed_columns", "categorical_columns"}
 
 
 class Expected(NamedTuple):
-    """What a model that exists already asks of the data. `has_copies` is as in `Dataset`."""
+    """What a model or a command asks of the data.
+
+    Attributes:
+        has_copies: as in `Dataset`.
+        largest_side: image files keep about their own size, up to this.
+        needs_labels: False also reads data that has none.
+    """
 
     shape: Sequence[int | None] | None = None
     columns: Sequence[Column] | None = None
     is_series: bool = False
     has_copies: bool = True
+    largest_side: int | None = None
+    needs_labels: bool = True
 
-    def image_format(self, config: DataConfig) -> tuple[tuple[int, int] | None, int | None]:
-        """The size and the channels to read image files at, as far as they are known."""
+    def image_format(self, config: DataConfig) -> ImageFormat:
         shape = self.shape if self.shape and len(self.shape) == 3 else (None,) * 3
         height, width = (config.image_size,) * 2 if config.image_size else shape[:2]
         size = (height, width) if height and width else None
-        return size, shape[2] if shape[2] in (1, 3) else None
+        return ImageFormat(size, shape[2] if shape[2] in (1, 3) else None, self.largest_side)
 
 
 class _Format(NamedTuple):
@@ -51,12 +61,18 @@ def load_dataset(config: DataConfig, expected: Expected | None = None) -> Datase
         config = dataclasses.replace(config, dataset=str(_SAMPLE_FILE))
     path = Path(config.dataset)
     found = _format_of(path)
-    for name in sorted(flags_of(DataConfig).keys() - {"dataset", "data_dir", *found.flags}):
+    taken = {*_FOR_ANY_FORMAT, *found.flags, *("encoding", "keep_labels") * bool(config.label_file)}
+    for name in sorted(flags_of(DataConfig).keys() - taken):
         if getattr(config, name):
             raise InputError(f"--{name} does nothing for {path.name}, which is {found.words}.")
     if odd := [source.path for source in _sources(config) if _format_of(source.path) != found]:
         raise InputError(f"{odd[0]} must be {found.words}, as --dataset is.")
-    dataset = found.read(config, expected := expected or Expected())
+    expected, label_file = expected or Expected(), label_file_of(config)
+    dataset = found.read(config, expected._replace(needs_labels=False) if label_file else expected)
+    if label_file:
+        dataset = with_labels_from(label_file, dataset, config)
+    if label_file and expected.needs_labels and not dataset.class_names:
+        raise InputError(f"{label_file} has no labels yet. Fill in its column label.")
     if expected.has_copies:
         refuse_marked_classes(dataset)
         return dataset
@@ -93,13 +109,19 @@ def data_dir_of(config: DataConfig) -> Path:
     return Path(config.data_dir or usual).expanduser()
 
 
+def cache_of(config: DataConfig) -> Path:
+    return data_dir_of(config) / "robustlab"
+
+
 def _read_images(config: DataConfig, expected: Expected) -> Dataset:
-    cache = data_dir_of(config) / "robustlab"
-    return read_image_folder(_sources(config), config, *expected.image_format(config), cache)
+    wanted, cache = expected.image_format(config), cache_of(config)
+    return read_image_folder(_sources(config), config, wanted, cache, expected.needs_labels)
 
 
 def _read_arrays(config: DataConfig, expected: Expected) -> Dataset:
-    dataset = read_npz(Path(config.dataset), config.keep_labels, expected.shape)
+    dataset = read_npz(
+        Path(config.dataset), config.keep_labels, expected.shape, expected.needs_labels
+    )
     return dataset.as_series() if config.series or expected.is_series else dataset
 
 
@@ -118,7 +140,7 @@ _FORMATS = (
     ),
     _Format(
         "an .npz file",
-        lambda path: path.suffix.lower() == ".npz",
+        lambda path: path.suffix.lower() in (".npz", ".npy"),
         {"series", "keep_labels"},
         _read_arrays,
     ),
@@ -127,7 +149,7 @@ _FORMATS = (
         is_table,
         {*_COLUMN_FLAGS, "decimal", "encoding", "threat", "keep_labels", *_MORE_PATHS},
         lambda config, expected: read_table(
-            _sources(config), config, expected.columns, expected.has_copies
+            _sources(config), config, expected.columns, expected.has_copies, expected.needs_labels
         ),
     ),
 )

@@ -5,12 +5,16 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from core.defaults import ALL
 from core.errors import InputError
+from core.words import ALL
 from data.copies import is_among
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, digest_of
+from data.labels import UNLABELED
 
-_TEST_SHARE = 0.2
+FEW_TEST_ROWS = 100
+"""With fewer, the interval around an error of 10% is over 12 points wide."""
+
+TEST_SHARE = 0.2
 _MOST_HELD_OUT_FOR_TEST = 10_000
 
 
@@ -47,6 +51,11 @@ def split_rows(
             "Training needs labelled examples of at least two classes"
             f"{', beside the test rows and their copies' * are_copies}."
         )
+    if not len(test):
+        raise InputError(
+            "Every labelled row was suggested as typical, so an error on them would be too low. "
+            "Label the rows that are marked for the test too."
+        )
     pool = _shuffled(pool, dataset.y, seed, stratify)
     validation = _shuffled(dataset.labeled_rows(VALIDATION), dataset.y, 0, stratify=True)
     if len(validation):
@@ -74,6 +83,20 @@ def split_rows(
     return Split(labeled, unlabeled, validation, test)
 
 
+def without_test_rows(dataset: Dataset, split: Split) -> Split:
+    """A held-out fifth that is too small to say much is better spent on cross-validation."""
+    is_stated = len(dataset.labeled_rows(TEST)) or len(dataset.drawn) or len(dataset.suggested)
+    if is_stated or len(split.test) >= FEW_TEST_ROWS:
+        return split
+    labeled = _without_copies(dataset, dataset.labeled_rows(TRAIN), split.validation)
+    return dataclasses.replace(split, labeled=labeled, test=split.test[:0])
+
+
+def random_labeled_rows(dataset: Dataset) -> np.ndarray:
+    """All that an error may be measured on."""
+    return np.setdiff1d(np.flatnonzero(dataset.y != UNLABELED), dataset.suggested)
+
+
 def available_rows(dataset: Dataset) -> np.ndarray:
     """The labelled rows that training and validation may share."""
     return _without_copies(dataset, dataset.labeled_rows(TRAIN), rows_for_testing(dataset))
@@ -84,17 +107,20 @@ def _without_copies(dataset: Dataset, rows: np.ndarray, held_out: np.ndarray) ->
 
 
 def rows_for_testing(dataset: Dataset) -> np.ndarray:
-    """The source's test rows, or else a stratified fifth that no seed changes.
+    """The source's test rows; or else those drawn for that, and a fifth that no seed changes.
 
-    That fifth is picked by content, so it stays much the same when the file is sorted or edited.
+    That fifth is stratified, and picked by content, so it stays much the same when the file is
+    sorted or edited. Suggested rows are never among them.
     """
     if len(own := dataset.labeled_rows(TEST)):
         return own
-    pool = dataset.labeled_rows(TRAIN)
+    labeled = dataset.labeled_rows(TRAIN)
+    pool = np.setdiff1d(labeled, np.concatenate([dataset.suggested, dataset.drawn]))
     firsts = pool[np.unique(dataset.identities[pool], return_index=True)[1]]
-    count = min(max(round(_TEST_SHARE * len(firsts)), 1), _MOST_HELD_OUT_FOR_TEST)
+    count = min(max(round(TEST_SHARE * len(firsts)), 1), _MOST_HELD_OUT_FOR_TEST)
     held_out = _in_proportion(firsts, dataset.y)[len(firsts) - count :]
-    return pool[is_among(dataset.identities[pool], dataset.identities[held_out])]
+    fifth = pool[is_among(dataset.identities[pool], dataset.identities[held_out])]
+    return np.union1d(fifth, np.intersect1d(labeled, dataset.drawn))
 
 
 def _shuffled(rows: np.ndarray, y: np.ndarray, seed: int, stratify: bool) -> np.ndarray:
@@ -115,7 +141,10 @@ def _in_proportion(rows: np.ndarray, y: np.ndarray) -> np.ndarray:
 def unseen_rows(dataset: Dataset, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Those that a model may be tested on, which was trained on the fingerprints `seen`."""
     if not len(kept := rows[~dataset.are_copies(rows, seen)]):
-        raise InputError("The data has no labelled rows that the model was not trained on.")
+        raise InputError(
+            "The data has no labelled rows that the model was not trained on. Label some more, or "
+            "name others with --test_dataset."
+        )
     return kept
 
 
@@ -126,4 +155,10 @@ def warnings_about(dataset: Dataset, test: np.ndarray) -> list[str]:
     if names := [dataset.class_names[label] for label in absent]:
         listed = ", ".join(names[:10]) + " and more" * (len(names) > 10)
         warnings.append(f"No test example has the class {listed}: the errors say nothing about it.")
+    skipped = np.sum(dataset.y[dataset.drawn] == UNLABELED)
+    if skipped and not len(dataset.labeled_rows(TEST)):
+        warnings.append(
+            f"{skipped:,} rows that were drawn for the test have no label. If those are the hard "
+            "ones, the errors are too low."
+        )
     return warnings

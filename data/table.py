@@ -9,7 +9,7 @@ from core.errors import InputError
 from data.class_names import index_names, merge_spellings
 from data.column_kinds import Survey, column_of, decimal_mark
 from data.columns import Column, name_key, plain_text
-from data.csv_file import looks_like_data, no_such_header
+from data.csv_file import NoSuchColumn, looks_like_data, no_such_header
 from data.dataset import TRAIN, Dataset, Source, Stacked, digest_of
 from data.encoding import encode, numbers_in, with_origin
 from data.markers import without_markers
@@ -24,7 +24,11 @@ _NO_LABEL = "None", "none", "NONE", "-"
 
 
 def read_table(
-    sources: Sequence[Source], config: DataConfig, known: Sequence[Column] | None, has_copies: bool
+    sources: Sequence[Source],
+    config: DataConfig,
+    known: Sequence[Column] | None,
+    has_copies: bool,
+    needs_labels: bool = True,
 ) -> Dataset:
     """`known` are the columns of a trained model: they are found by name and encoded as then.
 
@@ -32,11 +36,19 @@ def read_table(
     """
     label, notes = config.label_column or USUAL_LABEL, list[str]()
     texts = {label, *config.drop_columns, *config.categorical_columns, *text_columns(known)}
-    first = read_sheet(sources[0].path, config, [label], texts)
-    if label in first.text(label).distinct and looks_like_data(first.names):
-        raise no_such_header(first.path, label, first.names)
-    if not config.label_column:
-        notes.append(f"The labels are taken from the column {USUAL_LABEL!r}.")
+    try:
+        first = read_sheet(sources[0].path, config, [label], texts)
+    except NoSuchColumn:
+        if needs_labels or config.label_column not in (None, USUAL_LABEL):
+            raise
+        first = read_sheet(sources[0].path, config, [], texts)
+        sources = [sources[0]._replace(is_labeled=False), *sources[1:]]
+        notes.append(f"No column is named {label!r}. If one holds labels, pass --label_column.")
+    else:
+        if label in first.text(label).distinct and looks_like_data(first.names):
+            raise no_such_header(first.path, [label], first.names)
+        if not config.label_column:
+            notes.append(f"The labels are taken from the column {USUAL_LABEL!r}.")
     for name in (*config.drop_columns, *config.fixed_columns, *config.categorical_columns):
         first[name]  # Refuses a name that is not there.
     left_out = {"", *map(name_key, (*config.drop_columns, label))}

@@ -16,7 +16,13 @@ from data.dataset import TEST, Dataset, check_size
 from data.labels import UNLABELED, as_labels
 from data.markers import refuse_marked_test_rows
 from data.sources import load_dataset
-from data.splits import rows_for_testing, split_rows, unseen_rows, warnings_about
+from data.splits import (
+    random_labeled_rows,
+    rows_for_testing,
+    split_rows,
+    unseen_rows,
+    warnings_about,
+)
 from evaluation.subject import Examples
 from flags.data import DataConfig
 from flags.evaluation import AttackConfig
@@ -155,8 +161,11 @@ def _test_rows(
     notes, warnings = list(dataset.notes), []
     if is_own_data or len(dataset.labeled_rows(TEST)):
         labeled = rows_for_testing(dataset)
+        # A teacher and its student share the split of one of their sizes of the images.
+        if not len(dataset.labeled_rows(TEST)) and dataset.are_copies(labeled, seen).mean() > 0.5:
+            labeled = random_labeled_rows(dataset)
     else:
-        labeled = np.flatnonzero(dataset.y != UNLABELED)
+        labeled = random_labeled_rows(dataset)
         refuse_marked_test_rows(dataset, ~np.isin(dataset.fingerprints, seen))
         if not all(len(opened.trained_on) for opened in models):
             warnings.append(

@@ -18,7 +18,12 @@ def gate_record(
     if not command.limits:
         return None
     found = list(objections(report, command, at_every_radius))
-    return {"limits": command.limits, "passes": not found, "objections": found}
+    radius = _judged(report["models"][0], at_every_radius)["epsilon"]
+    return {"limits": command.limits, "epsilon": radius, "passes": not found, "objections": found}
+
+
+def _judged(model: dict[str, Any], at_every_radius: bool) -> dict[str, Any]:
+    return model["results"][-1 if at_every_radius else model["main_result"]]
 
 
 def objections(
@@ -26,7 +31,7 @@ def objections(
 ) -> Iterator[str]:
     """Radii that the user named all count. Of the default range, only the model's own does."""
     for model in report["models"]:
-        row = model["results"][-1 if at_every_radius else model["main_result"]]
+        row = _judged(model, at_every_radius)
         if not row["epsilon"]:
             yield f"{model['name']} met no adversary: the radius is 0. Pass a larger --epsilon."
         for key, limit in command.limits.items():

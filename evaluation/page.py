@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from evaluation.attack_result import AttackResult, Exhibit
+from evaluation.choice import choice_table
 from evaluation.figures import as_png, as_svg, has_every_glyph
 from evaluation.plots import (
     MOST_CLASSES_DRAWN,
@@ -53,6 +54,7 @@ def render_report(
         **header,
         models=sections,
         evidence=evidence_table(header, models),
+        choice_table=header["choice"] and choice_table(header["choice"]),
         threat_table=threat_table(header["threat"] or {}),
         table=result_table(models),
         error_plot=plot_errors(header, models),

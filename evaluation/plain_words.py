@@ -67,17 +67,24 @@ def what_it_means(subject: Subject, norm: Norm, radius: float) -> str:
             if not is_fixed[place]
         ]
         more = f", and {len(moves) - _COLUMNS_SHOWN} more columns" * (len(moves) > _COLUMNS_SHOWN)
-        how = "all at once" if norm is LINF else "one alone that far, or several by less"
+        how = columns_move(norm)
         return f"{start} move {', '.join(moves[:_COLUMNS_SHOWN]) or 'nothing'}{more}: {how}."
-    each = radius / norm.diagonal(features)
-    if subject.space in ("pixel", "signed"):
-        levels = (
-            f"every pixel by {amount(each * 255 / (1 + (subject.space == 'signed')))} of 255 levels"
+    return f"{start} {move_in_words(subject.space, norm, radius, features)}."
+
+
+def move_in_words(space: str, norm: Norm, radius: float, features: int) -> str:
+    each, is_shared = radius / norm.diagonal(features), norm is not LINF
+    if space in ("pixel", "signed"):
+        levels = amount(each * 255 / (1 + (space == "signed")))
+        return (
+            f"change every pixel by {levels} of 255 levels{', or fewer pixels by more' * is_shared}"
         )
-        return f"{start} change {levels}{', or fewer pixels by more' * (norm is not LINF)}."
-    unit = " standard deviations" * (subject.space == "standard")
-    otherwise = ", or fewer by more" * (norm is not LINF)
-    return f"{start} move every value by {amount(each)}{unit}{otherwise}."
+    unit = " standard deviations" * (space == "standard")
+    return f"move every value by {amount(each)}{unit}{', or fewer by more' * is_shared}"
+
+
+def columns_move(norm: Norm) -> str:
+    return "all at once" if norm is LINF else "one alone that far, or several by less"
 
 
 def amount(value: float) -> str:

@@ -126,7 +126,8 @@ def _answers(
 def _radii(opened: Opened, examples: Examples, subject: Subject) -> np.ndarray:
     """Rounded down. Without a bound, each is 0."""
     card, radii = opened.card, np.zeros(len(subject.labels))
-    is_as_exported = not card or (
+    # Without a card nobody knows what a SavedModel's own radius covers.
+    is_as_exported = card and (
         subject.space in (card.input_space, "stated")
         and list(subject.columns or ()) == list(card.columns or ())
     )
@@ -136,8 +137,8 @@ def _radii(opened: Opened, examples: Examples, subject: Subject) -> np.ndarray:
     elif verifier := lipschitz_verifier(subject):
         radii = verifier.radii(subject.pieces(), subject.labels)
     log.info(
-        "Half of the answers are proved to stand within l2 radius %.3g, in %s.",
-        np.median(radii),
+        "Half of the answers are proved to stand within l2 radius %g, in %s.",
+        np.floor(np.median(radii) * 1e4) / 1e4,
         UNITS[subject.space],
     )
     return np.floor(radii * 1e6) / 1e6

@@ -10,6 +10,7 @@ import numpy as np
 
 from core.atomic import replacing, write_text
 from evaluation.attack_result import AttackResult
+from evaluation.choice import choice_table
 from evaluation.page import render_report
 from evaluation.tables import aligned, result_table, scores_in_words, title_of, verifier_words
 from storage.formats import FORMAT_VERSION, write_json
@@ -69,6 +70,8 @@ class Report:
             lines += _verdicts(model, f" on {model['name']}" * (len(self.models) > 1))
         if header["attack"] not in ("strong", "linear") and not header["adds_strong_attack"]:
             lines.append("This is a single attack. For a figure to cite, use the strong one.")
+        if choice := header["choice"]:
+            lines += ["", aligned(choice_table(choice)), textwrap.fill(choice["advice"], 100)]
         return "\n".join(lines)
 
     def _opening(self, model: dict[str, Any]) -> str:

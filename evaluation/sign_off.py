@@ -6,9 +6,8 @@ import numpy as np
 
 from data.columns import Column, is_number
 from evaluation.intervals import upper_limit
-from evaluation.plain_words import amount, what_it_means
+from evaluation.plain_words import amount, columns_move, what_it_means
 from evaluation.subject import Subject
-from threat.norms import LINF
 from threat.threat import Threat
 
 _WAYS = {0: "up or down", 1: "only up", -1: "only down"}
@@ -24,7 +23,7 @@ def threat_record(subject: Subject, threat: Threat) -> dict[str, Any]:
     starts = np.cumsum([0, *(column.width for column in columns[:-1])])
     is_free = is_number(columns) & ~subject.box.fixed
     changes = (threat.radius * subject.unit * is_free)[starts].tolist()
-    how = "all at once" if threat.norm is LINF else "one alone that far, or several by less"
+    how = columns_move(threat.norm)
     return {
         "words": f"At radius {threat.radius:.4g} the attacker may move these columns: {how}.",
         "columns": [_moving(c, by) for c, by in zip(columns, changes, strict=True) if by],

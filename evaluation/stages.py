@@ -16,6 +16,7 @@ from core.progress import progress_bar
 from evaluation.adapters import with_pixel_scale
 from evaluation.attack_result import AttackResult
 from evaluation.checks import Checks
+from evaluation.choice import choice_record
 from evaluation.curves import paper_curve, radius_curve
 from evaluation.plain_words import plain_summary
 from evaluation.prover import Prover
@@ -125,6 +126,21 @@ class Evaluation:
             record["summary"] = plain_summary(
                 record, subject, self._sweep.threat.norm, self._config
             )
+        self._header["choice"] = self._choice()
+
+    def _choice(self) -> dict[str, Any] | None:
+        """A run measured its teacher on its own data, against its own threat."""
+        run, flags, threat = self._models[0].run, self._flags[0], self._sweep.threat
+        if (
+            not run
+            or not self._examples.training
+            or "robust_error" not in run.result().get("teacher", {})
+        ):
+            return None
+        own = flags["input_space"], flags["eval_norm"], flags["eval_epsilon"]
+        is_same = own == (self._subjects[0].space, threat.norm.name, threat.radius)
+        is_strong = self._config.attack == "strong" and not self._config.target
+        return choice_record(self._records[0], run.result()) if is_same and is_strong else None
 
     def _attack_one(
         self, subject: Subject, objective: str | None, prover: Prover

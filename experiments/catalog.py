@@ -13,7 +13,7 @@ from data.dataset import digest_of
 from evaluation.tables import aligned
 from experiments import compare
 from experiments.experiment import Experiment, Job
-from experiments.few_labels import ablation, benchmark, lipschitz, proofs
+from experiments.few_labels import ablation, benchmark, lipschitz, photos, proofs
 from experiments.grid import key_of, results_of
 from experiments.najafi import a1, a2, a3, a4, a5, a6, a7, table
 from experiments.publishing import as_cells, publish
@@ -41,6 +41,7 @@ _MODULES = (
     ablation,
     proofs,
     lipschitz,
+    photos,
 )
 CATALOG: dict[str, Experiment] = {
     name: module.EXPERIMENT for name, module in zip(EXPERIMENTS, _MODULES, strict=True)

@@ -50,7 +50,7 @@ def _common(request: Request) -> tuple[dict[str, Any], dict[str, float]]:
     plain = loosely(given | {"method": "erm"})
     plan = make_plan(dataclasses.replace(plain, is_searched=bool(request.config.trials)))
     settings = plan.settings
-    radii = {norm: plan.facts.radii[norm] for norm in ("l2", "linf")}
+    radii = {norm: plan.usual_radius(norm) for norm in ("l2", "linf")}
     radii[settings.eval_norm] = settings.eval_epsilon
     return given | {name: getattr(settings, name) for name in _SHARED}, radii
 

@@ -10,13 +10,15 @@ from typing import Annotated, Any
 
 from core.errors import InputError
 from core.ranges import Rule, one_of
+from core.words import HUB
 from flags.options import Option
 
 SAMPLE = "mnist_sample"
-HUB = "hf://"
+BEST_BACKBONE = f"{HUB}facebook/dinov2-small"
 MODEL_ENDINGS = ".keras", ".h5", ".hdf5"
 
 _FILE_ENDINGS = (".npz", ".npy", ".csv", ".tsv", ".txt", ".xlsx", ".xls", ".zip", ".gz", ".parquet")
+_OTHER_INPUTS = "method", "network", "teacher", "threat", "label_file"
 _IMAGE_SIZE = Rule("from 4 to 1024", lambda size: 4 <= size <= 1024)
 
 
@@ -53,7 +55,7 @@ def is_on_hub(name: str) -> bool:
 
 def read_model_name(text: str) -> str:
     if is_on_hub(text) and not re.fullmatch(rf"{HUB}\w[\w.-]*/\w[\w.-]*(@\w+)?", text):
-        raise InputError(f"{text} must look like {HUB}timm/resnet18.a1_in1k.")
+        raise InputError(f"{text} must look like {BEST_BACKBONE}.")
     return text if is_on_hub(text) else absolute(text)
 
 
@@ -61,7 +63,7 @@ def check_paths(given: Mapping[str, Any]) -> None:
     """Not part of parsing: a run's stored flags must still open when its files have moved."""
     for name, value in given.items():
         path = str(value).rpartition(":")[0] if name == "method" else str(value)
-        names_input = name.endswith("dataset") or name in ("method", "network", "teacher", "threat")
+        names_input = name.endswith("dataset") or name in _OTHER_INPUTS
         if names_input and is_path(path) and not os.path.exists(path):
             raise InputError(f"--{name}: {path} does not exist.")
 
@@ -98,6 +100,12 @@ class DataConfig:
     ] = None
     test_dataset: Annotated[
         str | None, Option("A folder or CSV file for the test. Default: held out.", read=absolute)
+    ] = None
+    label_file: Annotated[
+        str | None,
+        Option(
+            "The file from suggest.py, filled in. Default: a folder's labels.csv.", read=absolute
+        ),
     ] = None
     data_dir: Annotated[
         str | None,

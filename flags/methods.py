@@ -4,7 +4,6 @@ import ast
 import dataclasses
 from typing import Annotated, Any
 
-from core.defaults import NO_TEACHER, OWN_TEACHER, SPREADING
 from core.errors import InputError
 from core.ranges import (
     ABOVE_ONE,
@@ -18,7 +17,8 @@ from core.ranges import (
     one_of,
 )
 from core.resolver import Signature
-from flags.data import absolute, read_model_name
+from core.words import NO_TEACHER, OWN_TEACHER, SPREADING
+from flags.data import BEST_BACKBONE, absolute, read_model_name
 from flags.options import Option, flags_of, read_number
 
 _UNUSED: Any = None
@@ -63,7 +63,7 @@ class MethodSettings:
         str,
         Option(
             "Labels the unlabelled rows first: a finished run, a backbone as in "
-            "hf://timm/resnet18.a1_in1k, ssdrl to train one, spreading to try label spreading "
+            f"{BEST_BACKBONE}, ssdrl to train one, spreading to try label spreading "
             "before that, or none.",
             read=lambda text: text if text in _TEACHERS else read_model_name(text),
         ),

@@ -25,6 +25,7 @@ EXPERIMENTS = (
     "ablation",
     "certified",
     "lipschitz",
+    "photos",
 )
 SCALES = ("smoke", "cpu", "paper")
 

@@ -6,7 +6,6 @@ A field without a default has it in `core.defaults`, or in the method's signatur
 import dataclasses
 from typing import Annotated, Any
 
-from core.defaults import ALL
 from core.errors import InputError
 from core.ranges import (
     AUGMENT,
@@ -21,12 +20,14 @@ from core.ranges import (
     Rule,
     one_of,
 )
-from flags.data import MODEL_ENDINGS, DataConfig, is_on_hub, read_model_name
+from core.words import ALL
+from flags.data import BEST_BACKBONE, MODEL_ENDINGS, DataConfig, is_on_hub, read_model_name
 from flags.methods import METHOD_FLAGS, MethodSettings, read_method
 from flags.options import Option, flags_of
 
 NETWORKS = (
     "cnn",
+    "photo_cnn",
     "lipschitz",
     "relu_cnn",
     "small_cnn",
@@ -52,7 +53,7 @@ def _network(text: str) -> str:
     if text not in NETWORKS and not text.endswith(MODEL_ENDINGS) and not is_on_hub(text):
         raise InputError(
             f"--network={text} is unknown. Choose from {', '.join(NETWORKS)}, or name a "
-            ".keras file, or a backbone as in hf://timm/resnet18.a1_in1k."
+            f".keras file, or a backbone as in {BEST_BACKBONE}."
         )
     return text if text in NETWORKS else read_model_name(text)
 
@@ -68,8 +69,7 @@ class Settings(MethodSettings, DataConfig):
     network: Annotated[
         str,
         Option(
-            f"{', '.join(NETWORKS)}, your own x.keras, or a backbone as in "
-            "hf://timm/resnet18.a1_in1k.",
+            f"{', '.join(NETWORKS)}, your own x.keras, or a backbone as in {BEST_BACKBONE}.",
             read=_network,
         ),
     ]
@@ -112,7 +112,7 @@ class Settings(MethodSettings, DataConfig):
     augment: Annotated[
         float, Option("The strength of warps and colour changes, or of noise.", AUGMENT)
     ]
-    steps: Annotated[int, Option("Updates of the weights.", POSITIVE_COUNT)]
+    steps: Annotated[int, Option("Updates of the weights.", COUNT)]
     batch_size: Annotated[int, Option("Labelled rows in a batch.", POSITIVE_COUNT)]
     optimizer: Annotated[str, Option("muon, adam or sgd.", one_of("muon", "adam", "sgd"))]
     learning_rate: Annotated[float, Option("The rate before any decay.", POSITIVE)]

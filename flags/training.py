@@ -29,7 +29,16 @@ Trains a classifier that stays right under attack, and writes a run folder.
 
     python train.py --method=ssdrl          (installed: robustlab train --method=ssdrl)
 """
-_COMMON = "method", "dataset", "label_column", "labels", "eval_epsilon", "steps", "control"
+_COMMON = (
+    "method",
+    "dataset",
+    "label_column",
+    "labels",
+    "teacher",
+    "eval_epsilon",
+    "steps",
+    "control",
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike
 
 from attacks.classifier import logits_in
 from attacks.layer_swaps import all_layers
-from core.defaults import DEFAULTS, NO_TEACHER
+from core.defaults import DEFAULTS
 from core.errors import InputError
 from core.ranges import AUGMENT, BATCH_NORM, COUNT, FRACTION_TO_ONE, SEED
 from core.resolver import Facts, Resolver
+from core.words import NO_TEACHER
 from data.labels import UNLABELED
 from losses.classification import cross_entropy
 from models.ball_adversary import BallAdversary
@@ -145,8 +146,10 @@ class Method(keras.Model):
         settings = self._settings()
         if self._has_usual_augment:  # Only a 0 that the user chose turns shifts off too.
             settings.pop("augment", None)
-        facts = facts._replace(is_lipschitz=is_lipschitz(self.network))
-        return Resolver(given | settings | {"teacher": NO_TEACHER}, facts, signature_of(type(self)))
+        is_pixels = str(self.box) == "[0, 1]"
+        facts = facts._replace(is_lipschitz=is_lipschitz(self.network), is_pixels=is_pixels)
+        of_a_run = {"teacher": NO_TEACHER, "network": "cnn"}  # No default picks the caller's.
+        return Resolver(given | settings | of_a_run, facts, signature_of(type(self)))
 
     def count_classes(self, shape: tuple[int, ...]) -> int:
         # Found once: an eager pass can take a third as long as a whole compiled step.

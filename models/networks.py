@@ -33,16 +33,33 @@ def _cnn(classes: int, shape: tuple[int, ...]) -> Layers:
 def _colour_cnn(classes: int, shape: tuple[int, ...]) -> Layers:
     """Photos vary too much for a dense layer to learn from few: this pools, and has batch norm."""
 
-    def block(width: int, stride: int = 1) -> Layers:
-        convolution = layers.Conv2D(width, 3, stride, "same", use_bias=False)
-        return [convolution, layers.BatchNormalization(momentum=0.9), layers.Activation("silu")]
-
     first, *others = _halving_widths(shape, 2 * _LAST_SIDE, (32, 64))
     stack: Layers = [layers.Conv2D(first, 4, 2, "same", activation="silu")]
     for width in others:
-        stack += block(width, 2)
-    stack += [*block(64), layers.MaxPooling2D(padding="same"), *block(96), *block(96)]
+        stack += _normed(width, 2)
+    stack += [*_normed(64), layers.MaxPooling2D(padding="same"), *_normed(96), *_normed(96)]
     return [*stack, layers.GlobalAveragePooling2D(), layers.Dense(classes)]
+
+
+def _photo_cnn(classes: int, shape: tuple[int, ...]) -> Layers:
+    """For photos that all have a label, their own or a teacher's: twice the work of `cnn`."""
+    first, *others = _halving_widths(shape, 4 * _LAST_SIDE, (32,))
+    stack: Layers = [layers.Conv2D(first, 4, 2, "same", activation="silu")]
+    for width in others:
+        stack += _normed(width, 2)
+    for width in (64, 128):
+        stack += [*_normed(width, pools=True), *_normed(width)]
+    return [*stack, layers.GlobalAveragePooling2D(), layers.Dense(classes)]
+
+
+def _normed(width: int, stride: int = 1, pools: bool = False) -> Layers:
+    """Pooling comes first, which leaves a quarter of the work to the rest."""
+    return [
+        layers.Conv2D(width, 3, stride, "same", use_bias=False),
+        *([layers.MaxPooling2D(padding="same")] if pools else []),
+        layers.BatchNormalization(momentum=0.9),
+        layers.Activation("silu"),
+    ]
 
 
 def _halving_widths(shape: tuple[int, ...], side: int, last: tuple[int, ...]) -> tuple[int, ...]:
@@ -180,7 +197,12 @@ def build_network(
     With `center`, its first layer moves inputs from [0, 1] to [-1, 1]. The networks of
     Yin et al. take their inputs as they are.
     """
-    fitted = {"cnn": _cnn, "relu_cnn": _relu_cnn, "lipschitz": lipschitz_layers}
+    fitted = {
+        "cnn": _cnn,
+        "photo_cnn": _photo_cnn,
+        "relu_cnn": _relu_cnn,
+        "lipschitz": lipschitz_layers,
+    }
     networks = {n: functools.partial(f, shape=input_shape) for n, f in fitted.items()} | _NETWORKS
     if name not in networks:
         raise InputError(f"There is no network {name!r}. Choose from {', '.join(networks)}.")

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 from keras.optimizers import schedules
 
-from core.defaults import ALL
+from core.words import ALL
 from models.lipschitz.orthonormal import is_orthonormal
 
 _RISE = 0.1  # Of a one-cycle schedule.

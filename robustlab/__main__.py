@@ -6,10 +6,12 @@ from eval import main as eval_main
 from flags.console import run_command
 from predict import main as predict_main
 from reproduce import main as reproduce_main
+from suggest import main as suggest_main
 from train import main as train_main
 from tune import main as tune_main
 
 _COMMANDS = {
+    "suggest": suggest_main,
     "train": train_main,
     "eval": eval_main,
     "predict": predict_main,

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from core.progress import log
 from core.resolver import Facts
+from core.words import HUB
 from data.columns import Column, name_key
 from data.dataset import file_hash
 from data.numbers import MISSING
@@ -193,10 +194,15 @@ def _defaults(run: Texts, is_first: bool) -> dict[str, tuple[Any, ...]]:
         "ramp_steps": (200,) * ("norm" in run),
         "learning_rate": (0.001,) * is_own,
         "shift": (run["shift"],) * (run["augment"] == "0.0" and run["shift"] != "0"),
+        "eval_epsilon": (run["eval_epsilon"],),
+        "epsilon": (run.get("epsilon"),) * ("norm" in run or run["method"] in ("ibp", "sdp")),
+        "validation_labels": (run["validation_labels"],) * (is_first or run["labels"] == "all"),
     }
     if not is_first:
         is_steered = float(run.get("softmin_lambda", 0)) < 0
         return both | {
+            "network": ("cnn",),
+            "steps": (100,) * run["network"].startswith(HUB),
             "augment": (1.0,) * is_own,
             "flip": (run["flip"],) * is_own,
             "labels_only": (),
@@ -208,7 +214,6 @@ def _defaults(run: Texts, is_first: bool) -> dict[str, tuple[Any, ...]]:
     is_adapted = run.get("target_radius")
     return both | {
         "network": ("small_cnn",),
-        "validation_labels": (run["validation_labels"],),
         "flip": ("false",),
         "batch_norm": ("clean",),
         "steps": (1400,),
@@ -232,10 +237,15 @@ def _typed(run: Texts, is_first: bool, facts: Facts) -> set[str]:
     spare = pool if labels == "all" else pool - int(labels)
     tenth = min(facts.validation_part or min(pool // 10, spare), 1000)
     halves = facts.radii["l2"] / 2, float(run["eval_epsilon"]) / 2
+    ball = run.get("norm", "linf" * (run["method"] in ("ibp", "sdp")))
     is_usual = {
         "shift": run["shift"] in ("0", str(is_image and round(min(facts.shape[:2]) / 14))),
         "flip": run["flip"] == "false" or facts.mirrors_look_alike,
-        "validation_labels": not is_first or run["validation_labels"] == str(tenth),
+        "validation_labels": not (is_first or labels == "all")
+        or run["validation_labels"] == str(tenth),
+        "eval_epsilon": run["eval_epsilon"]
+        in (str(facts.radii[run["eval_norm"]]), run.get("epsilon")),
+        "epsilon": not ball or run["epsilon"] == str(facts.radii[ball]),
         "target_radius": not (is_first and radius) or any(math.isclose(radius, r) for r in halves),
     }
     return {name for name, is_so in is_usual.items() if not is_so}

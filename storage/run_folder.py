@@ -37,6 +37,7 @@ class RunFolder:
         self.control = path / "control"
         self.teacher = path / "teacher"
         self.teachers_labels = path / "teacher_labels.npy"
+        self.teachers_trial = path / "teacher_trial.json"
         self.revisions_file = path / "revisions.json"
         self._trained_on_file = path / "trained_on.npy"
 

@@ -15,7 +15,18 @@ import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 from matplotlib.figure import Figure  # noqa: E402
 
+from tests import hub  # noqa: E402
 from tests.helpers import ROOT  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def hub_cache(tmp_path_factory):
+    """No test reaches the hub, or writes into its user's caches."""
+    home = tmp_path_factory.mktemp("caches")
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(home / "hub"), TFDS_DATA_DIR=str(home))
+    hub.publish(home / "hub", hub.DINOV2, "a" * 40, *hub.tiny_dinov2())
+    hub.publish(home / "hub", hub.RESNET, "b" * 40, *hub.tiny_resnet())
+    return home / "hub"
 
 
 @pytest.fixture(autouse=True)

@@ -109,6 +109,23 @@ def free_ports(count):
         return [server.getsockname()[1] for server in servers]
 
 
+COLOURS = {"blue": (40, 60, 200), "green": (40, 190, 60), "red": (210, 50, 40)}
+
+
+def photo_folder(folder, count=90, side=56, sorts=False):
+    """Noisy photos of one colour each. Returns their classes by their names in the folder."""
+    from PIL import Image
+
+    random, truth = np.random.default_rng(0), {}
+    for number in range(count):
+        colour = list(COLOURS)[number % 3]
+        pixels = COLOURS[colour] + random.normal(0, 12, 3) + random.normal(0, 9, (side, side, 3))
+        truth[name := f"{colour + '/' if sorts else ''}{number:03}.png"] = colour
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name)
+    return truth
+
+
 def waves(scale=1.0):
     random = np.random.default_rng(0)
     y, x = random.integers(2, size=300), random.normal(0, 0.3, (300, 32, 16))

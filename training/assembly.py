@@ -13,7 +13,7 @@ from data.augment import Augmentation
 from data.streams import Sampler, stream
 from flags.data import is_on_hub, is_path
 from flags.methods import read_keywords
-from models.backbones import backbone_network
+from models.backbones.network import backbone_network
 from models.devices import compiles_under_xla, has_gpu, set_precision
 from models.method import Method
 from models.networks import build_network
@@ -147,15 +147,21 @@ def make_stream(plan: Plan, sampler: Sampler, **position: int) -> tf.data.Datase
     )
 
 
-def _row_weights(plan: Plan) -> np.ndarray | None:
+def class_weights(plan: Plan) -> np.ndarray:
     """With balanced weights every class has the same total, and the labelled rows average 1."""
+    counts = np.bincount(
+        plan.dataset.y[plan.split.labeled], minlength=len(plan.dataset.class_names)
+    )
+    if plan.settings.class_weights == "none":
+        return np.ones(len(counts))
+    return counts[counts > 0].mean() / np.maximum(counts, 1)
+
+
+def _row_weights(plan: Plan) -> np.ndarray | None:
     if plan.settings.class_weights == "none":
         return None
-    _, classes, counts = np.unique(
-        plan.dataset.y[plan.split.labeled], return_inverse=True, return_counts=True
-    )
     weights = np.ones(len(plan.dataset.y))
-    weights[plan.split.labeled] = counts.mean() / counts[classes]
+    weights[plan.split.labeled] = class_weights(plan)[plan.dataset.y[plan.split.labeled]]
     return weights
 
 

@@ -11,14 +11,16 @@ import tensorflow as tf
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
 from certificates.lipschitz import LIPSCHITZ
-from core.progress import progress_bar
+from core.progress import log, progress_bar
 from models.optimizers import WeightAverage
 from storage.csv_files import write_csv
+from training.diagnosis import all_broken, is_all_broken
 from training.plan import Plan
 from training.scoring import unproved_rows
 from training.state import RunState
 
 _ATTACK_STEPS, _PROVED_ROWS = 10, 300
+_EARLY, _EARLY_ROWS = 0.2, 64  # Of the steps. By then the adversary has its full strength.
 
 
 class Publish(keras.callbacks.Callback):
@@ -45,19 +47,28 @@ class Publish(keras.callbacks.Callback):
 
 
 class Validate(keras.callbacks.Callback):
-    """Adds the validation error, clean and under a short PGD, to the logs. It is a trend only."""
+    """Adds the validation error, clean and under a short PGD, to the logs. It is a trend only.
+
+    It warns once if that attack breaks every row; without validation rows, every labelled one.
+    """
 
     def __init__(self, state: RunState, plan: Plan) -> None:
         super().__init__()
         self._state, self._plan = state, plan
         classifier = Classifier.of(state.published, plan.inputs(plan.split.labeled[:2]))
-        self._attacker = Attacker(classifier, plan.threat)
+        self._attacker, self._has_looked = Attacker(classifier, plan.threat), False
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if not len(self._plan.split.validation):
+        split, settings = self._plan.split, self._plan.settings
+        is_due = not self._has_looked and epoch >= _EARLY * settings.steps
+        self._has_looked |= is_due
+        if not len(split.validation):
+            if is_due and epoch < settings.steps and self._state.method.training_threat():
+                self._warn_if_all(self._measure(split.labeled[:_EARLY_ROWS])[1], "labelled")
             return
-        blocks = self._plan.blocks(self._plan.split.validation)
-        wrong, broken = np.concatenate([self._errors(Rows.untargeted(*b)) for b in blocks], axis=1)
+        wrong, broken = self._measure(split.validation)
+        if is_due:
+            self._warn_if_all(broken, "validation")
         logs.update(validation_error=wrong.mean().item(), validation_pgd_error=broken.mean().item())
         aim = "validation_pgd_error"
         if self._state.method.is_certified or self._plan.settings.proved_phi:
@@ -69,6 +80,14 @@ class Validate(keras.callbacks.Callback):
         earlier = [row[aim] for row in self._state.history]
         if self._plan.settings.keep == "best" and logs[aim] <= min(earlier, default=1):
             self._state.best_weights = self._state.published.get_weights()
+
+    def _warn_if_all(self, broken: np.ndarray, rows: str) -> None:
+        if is_all_broken(self._state.method, broken.mean()):
+            log.warning("Warning:  %s", all_broken(self._plan.threat.radius, rows))
+
+    def _measure(self, rows: np.ndarray) -> np.ndarray:
+        blocks = self._plan.blocks(rows)
+        return np.concatenate([self._errors(Rows.untargeted(*b)) for b in blocks], axis=1)
 
     def _errors(self, rows: Rows) -> np.ndarray:
         wrong = self._attacker.logits(rows.x).argmax(axis=1) != rows.labels

@@ -7,10 +7,12 @@ import numpy as np
 
 from evaluation.intervals import paired_difference
 from models.fitting import COLLAPSED
+from models.method import Method
 
 _NEAR = 0.9  # Of the majority class's error.
 _LEAST_RECALL, _LEAST_EXAMPLES = 0.4, 5
 _HIGH_LABELED_ERROR = 0.25
+_ALL = 0.97
 _NAMES_SHOWN = 8
 
 
@@ -41,6 +43,18 @@ def diagnose(result: dict[str, Any], test_counts: dict[str, int]) -> Iterator[st
             f"The model is wrong on {result['labeled_error']:.0%} of the labelled rows that it was "
             "trained on. Try more --steps, a larger --network, a smaller radius or --augment=0."
         )
+
+
+def is_all_broken(method: Method, attacked_error: float) -> bool:
+    """Without an adversary in training, that is no news."""
+    return attacked_error >= _ALL and method.training_threat() is not None
+
+
+def all_broken(radius: float, rows: str) -> str:
+    return (
+        f"A short attack at radius {radius:.4g} breaks all or nearly all {rows} rows. This network "
+        "may not be able to hold that radius: try a smaller --eval_epsilon."
+    )
 
 
 def harm_since_warmup(wrong: np.ndarray, wrong_before: np.ndarray) -> Iterator[str]:

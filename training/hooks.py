@@ -9,24 +9,23 @@ import functools
 import keras
 import numpy as np
 
-from core.defaults import ALL
 from core.ranges import one_of
+from core.words import ALL
 from flags.data import is_on_hub
 from flags.settings import Settings
 from models.method import Method
 from models.own_network import HEAD
-from threat.norms import norm_named
 from threat.threat import Threat
 from training.assembly import assemble, make_network, make_sampler, make_stream
 from training.callbacks import Progress
+from training.frozen import fit_head
 from training.loop import run_steps
 from training.plan import Plan
-from training.probe import fit_head
+from training.probe import Fit
 from training.safety import StopIfNotFinite
 from training.scoring import attack_rows
 
 _HEAD_LEARNING_RATE = 0.01
-_MOST_ROWS_FOR_A_HEAD = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +43,7 @@ class PlannedRun:
         return self.plan.uses_unlabeled and not self.plan.teacher
 
     def usual_radius(self, norm: str) -> float:
-        return self.plan.facts.radii[norm_named(norm).name]
+        return self.plan.usual_radius(norm)
 
     def new_network(self) -> keras.Model:
         return make_network(self.plan)
@@ -67,12 +66,11 @@ def make_method(plan: Plan, network: keras.Model | None = None) -> Method:
     return assemble(plan, PlannedRun(plan), network)
 
 
-def run_first_phase(plan: Plan, method: Method) -> None:
+def run_first_phase(plan: Plan, method: Method) -> Fit | None:
+    fit = None
     if is_on_hub(plan.settings.network) and plan.settings.head_steps:
-        rows = np.random.default_rng(plan.settings.seed).permutation(plan.split.unlabeled)
-        most = _MOST_ROWS_FOR_A_HEAD * bool(make_sampler(plan, method).unlabeled_batch_size)
-        fit_head(plan, network := make_network(plan), rows[:most])
-        method.network.get_layer(HEAD).set_weights(network.get_layer(HEAD).get_weights())
+        fit = fit_head(plan, bool(make_sampler(plan, method).unlabeled_batch_size))
+        method.network.get_layer(HEAD).set_weights(fit.head)
     elif plan.settings.new_head and plan.settings.head_steps:
         network, run = make_network(plan), PlannedRun(plan.but(learning_rate=_HEAD_LEARNING_RATE))
         for layer in network.layers:
@@ -80,3 +78,4 @@ def run_first_phase(plan: Plan, method: Method) -> None:
         run.train_plainly(network, plan.settings.head_steps, "Training the head")
         method.network.get_layer(HEAD).set_weights(network.get_layer(HEAD).get_weights())
     method.before_training(PlannedRun(plan))
+    return fit

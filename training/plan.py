@@ -7,18 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from core.defaults import NO_TEACHER
 from core.errors import InputError
+from core.formulas import usual_radius
 from core.resolver import Facts
+from core.words import NO_TEACHER
 from data.augment import Augmentation
 from data.columns import fixed_features
+from data.copies import is_among
 from data.dataset import TEST, Dataset, file_hash
 from data.spaces import InputSpace, check_pixels
 from data.splits import Split, warnings_about
-from flags.data import is_on_hub, is_path
+from flags.data import DataConfig, is_on_hub, is_path
 from flags.methods import is_own_method
-from flags.resolving import resolve
+from flags.options import flags_of
+from flags.resolving import resolve, resolver_for
 from flags.settings import Settings
+from models.backbones.hub import at_revision
 from models.registry import METHODS
 from storage.opening import Opened
 from storage.run_folder import RunFolder
@@ -30,8 +34,16 @@ from training.reading import read_data
 from training.request import RunRequest
 
 # These say where things are, where they run or what else to write: a resumed run may change them.
-PLACES = "dataset", "unlabeled_dataset", "validation_dataset", "test_dataset", "data_dir"
+PLACES = (
+    "dataset",
+    "unlabeled_dataset",
+    "validation_dataset",
+    "test_dataset",
+    "label_file",
+    "data_dir",
+)
 RUNNING = "checkpoint_seconds", "report", "distribute", "control"
+_OF_THE_SPLIT = "labels", "validation_labels", "stratify", "split_seed", "seed", "class_weights"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +52,7 @@ class Plan:
     reasons: why each setting that was left open has its value.
     trained_on: the fingerprints of the inputs that the finished model will have seen.
     warnings: why its test error may be too low.
+    teachers_view: the data at the size that a finished run as teacher takes.
     taught: the teacher's label for each unlabelled row, once it has given them.
     revisions: for each name on the hub, the commit that the run began with.
     """
@@ -53,6 +66,7 @@ class Plan:
     space: InputSpace
     trained_on: np.ndarray
     warnings: list[str]
+    teachers_view: Dataset
     taught: np.ndarray | None = None
     revisions: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
@@ -73,6 +87,10 @@ class Plan:
         return name if self.uses_unlabeled and name != NO_TEACHER else None
 
     @property
+    def has_frozen_backbone(self) -> bool:
+        return is_on_hub(self.settings.network) and self.settings.freeze
+
+    @property
     def guesses_labels(self) -> bool:
         """Whether rows that nobody has labelled ever count in the objective."""
         is_warm = self.uses_unlabeled and self.settings.warmup_steps < self.settings.steps
@@ -81,6 +99,8 @@ class Plan:
     @property
     def objective(self) -> str:
         """What the run really minimises. SSDRL without unlabelled rows is DRL."""
+        if not self.settings.steps:
+            return "logistic regression on frozen features"
         kind, name = METHODS.get(self.settings.method), self.request.method_name
         name = kind.objective(self.settings, self.guesses_labels) if kind else name
         return name + " on a teacher's labels" * bool(self.teacher)
@@ -107,10 +127,18 @@ class Plan:
         settings, reasons = resolve(request.values, self.facts, request.signature)
         return dataclasses.replace(self, request=request, settings=settings, reasons=reasons)
 
+    def on_the_same_data(self, **flags: Any) -> RunRequest:
+        """A run with defaults of its own, on this one's split."""
+        values = self.settings.values()
+        shared = {name: values[name] for name in (*flags_of(DataConfig), *_OF_THE_SPLIT)}
+        return RunRequest(shared | flags, split=self.split)
+
     def pinned(self, name: str) -> str:
-        return (
-            f"{name.partition('@')[0]}@{self.revisions[name]}" if name in self.revisions else name
-        )
+        return at_revision(name, self.revisions[name]) if name in self.revisions else name
+
+    def usual_radius(self, norm: str) -> float:
+        run = resolver_for(self.settings.values(), self.facts, self.request.signature)
+        return usual_radius(run, norm_named(norm).name)
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         """These rows in the input space."""
@@ -123,7 +151,10 @@ class Plan:
 
     def identity(self) -> dict[str, Any]:
         """What a folder must have been made with for this run to go on in it."""
-        return by_content(self.settings.values()) | {"the data's hash": self.dataset.digest}
+        hashes = {"the data's hash": self.dataset.digest}
+        if self.request.split:
+            hashes["the split's hash"] = self.split.digest
+        return by_content(self.settings.values()) | hashes
 
 
 def by_content(flags: dict[str, Any]) -> dict[str, Any]:
@@ -143,20 +174,23 @@ def by_content(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def make_plan(request: RunRequest) -> Plan:
-    dataset, split, space, facts, own, teacher = read_data(request)
+    dataset, split, space, facts, own, teacher, view = read_data(request)
     settings, reasons = resolve(request.values, facts, request.signature)
-    pasts = (model.trained_on for model in (own, teacher) if model)
+    pasts = [model.trained_on for model in (own, teacher) if model]
+    if teacher:
+        pasts.append(dataset.fingerprints[is_among(view.fingerprints, teacher.trained_on)])
     is_chosen = settings.keep == "best" or request.is_searched  # By the validation rows.
     rows = np.concatenate([split.training, *[split.validation] * is_chosen])
     seen = np.unique(np.concatenate([dataset.fingerprints[rows], *pasts]))
     warnings = _warnings(own, dataset, split, facts.network == "new")
-    plan = Plan(request, facts, settings, reasons, dataset, split, space, seen, warnings)
+    plan = Plan(request, facts, settings, reasons, dataset, split, space, seen, warnings, view)
     _check(plan)
     return plan
 
 
 def _warnings(own: Opened | None, dataset: Dataset, split: Split, is_new: bool) -> list[str]:
-    warnings, prints = warnings_about(dataset, split.test), dataset.fingerprints
+    scored = split.test if len(split.test) else split.labeled
+    warnings, prints = warnings_about(dataset, scored), dataset.fingerprints
     if not dataset.has_copies and (
         seen := np.isin(prints[split.test], prints[split.training]).sum()
     ):
@@ -193,6 +227,17 @@ def _check(plan: Plan) -> None:
         raise InputError("--freeze trains a new head alone. Pass --new_head too.")
     if settings.keep == "best" and not settings.validation_labels:
         raise InputError("--keep=best needs validation rows. Pass --validation_labels above 0.")
+    if not settings.steps and not (
+        plan.has_frozen_backbone and settings.head_steps and not plan.teacher
+    ):
+        raise InputError(
+            "--steps=0 trains nothing, unless a frozen backbone gets its head from the labels."
+        )
+    if not len(plan.split.test) and (settings.report or settings.control):
+        raise InputError(
+            "--report and --control need test rows, and these few labels are all spent on "
+            "cross-validation. Pass --test_dataset, or use the backbone as --teacher."
+        )
     plan.threat.check_radius("--eval_epsilon", shape)
 
 

@@ -1,42 +1,82 @@
-"""Fits a backbone's last layer on features that are computed once."""
+"""A linear probe: logistic regression on a frozen backbone's features."""
 
-import keras
+from typing import NamedTuple
+
 import numpy as np
-import tensorflow as tf
 from scipy import optimize, special
 
-from core.progress import progress_bar
-from training.plan import Plan
+FOLDS = 5
 
-_RIDGE = 3.0  # Beside the summed loss, on features of mean square 1.
+_RIDGE = 0.3  # On features of mean square 1, times the root of their number and the rows'.
 _TRUSTED_SHARES = 0.4, 0.6, 0.8
-_ITERATIONS, _BATCH = 100, 32
+_ITERATIONS, _MOST_AXES = 100, 192
 
 
-def fit_head(plan: Plan, network: keras.Model, unlabeled: np.ndarray) -> np.ndarray:
-    """Sets the last layer by self-trained logistic regression. Returns `unlabeled`'s labels."""
-    rows, head = np.concatenate([plan.split.labeled, unlabeled]), network.layers[-1]
-    labels, raw = plan.dataset.y[plan.split.labeled], _features(plan, network, rows)
-    mean = raw.mean(axis=0)
-    scale = np.sqrt(np.mean((raw - mean) ** 2)) or 1.0
-    known, unknown = np.split((raw - mean) / scale, [len(labels)])
-    kernel, bias = _regression(known, labels, head.units)
-    for share in _TRUSTED_SHARES * bool(len(unlabeled)):
-        trusted, guesses = _surest(special.softmax(unknown @ kernel + bias, axis=1), share)
-        both = np.concatenate([known, unknown[trusted]]), np.concatenate([labels, guesses])
-        kernel, bias = _regression(*both, head.units)
-    head.set_weights([kernel / scale, bias - mean @ kernel / scale])
-    return np.argmax(unknown @ kernel + bias, axis=1)
+class Head(NamedTuple):
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.kernel + self.bias
 
 
-def _features(plan: Plan, network: keras.Model, rows: np.ndarray) -> np.ndarray:
-    body = keras.Sequential(network.layers[:-1])
-    run, found = tf.function(body, autograph=False, reduce_retracing=True), []
-    with progress_bar("Running the backbone", len(rows), "image") as bar:
-        for start in range(0, len(rows), _BATCH):
-            found.append(run(plan.inputs(rows[start : start + _BATCH])).numpy())
-            bar.update(len(found[-1]))
-    return np.concatenate(found)
+class Fit(NamedTuple):
+    """`held_out` has, for each label, the logits of a head that was fitted without it."""
+
+    head: Head
+    held_out: np.ndarray
+    self_trains: bool
+
+
+def fit_probe(
+    features: np.ndarray, y: np.ndarray, folds: np.ndarray, pool: np.ndarray, weights: np.ndarray
+) -> Fit:
+    """It learns from the unlabelled `pool` only if that does better on the held-out folds.
+
+    `weights` has one for each class.
+    """
+    mean, axes = principal_axes(np.concatenate([features, pool]), _MOST_AXES)
+    x, pool = (features - mean) @ axes, (pool - mean) @ axes
+
+    def held_out(pool: np.ndarray) -> np.ndarray:
+        logits = np.zeros((len(y), len(weights)))
+        for is_out in (folds == fold for fold in np.unique(folds)):
+            logits[is_out] = _self_trained(x[~is_out], y[~is_out], pool, weights).logits(x[is_out])
+        return logits
+
+    def errors(logits: np.ndarray) -> float:
+        return weights[y] @ (logits.argmax(axis=1) != y)
+
+    plain = held_out(pool[:0])
+    taught = held_out(pool) if len(pool) else plain
+    self_trains = bool(errors(taught) < errors(plain))
+    kernel, bias = _self_trained(x, y, pool[: len(pool) * self_trains], weights)
+    head = Head(axes @ kernel, bias - mean @ axes @ kernel)
+    return Fit(head, taught if self_trains else plain, self_trains)
+
+
+def folds_of(y: np.ndarray, identities: np.ndarray) -> np.ndarray:
+    """Each row's fold. Each class is dealt out evenly, and copies stay together."""
+    _, firsts, groups = np.unique(identities, return_index=True, return_inverse=True)
+    return (np.argsort(np.argsort(y[firsts], kind="stable")) % FOLDS)[groups]
+
+
+def principal_axes(x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and a projection after which the mean square is 1."""
+    centred = x - (mean := x.mean(axis=0))
+    if len(x) < x.shape[1]:
+        axes = np.linalg.svd(centred, full_matrices=False)[2][:most].T
+    else:
+        axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :most]
+    return mean, axes / (np.sqrt(np.mean((centred @ axes) ** 2)) or 1)
+
+
+def _self_trained(x: np.ndarray, y: np.ndarray, pool: np.ndarray, weights: np.ndarray) -> Head:
+    head = _regression(x, y, weights)
+    for share in _TRUSTED_SHARES * bool(len(pool)):
+        trusted, guesses = _surest(special.softmax(head.logits(pool), axis=1), share)
+        head = _regression(np.concatenate([x, pool[trusted]]), np.append(y, guesses), weights)
+    return head
 
 
 def _surest(probabilities: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
@@ -47,18 +87,19 @@ def _surest(probabilities: np.ndarray, share: float) -> tuple[np.ndarray, np.nda
     return rows, guesses[rows]
 
 
-def _regression(x: np.ndarray, y: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+def _regression(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Head:
     # The ridge grows with the rows, or guessed labels would be learnt by heart.
-    ridge = _RIDGE * np.sqrt(len(x) * x.shape[1]) / 10
+    ridge, classes, rows = _RIDGE * np.sqrt(x.size), len(weights), np.arange(len(y))
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(-1, classes).astype(np.float32)
-        logs = special.log_softmax(x @ weights[:-1] + weights[-1], axis=1)
+        kernel, bias = np.split(flat.reshape(-1, classes).astype(np.float32), [-1])
+        logs = special.log_softmax(x @ kernel + bias, axis=1)
         slopes = np.exp(logs)
-        slopes[np.arange(len(y)), y] -= 1
-        value = ridge / 2 * np.sum(weights[:-1] ** 2) - logs[np.arange(len(y)), y].sum(dtype=float)
-        return value, np.vstack([x.T @ slopes + ridge * weights[:-1], slopes.sum(axis=0)]).ravel()
+        slopes[rows, y] -= 1
+        slopes *= weights[y, None]
+        value = ridge / 2 * np.sum(kernel**2) - weights[y] @ logs[rows, y].astype(float)
+        return value, np.vstack([x.T @ slopes + ridge * kernel, slopes.sum(axis=0)]).ravel()
 
     start, options = np.zeros((x.shape[1] + 1) * classes), {"maxiter": _ITERATIONS}
     found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
-    return found.reshape(-1, classes)[:-1], found[-classes:]
+    return Head(found.reshape(-1, classes)[:-1], found[-classes:])

@@ -1,21 +1,23 @@
 """Reads a run's data in the form that its network and its teacher need, and splits it."""
 
 import dataclasses
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from core.errors import InputError
 from core.resolver import Facts
+from core.words import ALL
 from data.columns import fixed_features
 from data.dataset import VALIDATION, Dataset
 from data.kinds import looks_like_series
 from data.sources import Expected, is_table, load_dataset
 from data.spaces import InputSpace, fit_space
-from data.splits import Split, available_rows, split_rows, unseen_rows
+from data.splits import Split, available_rows, split_rows, unseen_rows, without_test_rows
 from flags.data import is_on_hub, is_path
 from flags.resolving import resolver_for
-from models.backbones import PHOTO_SHAPE
+from models.backbones.network import photos_for
 from models.facts import facts_of_network, measured
 from models.networks import DENSE_NETWORKS, build_network
 from models.own_network import needs_new_head
@@ -27,7 +29,7 @@ from training.request import RunRequest
 
 
 class Reading(NamedTuple):
-    """`own` is the user's network, and `teacher` a finished run."""
+    """`own` is the user's network. `teacher` is a finished run, which takes `teachers_view`."""
 
     dataset: Dataset
     split: Split
@@ -35,13 +37,18 @@ class Reading(NamedTuple):
     facts: Facts
     own: Opened | None
     teacher: Opened | None
+    teachers_view: Dataset
 
 
 def read_data(request: RunRequest) -> Reading:
     """Some facts are those of the split, so the few settings that decide it are looked up here."""
     network, teacher = request.values.get("network", ""), _teacher(request)
     own = open_model(network) if is_path(network) else None
-    dataset = _dataset(request, own, teacher)
+    dataset = view = _dataset(request, own, teacher)
+    if teacher and _has_its_own_size(teacher, request):
+        view = load_dataset(dataclasses.replace(request.source, image_size=None), teacher.expected)
+    if teacher:
+        _check_teacher(teacher, view)
     facts = _network_facts(request, own, dataset)._replace(
         shape=dataset.input_shape,
         classes=len(dataset.class_names),
@@ -54,9 +61,15 @@ def read_data(request: RunRequest) -> Reading:
         is_searched=request.is_searched,
     )
     run = resolver_for(request.values, facts, request.signature)
-    split = split_rows(dataset, run.labels, run.validation_labels, run.split_seed, run.stratify)
-    for model in filter(None, (own, teacher)):
-        split = dataclasses.replace(split, test=unseen_rows(dataset, split.test, model.trained_on))
+    split = request.split or split_rows(
+        view, run.labels, run.validation_labels, run.split_seed, run.stratify
+    )
+    if facts.network == "backbone" and not run.steps and run.labels == ALL and not request.split:
+        split = without_test_rows(dataset, split)
+    for model, seen_as in ((own, dataset), (teacher, view)):
+        if model:
+            unseen = unseen_rows(seen_as, split.test, model.trained_on)
+            split = dataclasses.replace(split, test=unseen)
     space = fit_space(run.input_space, dataset, split.training)
     if not run.clip:
         space = dataclasses.replace(space, bounds=None)
@@ -67,7 +80,7 @@ def read_data(request: RunRequest) -> Reading:
         unlabeled=len(split.unlabeled),
         radii=_stated_radii(facts) if facts.has_threat_file else radii,
     )
-    return Reading(dataset, split, space, facts, own, teacher)
+    return Reading(dataset, split, space, facts, own, teacher, view)
 
 
 def _teacher(request: RunRequest) -> Opened | None:
@@ -82,8 +95,10 @@ def _dataset(request: RunRequest, own: Opened | None, teacher: Opened | None) ->
     source, values = request.source, request.values
     if own and own.card and is_table(source.dataset) and "keep_labels" not in values:
         source = dataclasses.replace(source, keep_labels=tuple(own.card.class_names))
-    expected = Expected(PHOTO_SHAPE if is_on_hub(values.get("network", "")) else None)
-    if teacher:  # Not its columns, which hold its threat.
+    expected = photos_for(name) if is_on_hub(name := values.get("network", "")) else Expected()
+    if teacher and not _has_its_own_size(
+        teacher, request
+    ):  # Not its columns, which hold its threat.
         expected = teacher.expected._replace(columns=None)
     expected = (own.expected if own else expected)._replace(
         has_copies=not request.remainder.scatters_copies
@@ -93,9 +108,14 @@ def _dataset(request: RunRequest, own: Opened | None, teacher: Opened | None) ->
         dataset = load_dataset(source, expected._replace(columns=recode(dataset.columns)))
     if _may_be_series(request) and not dataset.has_channels and looks_like_series(dataset):
         dataset = dataset.as_series()
-    if teacher:
-        _check_teacher(teacher, dataset)
     return dataset
+
+
+def _has_its_own_size(teacher: Opened, request: RunRequest) -> bool:
+    """A bare head on a backbone has. Its student reads the same files at a size that suits it."""
+    return bool(
+        teacher.run and not teacher.run.flags()["steps"] and Path(request.source.dataset).is_dir()
+    )
 
 
 def _network_facts(request: RunRequest, own: Opened | None, dataset: Dataset) -> Facts:

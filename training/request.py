@@ -8,6 +8,7 @@ from typing import Any, Self
 from core.errors import InputError
 from core.progress import short_path
 from core.resolver import Facts, Signature
+from data.splits import Split
 from flags.data import DataConfig, check_paths
 from flags.methods import METHOD_FLAGS, flags_taken
 from flags.options import Flag, values_for
@@ -32,6 +33,7 @@ class RunRequest:
     origins: where each of those came from, unless it was typed.
     stored: the settings that its folder began with. They stand in for the defaults.
     is_searched: whether a search scores it, and so needs validation labels.
+    split: that of the run which it serves. Images of another size would be split otherwise.
     """
 
     given: Mapping[str, Any]
@@ -40,6 +42,7 @@ class RunRequest:
     stored: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     remainder: Remainder = dataclasses.field(default_factory=Remainder)
     is_searched: bool = False
+    split: Split | None = None
 
     @classmethod
     def of(cls, **keywords: Any) -> "RunRequest":

@@ -13,10 +13,13 @@ import tensorflow as tf
 from attacks.attacker import Attacker
 from attacks.classifier import Classifier
 from certificates.lipschitz import LIPSCHITZ
+from data.copies import independent_count
+from data.splits import FEW_TEST_ROWS
 from flags.data import is_on_hub, is_path
 from storage.run_folder import RunFolder
 from training.assembly import make_network, make_sampler
-from training.diagnosis import diagnose, harm_since_warmup
+from training.diagnosis import all_broken, diagnose, harm_since_warmup, is_all_broken
+from training.frozen import answers, features_of
 from training.hooks import PlannedRun
 from training.plan import Plan
 from training.scoring import unproved_rows
@@ -30,6 +33,9 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
     network, labels, own_rows = state.published, y[split.test], split.labeled[:2000]
     predictions = predict(plan, network, np.concatenate([split.test, own_rows]))
     predictions, own_predictions = np.split(predictions, [len(labels)])
+    probe = _probe_record(plan, state, predictions)
+    if state.probe and not len(labels):
+        predictions, labels = state.probe.held_out.argmax(axis=1), y[split.labeled]
     recall = {names[k]: np.mean(predictions[labels == k] == k).item() for k in np.unique(labels)}
     result = {
         "method": plan.settings.method.rpartition(":")[2],
@@ -45,9 +51,14 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
     }
     counts = dict(zip(names, np.bincount(labels, minlength=len(names)), strict=True))
     warnings = [*plan.warnings, *diagnose(result, counts), *_harm(plan, state)]
+    if state.history and is_all_broken(
+        state.method, state.history[-1].get("validation_pgd_error", 0)
+    ):
+        warnings.append(all_broken(plan.threat.radius, "validation"))
     return (
-        state.method.after_training(PlannedRun(plan), network)
+        (state.method.after_training(PlannedRun(plan), network) if state.step else {})
         | result
+        | probe
         | _teachers_labels(plan)
         | _proof(plan, network)
         | {
@@ -75,6 +86,8 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
 def additions(plan: Plan) -> list[str]:
     """What this run did that the method's paper does not."""
     flags = plan.settings.values()
+    if not plan.settings.steps:
+        return ["a pretrained backbone"]
     used = {
         "steering": flags.get("steer") and plan.guesses_labels,
         f"the teacher {Path(plan.teacher or '').name}": plan.teacher,
@@ -87,6 +100,22 @@ def additions(plan: Plan) -> list[str]:
         "averaged weights": flags["weight_average"],
     }
     return [name for name, is_used in used.items() if is_used]
+
+
+def _probe_record(plan: Plan, state: RunState, test_answers: np.ndarray) -> dict[str, Any]:
+    """Where test rows are few, each random label counts too, answered by a head without it."""
+    if not state.probe or plan.settings.steps:
+        return {}
+    split, y, record = plan.split, plan.dataset.y, {"self_trained": state.probe.self_trains}
+    is_random = ~np.isin(split.labeled, plan.dataset.suggested)
+    if len(split.test) >= FEW_TEST_ROWS or not is_random.any():
+        return record
+    rows = np.concatenate([split.labeled[is_random], split.test])
+    given = np.concatenate([state.probe.held_out.argmax(axis=1)[is_random], test_answers])
+    return record | {
+        "cross_validated_error": np.mean(given != y[rows]).item(),
+        "cross_validated_examples": independent_count(plan.dataset.identities[rows]),
+    }
 
 
 def _proof(plan: Plan, network: keras.Model) -> dict[str, Any]:
@@ -122,6 +151,8 @@ def _harm(plan: Plan, state: RunState) -> Iterator[str]:
 
 
 def predict(plan: Plan, network: keras.Model, rows: np.ndarray) -> np.ndarray:
+    if plan.has_frozen_backbone:
+        return answers(network, features_of(plan), rows)
     classifier = Classifier.of(network, plan.inputs(rows[:2]))
     runner = Attacker(classifier, plan.threat)
     return np.concatenate([runner.logits(x).argmax(axis=1) for x, _ in plan.blocks(rows)])

@@ -83,7 +83,12 @@ def if_same_command(
         return None  # To type a default may change other ones, as --gamma does.
     left_open = {f"--{name}" for name in owner.defaults if name not in request.given}
     # Only `identify` decides. It reads the data again, so most folders are ruled out before.
-    if differences <= {*left_open, "the space"} or owner.remainder.recode:
+    is_old_work_on_this_data = any(owner.remainder) and "the data's hash" not in differences
+    if (
+        differences <= {*left_open, "the space"}
+        or is_old_work_on_this_data
+        or owner.remainder.recode
+    ):
         with contextlib.suppress(InputError):
             resumed = keeping_defaults(request, owner, Path(), "")
             if not owner.differences(identify(resumed)):

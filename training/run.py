@@ -12,9 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from core.defaults import OWN_TEACHER, SPREADING
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
+from core.words import OWN_TEACHER, SPREADING
 from data.columns import input_names
 from data.dataset import digest_of
 from evaluation.evaluate import evaluate
@@ -24,7 +24,7 @@ from flags.data import is_on_hub
 from flags.parsing import parse_keywords
 from flags.settings import Settings
 from flags.training import RUN_FLAGS
-from models import backbones
+from models.backbones import hub
 from models.input_checks import check_network
 from storage.checkpoints import Checkpoint, load_checkpoint
 from storage.exporting import export_model
@@ -32,6 +32,7 @@ from storage.formats import read_fields, write_json
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder
 from training.assembly import make_network, make_sampler, make_stream
+from training.backbone_teacher import teachers_record
 from training.callbacks import History, KeepWarm, Progress, Publish, Validate, write_history
 from training.cluster import Cluster, cluster_for
 from training.control import check_control, record_control, twin_of
@@ -43,7 +44,7 @@ from training.result_record import result_of
 from training.resuming import located, say_what_is_kept
 from training.safety import Checkpoints, StopIfNotFinite
 from training.state import RunState
-from training.summary import describe_plan, describe_result
+from training.summary import describe_plan, describe_result, teacher_hint
 from training.teacher import teachers_labels
 
 _REPORT_EXAMPLES = 1000
@@ -95,14 +96,14 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
     folder.write_flags(settings.values())
     names = list(filter(is_on_hub, (settings.network, plan.teacher or "")))
     if names and not folder.revisions_file.exists():
-        write_json(
-            folder.revisions_file, {name: backbones.download(name).revision for name in names}
-        )
+        write_json(folder.revisions_file, {name: hub.download(name).revision for name in names})
     if checkpoint := load_checkpoint(folder.checkpoints):
         state.restore(checkpoint)
         log.info("Resuming from step %d.", state.step)
     else:
-        run_first_phase(plan, state.method)
+        state.probe = run_first_phase(plan, state.method)
+    if not settings.steps:
+        state.published.set_weights(state.method.network.get_weights())
     plan = dataclasses.replace(plan, taught=teachers_labels(plan, folder, train_with))
     if cluster.has_peers:
         cluster.from_chief(state.checkpoint().to_bytes())
@@ -128,9 +129,11 @@ def _lead(plan: Plan, state: RunState, folder: RunFolder, cluster: Cluster) -> N
             with _explaining_shortages(folder):
                 advance(plan, state, folder, plan.settings.steps)
                 _finish(plan, state, folder)
-        log.info(describe_result(folder.result(), folder.path))
+        log.info("\n".join([describe_result(folder.result(), folder.path), *teacher_hint(plan)]))
         if plan.settings.report and not (folder.report / "report.html").exists():
-            report = evaluate(folder.path, examples=_REPORT_EXAMPLES)
+            # Beside a teacher it comes unasked, so it keeps to the radius of the choice.
+            radii = [plan.settings.eval_epsilon] * folder.teachers_trial.exists()
+            report = evaluate(folder.path, examples=_REPORT_EXAMPLES, epsilon=radii or None)
             report.save(folder.report)
             page = short_path(folder.report / "report.html")
             log.info("\n%s\nThe full report is %s", report, page)
@@ -150,6 +153,8 @@ def _follow(plan: Plan, state: RunState, cluster: Cluster) -> None:
 def _run(
     plan: Plan, state: RunState, last_step: int, callbacks: Sequence[keras.callbacks.Callback]
 ) -> None:
+    if not last_step:
+        return
     settings, method = plan.settings, state.method
     streams = functools.partial(make_stream, plan, make_sampler(plan, method))
     steps = range(state.step, last_step)
@@ -176,11 +181,14 @@ def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
     )
     export_model(folder, state.final_network(), space, plan.box, card)
     folder.write_trained_on(plan.trained_on)
-    write_history(folder.path, state.history)
-    (folder.path / "history.png").write_bytes(as_png(plot_history(state.history)))
-    if plan.teacher == SPREADING and folder.teacher.exists():  # It gave way to SSDRL.
+    if state.history:
+        write_history(folder.path, state.history)
+        (folder.path / "history.png").write_bytes(as_png(plot_history(state.history)))
+    beside = teachers_record(plan, folder, state.published)
+    is_replaced = plan.teacher == SPREADING or (beside and not beside["teacher"]["is_used"])
+    if is_replaced and folder.teacher.exists():  # It gave way to SSDRL.
         plan = plan.but(teacher=OWN_TEACHER)
-    write_json(folder.result_file, result_of(plan, state))
+    write_json(folder.result_file, result_of(plan, state) | beside)
 
 
 @contextlib.contextmanager

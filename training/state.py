@@ -9,6 +9,7 @@ import numpy as np
 
 from models.method import Method
 from storage.checkpoints import Checkpoint
+from training.probe import Fit
 
 
 @dataclasses.dataclass
@@ -17,6 +18,7 @@ class RunState:
     published: a float32 twin of the method's network on one device, which is validated and
         exported. It holds the moving average of the weights, or a copy of them.
     best_weights: the twin's weights at the best row of the history, with --keep=best.
+    probe: a backbone's fitted head. Only a run of no steps reads it, which has no checkpoint.
     warm_weights: the network's weights when the unlabelled term began.
     """
 
@@ -26,6 +28,7 @@ class RunState:
     history: list[dict[str, float]] = dataclasses.field(default_factory=list)
     best_weights: list[np.ndarray] = dataclasses.field(default_factory=list)
     warm_weights: list[np.ndarray] = dataclasses.field(default_factory=list)
+    probe: Fit | None = None
     started: float = dataclasses.field(default_factory=time.monotonic)
 
     @property

@@ -1,21 +1,26 @@
 """What a run says on the screen, before it starts and when it has ended."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from core.progress import short_path
+from core.words import NO_TEACHER, OWN_TEACHER
 from data.dataset import TEST, VALIDATION
+from data.splits import FEW_TEST_ROWS
 from evaluation.intervals import interval, with_interval
-from evaluation.plain_words import PROVABLE
-from flags.data import is_on_hub
+from evaluation.plain_words import PROVABLE, move_in_words
+from flags.data import BEST_BACKBONE, is_on_hub
 from flags.parsing import as_words
 from models.method import Method
+from training.backbone_teacher import words_on_trial
 from training.plan import Plan
 from training.request import TYPED
 
 _NAMES_SHOWN = 12
+_FAR_BEYOND = 2.5
 _RARE = 10  # The ratio of the commonest class to the rarest.
 
 
@@ -28,7 +33,6 @@ def describe_plan(plan: Plan, method: Method | None = None) -> str:
     classes = [
         f"{name} ({count:,})" for name, count in zip(dataset.class_names, counts, strict=True)
     ]
-    low, high = interval(0.1, len(split.test))
 
     def origin(part: int) -> str:
         return "" if len(dataset.labeled_rows(part)) else " (held out)"
@@ -43,7 +47,8 @@ def describe_plan(plan: Plan, method: Method | None = None) -> str:
         f"{len(split.test):,} for the test{origin(TEST)}",
         f"Labels:   {', '.join(classes[:_NAMES_SHOWN])}"
         + (f" and {len(classes) - _NAMES_SHOWN} more classes" if classes[_NAMES_SHOWN:] else ""),
-        f"Interval: a test error of 10% would be known to lie from {low:.1%} to {high:.1%}",
+        *_interval_lines(plan),
+        *_radius_lines(plan),
         f"Method:   {Path(settings.method).name} on {Path(settings.network).name}, "
         f"{settings.steps:,} steps{f' on {replicas} replicas' * (settings.distribute != 'none')}. "
         f"Its objective is {plan.objective}",
@@ -62,7 +67,12 @@ def describe_plan(plan: Plan, method: Method | None = None) -> str:
         )
     if settings.series:
         lines.append("Note:     the inputs are read as (time, channels). --noseries reads images.")
-    if is_on_hub(settings.network):
+    if not settings.steps:
+        lines.append(
+            "Note:     only a head is fitted: accurate, but not robust. As --teacher, the "
+            "backbone teaches a robust student."
+        )
+    elif is_on_hub(settings.network):
         rest = "stays frozen; --nofreeze fine-tunes it" if settings.freeze else "is fine-tuned"
         lines.append(f"Note:     a new head is fitted first. The backbone {rest}.")
     elif settings.new_head:
@@ -72,7 +82,46 @@ def describe_plan(plan: Plan, method: Method | None = None) -> str:
         )
     if uses_unlabeled and not len(split.unlabeled):
         lines.append("Note:     there are no unlabelled rows for this method to use.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *teacher_hint(plan)])
+
+
+def teacher_hint(plan: Plan) -> list[str]:
+    settings = plan.settings
+    has_help = is_on_hub(settings.network) or settings.teacher not in (NO_TEACHER, OWN_TEACHER)
+    if plan.facts.kind != "colour" or not plan.facts.is_pixels or has_help or plan.request.split:
+        return []
+    return [f"Note:     on photos, --teacher={BEST_BACKBONE} needs far fewer labels."]
+
+
+def _interval_lines(plan: Plan) -> list[str]:
+    """What the test will be able to say, while there is time to label more."""
+    test, labeled = plan.split.test, plan.split.labeled
+    low, high = interval(0.1, len(test) or len(labeled))
+    kind = "test" if len(test) else "cross-validated"
+    lines = [f"Interval: a {kind} error of 10% would be known to lie from {low:.1%} to {high:.1%}"]
+    if not len(test):
+        lines.append(
+            "Note:     a held-out fifth would say too little, so the head learns from every label."
+        )
+    elif len(test) < FEW_TEST_ROWS:
+        lines.append(
+            f"Warning:  {len(test)} test rows say little about the error. For a figure to rely on, "
+            f"label {FEW_TEST_ROWS} or more at random, and pass them as the test part."
+        )
+    return lines
+
+
+def _radius_lines(plan: Plan) -> list[str]:
+    threat, shape = plan.threat, plan.dataset.input_shape
+    words = move_in_words(plan.space.name, threat.norm, threat.radius, math.prod(shape))
+    meaning = "" if plan.dataset.columns else f": the attacker may {words}"
+    lines = [f"Radius:   {threat.norm.label} {threat.radius:.4g}{meaning}"]
+    usual = plan.usual_radius(threat.norm.name)
+    if usual < plan.facts.radii[threat.norm.name] and threat.radius > _FAR_BEYOND * usual:
+        lines.append(
+            f"Warning:  on photos this network holds about {usual:.3g}. Expect most to be broken."
+        )
+    return lines
 
 
 def describe_settings(plan: Plan) -> str:
@@ -87,17 +136,37 @@ def describe_settings(plan: Plan) -> str:
 def describe_result(result: dict[str, Any], folder: Path) -> str:
     shown = short_path(folder)
     lines = [
-        f"Clean test error: {with_interval(result['clean_error'], result['test_examples'])} on "
-        f"{result['test_examples']:,} examples, after {result['seconds']:.0f} s",
+        *_error_lines(result),
         _proof_line(result),
         *_class_lines(result),
         f"Objective: {result['objective']}. Added to the paper's method: "
         f"{', '.join(result['additions']) or 'nothing'}",
         *_gap_lines(result),
         *(f"Warning:  {warning}" for warning in result["warnings"]),
-        f"The run is in {shown}. To attack it, evaluate with --model={shown}",
+        f"The run is in {shown}. To attack it, evaluate with --model={shown}"
+        + " and a --test_dataset" * (not result["test_examples"]),
     ]
     return "\n".join(lines)
+
+
+def _error_lines(result: dict[str, Any]) -> list[str]:
+    kinds = {
+        "Clean test error": (result["clean_error"], result["test_examples"]),
+        "Cross-validated error": (
+            result.get("cross_validated_error"),
+            result.get("cross_validated_examples"),
+        ),
+    }
+    lines = [
+        f"{kind}: {with_interval(*found)} on {found[1]:,} examples"
+        for kind, found in kinds.items()
+        if found[1]
+    ]
+    lines[0] += f", after {result['seconds']:.0f} s"
+    if "self_trained" in result:
+        rows = "and the unlabelled rows" if result["self_trained"] else "alone"
+        lines.append(f"The head learnt from the labels {rows}.")
+    return lines + ([words_on_trial(result["teacher"])] if "teacher" in result else [])
 
 
 def _proof_line(result: dict[str, Any]) -> str:

@@ -7,24 +7,27 @@ import numpy as np
 
 from attacks.classifier import Classifier
 from core.atomic import replacing
-from core.defaults import OWN_TEACHER, SPREADING
 from core.errors import InputError
 from core.progress import log
+from core.words import OWN_TEACHER, SPREADING
+from data.dataset import Dataset
 from data.labels import UNLABELED
-from flags.data import DataConfig, is_on_hub
-from flags.options import flags_of
-from models.backbones import backbone_network
+from data.sources import cache_of
+from flags.data import is_on_hub
+from models.backbones.hub import at_revision
+from storage.features import Features
+from storage.formats import read_fields
 from storage.opening import open_model
 from storage.run_folder import RunFolder
+from training.backbone_teacher import backbone_request, suits_the_data
+from training.frozen import answers
 from training.plan import Plan, make_plan
-from training.probe import fit_head
 from training.request import RunRequest
 from training.spreading import MOST_ROWS, cross_validated_error, neighbour_graph, spread
 
 Train = Callable[[RunRequest], RunFolder]
 
 _BATCH, _MOST_SPREADING_ERROR = 256, 0.15
-_OF_THE_SPLIT = "labels", "validation_labels", "stratify", "split_seed", "seed", "class_weights"
 
 
 def teachers_labels(plan: Plan, folder: RunFolder, train: Train) -> np.ndarray | None:
@@ -32,12 +35,18 @@ def teachers_labels(plan: Plan, folder: RunFolder, train: Train) -> np.ndarray |
     if not (teacher := plan.teacher):
         return None
     if not folder.teachers_labels.exists():
-        labels = _by_spreading(plan) if teacher == SPREADING else None
-        if labels is None and teacher in (OWN_TEACHER, SPREADING):
-            log.info("\nThe teacher: SSDRL with its own defaults, on the same labels.")
-            teacher = str(train(_own_teacher(plan).into(folder.teacher)).path)
+        labels = None
+        if teacher == SPREADING:
+            labels = _by_spreading(plan)
+        elif is_on_hub(teacher):
+            labels = _by_backbone(plan, folder, train)
+        elif teacher != OWN_TEACHER:
+            labels = _by_run(plan, Path(teacher), plan.teachers_view)
         if labels is None:
-            labels = _from_backbone(plan) if is_on_hub(teacher) else _from_model(plan, teacher)
+            log.info("\nThe teacher: SSDRL with its own defaults, on the same labels.")
+            labels = _by_run(
+                plan, train(_own_teacher(plan).into(folder.teacher)).path, plan.dataset
+            )
         with replacing(folder.teachers_labels) as stream:
             np.save(stream, labels.astype(np.int32))
         log.info("The teacher has labelled %s rows.\n", f"{len(labels):,}")
@@ -62,10 +71,9 @@ def _by_spreading(plan: Plan) -> np.ndarray | None:
 
 def _own_teacher(plan: Plan) -> RunRequest:
     """It sees no more rows than its student."""
-    flags = plan.settings.values()
-    shared = {name: flags[name] for name in (*flags_of(DataConfig), *_OF_THE_SPLIT)}
-    request = RunRequest({"method": OWN_TEACHER, "proved_phi": False, **shared})
-    if plan.settings.proved_phi:  # It need only be right, and on photos an adversary costs that.
+    request = plan.on_the_same_data(method=OWN_TEACHER, proved_phi=False)
+    if plan.settings.proved_phi or is_on_hub(str(plan.teacher)):
+        # It need only be right, and on photos an adversary costs that.
         request = request.but(
             threat=None, **{"ascent_steps": 0} if plan.facts.kind == "colour" else {}
         )
@@ -82,16 +90,20 @@ def _own_teacher(plan: Plan) -> RunRequest:
     return request.but(steps=min(own.settings.steps, pace * plan.settings.steps))
 
 
-def _from_backbone(plan: Plan) -> np.ndarray:
-    shape, classes = plan.dataset.input_shape, len(plan.dataset.class_names)
-    network = backbone_network(
-        plan.pinned(str(plan.teacher)), shape, classes, plan.space.undoing(shape)
-    )
-    return fit_head(plan, network, plan.split.unlabeled)
+def _by_backbone(plan: Plan, folder: RunFolder, train: Train) -> np.ndarray | None:
+    """None if it is poor at these images."""
+    log.info("\nThe teacher: a head on %s, on the same labels.", plan.teacher)
+    own = make_plan(request := backbone_request(plan))
+    if not suits_the_data(plan, own, folder):
+        return None
+    return _by_run(plan, train(request.into(folder.teacher)).path, own.dataset)
 
 
-def _from_model(plan: Plan, path: str) -> np.ndarray:
-    rows, dataset = plan.split.unlabeled, plan.dataset
-    teacher = Classifier.of(open_model(path).model, dataset.inputs(rows[:2]))
+def _by_run(plan: Plan, path: Path, view: Dataset) -> np.ndarray:
+    rows, run, model = plan.split.unlabeled, RunFolder(path), open_model(path).model
+    if not (flags := run.flags())["steps"]:
+        name = at_revision(flags["network"], read_fields(run.revisions_file)[flags["network"]])
+        return answers(model, Features(name, view, cache_of(plan.settings)), rows)
+    teacher = Classifier.of(model, view.inputs(rows[:2]))
     pieces = (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
-    return np.concatenate([teacher.predict(dataset.inputs(piece)) for piece in pieces])
+    return np.concatenate([teacher.predict(view.inputs(piece)) for piece in pieces])

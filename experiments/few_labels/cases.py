@@ -25,7 +25,7 @@ _SETS: dict[str, dict[str, Any]] = {
     "credit_default.csv": {"labels": 500, **CREDIT},
     "mnist.npz": {"labels": 100, "eval_epsilon": 1.0},
     "solar_cells.npz": {"labels": 200},
-    "sign_digits": {"labels": 100},
+    "sign_digits": {"labels": 100, "eval_epsilon": 0.85},
     "svhn_part.npz": {"labels": 1000, "eval_epsilon": 0.5},
     "cifar10_part.npz": {"labels": 4000, "eval_epsilon": 0.5},
 }

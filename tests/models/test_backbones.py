@@ -1,37 +1,19 @@
-import json
-
 import keras
 import numpy as np
 import pytest
-from scipy import signal
+from scipy import signal, special
 
 import robustlab
-from models import backbones
-from storage.formats import read_json
-from training.plan import make_plan
+from models.backbones import dinov2
+from models.backbones.hub import download
+from models.backbones.network import backbone, backbone_layers
+from tests import hub
 from training.request import RunRequest
 
 
-@pytest.fixture
-def tiny_resnet(monkeypatch):
-    """Random weights under timm's names, in place of a download."""
-    random, weights = np.random.default_rng(0), {}
-    for name, norm, shape in (
-        ("conv1", "bn1", (8, 3, 7, 7)),
-        ("layer2.0.conv1", "layer2.0.bn1", (48, 8, 3, 3)),
-        ("layer2.0.conv2", "layer2.0.bn2", (48, 48, 3, 3)),
-        ("layer2.0.downsample.0", "layer2.0.downsample.1", (48, 8, 1, 1)),
-    ):
-        weights[f"{name}.weight"] = random.normal(0, 0.2, shape)
-        for part in ("weight", "bias", "running_mean", "running_var"):
-            weights[f"{norm}.{part}"] = random.uniform(0.5, 1, shape[0])
-    pretrained = backbones.Pretrained(weights, [0.4, 0.5, 0.6], [0.2, 0.3, 0.25])
-    monkeypatch.setattr(backbones, "download", lambda name: pretrained)
-    monkeypatch.setattr(backbones, "_LEAST_SIDE", 20)
-    return pretrained
+def test_a_resnet_is_computed_by_pytorchs_rules():
+    tiny_resnet = download(hub.RESNET)
 
-
-def test_a_resnet_is_computed_by_pytorchs_rules(tiny_resnet):
     def unit(x, name, norm, stride):
         kernel = tiny_resnet.weights[f"{name}.weight"]
 
@@ -67,41 +49,81 @@ def test_a_resnet_is_computed_by_pytorchs_rules(tiny_resnet):
         axis=(1, 2)
     )
     np.testing.assert_allclose(
-        backbones.resnet(tiny_resnet, image.shape)(image[None])[0], expected, rtol=1e-3, atol=1e-3
+        backbone(tiny_resnet, image.shape)(image[None])[0], expected, rtol=1e-3, atol=1e-3
     )
 
 
-def test_a_frozen_backbone_stands_alone_and_teaches_a_student(
-    tiny_resnet, digits, digits_file, tmp_path
-):
-    flags = {"dataset": digits_file, "labels": 200, "report": False}
-    run = robustlab.train(network="hf://timm/tiny", steps=2, out=tmp_path / "big", **flags)
-    model, result = keras.saving.load_model(run / "model.keras"), read_json(run / "result.json")
-    assert result["clean_error"] == np.mean(np.argmax(model(digits[2]), axis=1) != digits[3]) < 0.6
-    assert read_json(run / "revisions.json")["hf://timm/tiny"] == tiny_resnet.revision
-    kernel = model.get_layer("backbone").get_weights()[0]
-    np.testing.assert_allclose(
-        kernel, tiny_resnet.weights["conv1.weight"].transpose(2, 3, 1, 0), rtol=1e-6
-    )
+def test_dinov2_is_computed_by_its_equations():
+    w, block = (pretrained := download(hub.DINOV2)).weights, "encoder.layer.0"
 
-    student = robustlab.train(
-        teacher=run, network="linear", steps=30, out=tmp_path / "small", **flags
+    def linear(x, name):
+        return x @ w[f"{name}.weight"].reshape(len(w[f"{name}.bias"]), -1).T + w[f"{name}.bias"]
+
+    def norm(x, name):
+        x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6)
+        return x * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    image = np.random.default_rng(0).random((140, 140, 3))
+    pixels = ((image - hub.MEAN) / hub.DEVIATION).reshape(10, 14, 10, 14, 3)
+    x = linear(
+        pixels.transpose(0, 2, 4, 1, 3).reshape(100, -1), "embeddings.patch_embeddings.projection"
     )
-    plan = make_plan(RunRequest.of(teacher=run, **flags))
-    answers = np.argmax(model(plan.inputs(plan.split.unlabeled)), axis=1)
-    np.testing.assert_array_equal(np.load(student / "teacher_labels.npy"), answers)
-    assert read_json(student / "result.json")["teacher_labels"] == 200
+    x = np.concatenate([w["embeddings.cls_token"][0], x]) + w["embeddings.position_embeddings"][0]
+    parts = (
+        np.split(
+            linear(norm(x, f"{block}.norm1"), f"{block}.attention.attention.{part}"), hub.HEADS, 1
+        )
+        for part in ("query", "key", "value")
+    )
+    heads = [
+        special.softmax(q @ k.T / q.shape[1] ** 0.5, 1) @ v for q, k, v in zip(*parts, strict=True)
+    ]
+    x += (
+        linear(np.hstack(heads), f"{block}.attention.output.dense")
+        * w[f"{block}.layer_scale1.lambda1"]
+    )
+    hidden = linear(norm(x, f"{block}.norm2"), f"{block}.mlp.fc1")
+    x += (
+        linear(hidden * special.ndtr(hidden), f"{block}.mlp.fc2")
+        * w[f"{block}.layer_scale2.lambda1"]
+    )
+    x = norm(x, "layernorm")
+    found = backbone(pretrained, image.shape)(image[None])[0]
+    np.testing.assert_allclose(found, [*x[0], *x[1:].mean(axis=0)], atol=1e-4)
 
 
-def test_a_backbone_that_cannot_be_read_is_named(tmp_path, monkeypatch):
-    (tmp_path / "config.json").write_text(json.dumps({"architecture": "vit_base_patch16_224"}))
-    monkeypatch.setattr(backbones, "_fetch", lambda name, file: tmp_path / file)
-    with pytest.raises(robustlab.InputError, match="is vit_base_patch16_224"):
-        backbones.download("hf://timm/vit")
-    (tmp_path / "config.json").write_text(
-        '{"architecture": "resnet18", "model_args": {"act_layer": 1}}'
-    )
-    with pytest.raises(robustlab.InputError, match=r"model_args \(act_layer\)"):
-        backbones.download("hf://timm/other")
+def test_positions_are_resized_as_pytorch_does():
+    """The figures are those of torch.nn.functional.interpolate, in the mode bicubic."""
+    squares = np.arange(5) ** 2
+    np.testing.assert_allclose(dinov2._bicubic(5, 3) @ squares, [0.148149, 4, 14.074071], atol=1e-5)
+    expected = [-0.078717, 0.265307, 1.682217, 4, 7.046647, 12.463553, 16.551027]
+    np.testing.assert_allclose(dinov2._bicubic(5, 7) @ squares, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("shape", "side"), [((32, 32, 1), 140), ((300, 400, 3), 224)])
+def test_dinov2_sees_any_image_at_one_of_its_two_sides(shape, side):
+    resizing, body = backbone_layers(hub.DINOV2, shape)
+    assert body.input_shape == (None, side, side, shape[2])
+    assert resizing.antialias == (shape[0] > side)
+    assert keras.Sequential([resizing, body])(np.ones((1, *shape))).shape == (1, 2 * hub.WIDTH)
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "words"),
+    [
+        ("vit", {"architecture": "vit_base_patch16_224"}, "is vit_base_patch16_224"),
+        ("registers", {"model_type": "dinov2_with_registers"}, "is dinov2_with_registers"),
+        ("odd", {"architecture": "resnet18", "model_args": {"act": 1}}, r"model_args \(act\)"),
+    ],
+)
+def test_a_backbone_that_cannot_be_read_is_named(hub_cache, name, config, words):
+    hub.publish(hub_cache, f"hf://other/{name}", "c" * 40, config, {})
+    with pytest.raises(robustlab.InputError, match=words):
+        download(f"hf://other/{name}")
+
+
+def test_a_wrong_name_is_named():
     with pytest.raises(robustlab.InputError, match="must look like"):
         RunRequest.of(network="hf://resnet18")
+    with pytest.raises(robustlab.InputError, match=r"Cannot get config\.json of hf://no/such"):
+        download("hf://no/such")

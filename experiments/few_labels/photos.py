@@ -1,0 +1,164 @@
+"""Photos from a hundred labels: a head on DINOv2, the rows to label, and the students."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from data.dataset import TRAIN
+from data.labels import UNLABELED
+from evaluation.evaluate import evaluate
+from experiments.drawing import by_seed, spread
+from experiments.experiment import Experiment, Findings, Job, Row, seeds_of
+from experiments.few_labels.cases import find_data
+from experiments.few_labels.pages import plot, warnings
+from experiments.request import Request
+from experiments.runs import shared_run, training_seconds
+from experiments.verdicts import judge
+from flags.data import BEST_BACKBONE, SAMPLE, DataConfig
+from flags.options import values_for
+from training.frozen import features_of, fit_head
+from training.plan import Plan, make_plan
+from training.request import RunRequest, loosely
+from training.suggesting.selection import suggested_rows
+
+_RANDOM, _SUGGESTED = "head, random labels", "head, suggested labels"
+_SMOKE = {"steps": 5, "network": "linear", "labels": 30}
+_HEADS = {"cifar10_part.npz": 100, "solar_cells.npz": 250, "svhn_part.npz": 100, "sign_digits": 40}
+# The data, the student's name, whether its labels are suggested, and its flags.
+_STUDENTS: list[tuple[str, str, bool, dict[str, Any]]] = [
+    ("cifar10_part.npz", "student", True, {"labels": 100}),
+    ("cifar10_part.npz", "Lipschitz student", True, {"labels": 100, "network": "lipschitz"}),
+    ("cifar10_part.npz", "all labels", False, {"labels": "all", "validation_labels": 0}),
+    ("svhn_part.npz", "student", False, {"labels": 1000, "eval_epsilon": 0.5}),
+    ("sign_digits", "student", False, {"labels": 100, "eval_epsilon": 0.85}),
+]
+
+
+def _sets(request: Request) -> dict[str, str]:
+    """Their paths by name: --dataset alone, or else those under --data_dir, or the sample."""
+    if "dataset" in request.given:
+        return {Path(request.given["dataset"]).name: request.given["dataset"]}
+    found = {name: path for name in _HEADS if (path := find_data(request, name))}
+    return found or {SAMPLE: SAMPLE}
+
+
+def _jobs(request: Request) -> list[Job]:
+    is_smoke, sets = request.config.scale == "smoke", _sets(request)
+    given = (_SMOKE if is_smoke else {}) | request.given
+    teacher = given.pop("teacher", BEST_BACKBONE)
+    examples = request.config.examples or {"smoke": 16, "cpu": 1000}.get(request.config.scale)
+    students = [one for one in _STUDENTS if one[0] in sets]
+    if not sets.keys() & _HEADS.keys():
+        students = [(*sets, *_STUDENTS[0][1:])]  # type: ignore[list-item]
+
+    def job(name: str, method: str, work: Any, flags: dict[str, Any], **options: Any) -> Job:
+        run = loosely({"dataset": sets[name]} | flags)
+        tags = {"data": Path(name).stem, "method": method, "seed": flags["seed"]}
+        steps = 5000 if work is student_errors else 0
+        seconds = functools.partial(training_seconds, run.but(network="cnn", steps=steps))
+        return Job(tags, work, run, options, seconds)
+
+    jobs = []
+    for seed in seeds_of(request):
+        for name in sets:
+            flags = {"labels": _HEADS.get(name, 100)} | given | {"seed": seed}
+            flags |= {"network": teacher, "steps": 0}
+            jobs += [
+                job(name, method, head_errors, flags, suggests=method == _SUGGESTED)
+                for method in (_RANDOM, _SUGGESTED)
+            ]
+        for name, method, suggests, own in students:
+            flags = own | {"teacher": teacher} | given | {"seed": seed}
+            options = {"suggests": suggests, "examples": examples}
+            jobs.append(job(name, method, student_errors, flags, **options))
+    return jobs
+
+
+def head_errors(grid: Path, request: RunRequest, suggests: bool) -> list[Row]:
+    plan = make_plan(request)
+    plan = _with_suggested_labels(plan) if suggests else plan
+    fit, test = fit_head(plan, uses_unlabeled=True), plan.split.test
+    is_wrong = fit.head.logits(features_of(plan).of(test)).argmax(axis=1) != plan.dataset.y[test]
+    row = {"labels": len(plan.split.labeled), "self_trained": fit.self_trains}
+    return [row | {"clean_error": is_wrong.mean().item()}]
+
+
+def student_errors(
+    grid: Path, request: RunRequest, suggests: bool, examples: int | None
+) -> list[Row]:
+    if suggests:
+        plan = make_plan(request)
+        head = make_plan(plan.on_the_same_data(network=plan.teacher))
+        request = dataclasses.replace(request, split=_with_suggested_labels(head).split)
+    run = shared_run(grid, request)
+    result, data = run.result(), values_for(DataConfig, request.given)
+    report = evaluate(run.path, epsilon=run.flags()["eval_epsilon"], examples=examples, **data)
+    (attacked,), teacher = report.results, result.get("teacher", {})
+    failed = [check["name"] for check in report.checks if check["status"] == "fail"]
+    kept = "objective", "labels", "clean_error", "certified_error", "collapsed", "seconds"
+    return [
+        {name: result[name] for name in kept if name in result}
+        | {"epsilon": attacked["epsilon"], "l2_error": attacked["robust_error"]}
+        | {f"teachers_{key}": teacher[key] for key in ("clean_error", "is_used") if key in teacher}
+        | {"failed_checks": "; ".join(failed)}
+    ]
+
+
+def _with_suggested_labels(plan: Plan) -> Plan:
+    """What suggest.py picks among the training rows, with no label to see."""
+    split, dataset = plan.split, plan.dataset
+    parts = np.where(np.isin(np.arange(len(dataset.y)), split.training), TRAIN, TRAIN + 1)
+    blind = dataclasses.replace(dataset, y=np.full_like(dataset.y, UNLABELED), parts=parts)
+    found = suggested_rows(blind, features_of(plan), len(split.labeled), plan.settings.split_seed)
+    labeled = np.intersect1d(np.concatenate(found), dataset.labeled_rows(TRAIN))
+    rest = np.setdiff1d(split.training, labeled)
+    return dataclasses.replace(
+        plan, split=dataclasses.replace(split, labeled=labeled, unlabeled=rest)
+    )
+
+
+def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
+    rows = rows.reindex(columns=rows.columns.union(["certified_error", "teachers_is_used"], False))
+
+    def errors(runs: pd.DataFrame, column: str) -> str:
+        return spread(found) if len(found := 100 * runs[column].dropna()) else ""
+
+    table = pd.DataFrame(
+        {"data": data, "model": method, "labels": f"{runs.labels.mean():.0f}", "seeds": len(runs)}
+        | {"clean": errors(runs, "clean_error"), "attacked": errors(runs, "l2_error")}
+        | {"certified": errors(runs, "certified_error")}
+        | {"seconds": "" if runs.seconds.isna().all() else f"{runs.seconds.mean():.0f}"}
+        for (data, method), runs in rows.groupby(["data", "method"], sort=False)
+    )
+    gains = [
+        by_seed(rows, "clean_error", data=data, method=_RANDOM)
+        - by_seed(rows, "clean_error", data=data, method=_SUGGESTED)
+        for data in rows.data.unique()
+    ]
+    claim = judge(
+        "On average, suggested labels give a better head than random ones.",
+        "The error from random labels less that from suggested ones, in points",
+        sum(gains) / len(gains),
+        above=0,
+    )
+    notes = [
+        f"On {data} the backbone lost to a small network on the labels, so SSDRL taught."
+        for data in rows.data[rows.teachers_is_used.eq(False)].unique()
+    ]
+    return Findings(plot(rows), {"Test error (%)": table}, [claim], [*warnings(rows), *notes])
+
+
+def _describe(request: Request) -> str:
+    return (
+        f"The heads and the teachers are on {request.given.get('teacher', BEST_BACKBONE)}. Clean "
+        "and certified errors are on all test examples, and the strong attack in l2 meets "
+        f"{_jobs(request)[-1].options.get('examples') or 'all'} of them at most. A student's "
+        "seconds include its teacher's, and any features that were not in the cache."
+    )
+
+
+EXPERIMENT = Experiment("Photos from a hundred labels", _jobs, _conclude, _describe)

@@ -1,0 +1,34 @@
+"""A run on a frozen backbone, by way of its cached features."""
+
+import keras
+import numpy as np
+
+from data.sources import cache_of
+from models.own_network import HEAD
+from storage.features import Features
+from training.assembly import class_weights
+from training.plan import Plan
+from training.probe import Fit, Head, fit_probe, folds_of
+
+_MOST_UNLABELED_ROWS = 5000
+
+
+def features_of(plan: Plan) -> Features:
+    return Features(plan.pinned(plan.settings.network), plan.dataset, cache_of(plan.settings))
+
+
+def fit_head(plan: Plan, uses_unlabeled: bool) -> Fit:
+    labeled, dataset = plan.split.labeled, plan.dataset
+    pool = np.random.default_rng(plan.settings.seed).permutation(plan.split.unlabeled)
+    rows = np.concatenate([labeled, pool[: _MOST_UNLABELED_ROWS * uses_unlabeled]])
+    known, unknown = np.split(features_of(plan).of(rows), [len(labeled)])
+    folds = folds_of(y := dataset.y[labeled], dataset.identities[labeled])
+    return fit_probe(known, y, folds, unknown, class_weights(plan))
+
+
+def answers(network: keras.Model, features: Features, rows: np.ndarray) -> np.ndarray:
+    """What a network that ends in its head on these features says of these rows."""
+    while isinstance(network.layers[-1], keras.Model):  # It stands behind its input space.
+        network = network.layers[-1]
+    head = Head(*network.get_layer(HEAD).get_weights())
+    return np.concatenate([head.logits(block).argmax(axis=1) for block in features.blocks(rows)])

@@ -1,0 +1,1 @@
+"""suggest.py: which rows to label, and which labels to look at again."""

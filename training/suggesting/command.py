@@ -1,0 +1,143 @@
+"""What suggest.py does."""
+
+import dataclasses
+import shlex
+from pathlib import Path
+
+import numpy as np
+
+from core.errors import InputError
+from core.progress import log, short_path
+from core.words import NO_TEACHER
+from data.dataset import TRAIN, Dataset
+from data.label_file import FOR_THE_TEST, FOR_TRAINING, names_of, read_label_file
+from data.label_list import FILE_NAME, PURPOSE, label_list_in, suggested_list_in
+from data.labels import UNLABELED
+from data.sources import cache_of, load_dataset
+from flags.data import BEST_BACKBONE, DataConfig, is_path
+from flags.parsing import as_words
+from flags.suggestion import SuggestConfig
+from models.backbones.network import photos_for
+from storage.features import Features
+from storage.ownership import held
+from training.suggesting.doubts import doubts_of
+from training.suggesting.selection import suggested_rows
+from training.suggesting.worksheet import DOUBT, Worksheet, check_page, page_of
+
+_LARGEST_GLYPH, _DOUBTS_SHOWN = 32, 10
+
+
+def suggest_command(config: SuggestConfig, source: DataConfig) -> Path:
+    out = _checked_out(config, source)
+    with held(out.parent, f".{out.name}.lock"):
+        check_page(out)
+        sheet = _begun(config, source, out)
+        dataset, lines = sheet.dataset, sheet.lines
+        features = _features(config, dataset, source)
+        doubts = doubts_of(config.model, dataset, sheet.source, features) if config.model else {}
+        waiting = [row for row in lines if lines[row].get(PURPOSE) and dataset.y[row] == UNLABELED]
+        typical, drawn = suggested_rows(dataset, features, config.count - len(waiting), config.seed)
+        if not (len(typical) or waiting or config.model):
+            raise InputError(
+                f"Every row of {Path(source.dataset).name} has a label. If its sub-folders are no "
+                "classes, or to choose afresh, pass --ignore_labels."
+            )
+        sheet.add(
+            dict.fromkeys(typical.tolist(), FOR_TRAINING)
+            | dict.fromkeys(drawn.tolist(), FOR_THE_TEST)
+        )
+        for row in {*lines, *doubts} if config.model else ():
+            sheet.line(row)[DOUBT] = doubts.get(row, "")
+        sheet.show_cells()
+        sheet.write(out)
+        if has_page := dataset.is_image and dataset.input_shape[2] in (1, 3):
+            sheet.write_page(out)
+    for note in dataset.notes:
+        log.info("Note: %s", note)
+    if config.model:
+        log.info("%s", _doubts_in_words(sheet, doubts))
+    if count := len(typical) + len(drawn) + len(waiting):
+        log.info(
+            "%s rows wait for a label in %s. New: %s typical ones, and %s at random for the test.",
+            f"{count:,}",
+            short_path(out),
+            f"{len(typical):,}",
+            f"{len(drawn):,}",
+        )
+    if has_page:
+        log.info("The images are in %s, in the same order.", short_path(page_of(out)))
+    log.info(
+        "Fill in the column %s, and then:\n    %s",
+        sheet.label,
+        _next_command(source, out, features),
+    )
+    return out
+
+
+def _checked_out(config: SuggestConfig, source: DataConfig) -> Path:
+    data = Path(source.dataset)
+    usual = (label_list_in(data) or data / FILE_NAME) if data.is_dir() else Path(FILE_NAME)
+    out = Path(config.out or usual).absolute()
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise InputError(f"--out={short_path(out)} must name a .csv file.")
+    if out.resolve() in (
+        Path(p).resolve() for p in dataclasses.astuple(source) if isinstance(p, str)
+    ):
+        raise InputError(f"{short_path(out)} holds the data. Pass another --out.")
+    return out
+
+
+def _begun(config: SuggestConfig, source: DataConfig, out: Path) -> Worksheet:
+    """With every label that is there: in the file itself, or else in the data."""
+    expected = photos_for(config.teacher or BEST_BACKBONE)._replace(needs_labels=False)
+    is_begun, data = out.exists() and out.stat().st_size > 0, Path(source.dataset)
+    earlier = out if is_begun else suggested_list_in(data) if data.is_dir() else None
+    if earlier and config.ignore_labels:
+        raise InputError(
+            f"--ignore_labels would lose those in {short_path(earlier)}. Move it away."
+        )
+    own = load_dataset(source, expected)
+    if config.ignore_labels:
+        own = dataclasses.replace(own, y=np.where(own.parts == TRAIN, UNLABELED, own.y))
+    if not earlier:
+        (sheet := Worksheet(own, source)).keep_labels()
+        return sheet
+    source = dataclasses.replace(source, label_file=str(earlier))
+    sheet = Worksheet(dataset := load_dataset(source, expected), source)
+    sheet.keep(file := read_label_file(earlier, dataset, source))
+    if PURPOSE not in file.sheet:  # From now on it alone will say the labels.
+        for row in np.setdiff1d(own.labeled_rows(TRAIN), file.rows).tolist():
+            sheet.line(row)[sheet.label] = own.class_names[own.y[row]]
+    return sheet
+
+
+def _features(config: SuggestConfig, dataset: Dataset, source: DataConfig) -> Features | None:
+    """A backbone has seen photos. Small grey images, such as digits, do well by their pixels."""
+    shape = dataset.input_shape
+    is_photo = dataset.is_image and (
+        shape[2] == 3 or (shape[2] == 1 and max(shape) > _LARGEST_GLYPH)
+    )
+    name = config.teacher or (BEST_BACKBONE if is_photo else NO_TEACHER)
+    return None if name == NO_TEACHER else Features(name, dataset, cache_of(source))
+
+
+def _doubts_in_words(sheet: Worksheet, doubts: dict[int, str]) -> str:
+    listed = [
+        f"  {next(iter(names_of(sheet.dataset, row, sheet.source).values()))} is labelled "
+        f"{sheet.lines[row][sheet.label]}, and {doubts[row]}"
+        for row in list(doubts)[:_DOUBTS_SHOWN]
+    ]
+    if not doubts:
+        return "No label looks wrong."
+    return "\n".join(
+        [f"{len(doubts):,} labels look wrong. Each has an entry under {DOUBT}:", *listed]
+    )
+
+
+def _next_command(source: DataConfig, out: Path, features: Features | None) -> str:
+    flags = {name: value for name, value in dataclasses.asdict(source).items() if value}
+    if not (Path(source.dataset).is_dir() and out == label_list_in(Path(source.dataset))):
+        flags["label_file"] = str(out)
+    flags = {n: short_path(Path(v)) if is_path(str(v)) else v for n, v in flags.items()}
+    teacher = {"teacher": features.name} if features else {}
+    return shlex.join(["robustlab", "train", *as_words(flags | teacher)])
