@@ -1,9 +1,11 @@
 """Holds the backbones to their makers' implementations, and times DINOv2 beside PyTorch.
 
 pip install timm transformers ".[backbones]"
-python -m benchmarks.backbones            # or only some parts: dinov2 timing resnets
+python -m benchmarks.backbones            # or only some parts: dinov2 timing memory resnets
 """
 
+import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from PIL import Image
 from safetensors.numpy import load_file
 
 from core.words import HUB
@@ -22,6 +25,7 @@ from models.backbones.hub import Pretrained, download
 from models.backbones.network import backbone
 from storage.features import Features
 
+_SUGGEST = str(Path(__file__).parent.parent / "suggest.py")
 _TIMED_IMAGES, _BATCH = 320, 16
 
 
@@ -68,6 +72,32 @@ def timing() -> None:
             print(f"{name}: {len(rows) / (time.perf_counter() - started):,.0f} images a second")
 
 
+def memory() -> None:
+    """suggest.py on a folder of large photos, on ten times as many, and on those once more."""
+    with tempfile.TemporaryDirectory() as home:
+        for count in (100, 1000, 1000):
+            (pool := Path(home, str(count))).mkdir(exist_ok=True)
+            for number in range(count * (not any(pool.iterdir()))):
+                colours = np.random.default_rng([count, number]).integers(256, size=(9, 9, 3))
+                Image.fromarray(np.uint8(colours)).resize((400, 300)).save(pool / f"{number}.jpg")
+            (pool / "labels.csv").unlink(missing_ok=True)
+            words = [
+                sys.executable,
+                _SUGGEST,
+                f"--dataset={pool}",
+                f"--data_dir={home}",
+                "--count=20",
+            ]
+            started = time.perf_counter()
+            child = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            _, status, usage = os.wait4(child.pid, 0)
+            assert not status
+            seconds = time.perf_counter() - started
+            print(
+                f"{count:,} photos: {seconds:.0f} s, and at most {usage.ru_maxrss / 1024:,.0f} MB"
+            )
+
+
 def resnets() -> None:
     """Their logits under the pretrained ImageNet head."""
     import timm
@@ -97,6 +127,6 @@ def _compare(name: str, ours: np.ndarray, theirs: np.ndarray) -> None:
 
 
 if __name__ == "__main__":
-    for part in (dinov2, timing, resnets):
+    for part in (dinov2, timing, memory, resnets):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -38,7 +38,7 @@ CASES: dict[str, Callable[[Run], Any]] = {
         and "wasserstein" in run.signature.family
         and formulas.knows_every_label(run)
     ),
-    "photo_cnn": lambda run: run.network == "photo_cnn" and "wasserstein" in run.signature.family,
+    "photo_cnn": formulas.trains_photo_cnn,
     "a new head": lambda run: run.new_head,
     "a trained network": lambda run: run.facts.network == "trained",
     "a network that looks its inputs up": lambda run: run.facts.looks_inputs_up,
@@ -155,9 +155,10 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "a proved phi": Formula(
             "the threat's l2 radius, and 1/16 of the usual one", formulas.mean_radius
         ),
+        "photo_cnn": Formula("4/5 of the l2 --eval_epsilon", formulas.mean_radius),
         ELSE: Formula("5/8 of the l2 --eval_epsilon", formulas.mean_radius),
     },
-    "leash": {"a proved phi": 1.1, ELSE: 1.6},
+    "leash": {"a proved phi": 1.1, "photo_cnn": 1.4, ELSE: 1.6},
     "overshoot": {
         ELSE: Formula(
             "1.5, and less past the usual radius",
@@ -197,7 +198,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "a network that looks its inputs up": 0.0,
         "images and a network without convolutions": 0.0,
         "--shift=0 on images": 0.0,
-        "photo_cnn": 0.5,
+        "photo_cnn": 0.7,
         ELSE: 1.0,
     },
     "shift": {
@@ -295,6 +296,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         ),
         "a trained network": 1e-3,
         "sdp": 0.002,
+        "photo_cnn": 0.008,
         "a Lipschitz network": Formula(
             "0.008, or 0.014 for grey images",
             lambda run: 0.014 if run.facts.kind == "grey" else 0.008,

@@ -10,7 +10,7 @@ Run = Any
 
 # How far an l2 attack may change a photo, in levels of a pixel. On CIFAR-10 the first two are the
 # customary 0.5 and 36/255.
-_LEVELS_HELD = {"trained": 2.3, "lipschitz": 0.65, "backbone": 0.05}
+_LEVELS_HELD = {"trained": 2.3, "lipschitz": 0.65, "backbone": 0.2}
 _LEAST_VALIDATION_LABELS = 30
 _FOR_STEPS = "gamma", "target_radius", "ascent_steps", "learning_rate", "optimizer", "batch_size"
 
@@ -69,6 +69,11 @@ def knows_every_label(run: Run) -> bool:
     return not run.facts.unlabeled or (is_taught(run) and not run.given.get("labels_only"))
 
 
+def trains_photo_cnn(run: Run) -> bool:
+    is_built_for = "wasserstein" in run.signature.family and knows_every_label(run)
+    return is_built_for and run.network == "photo_cnn"
+
+
 def photo_steps(run: Run) -> int:
     return min(max(round(rows_used(run) // 3, -2), 1000), 5000)
 
@@ -87,7 +92,8 @@ def _proved_radius(run: Run) -> float:
 
 def mean_radius(run: Run) -> float:
     """Inputs that the model is sure of barely move, so at this mean the others meet the leash."""
-    usual = _proved_radius(run) if run.proved_phi else 5 / 8 * l2_radius(run)
+    share = 4 / 5 if trains_photo_cnn(run) else 5 / 8
+    usual = _proved_radius(run) if run.proved_phi else share * l2_radius(run)
     return run.given.get("target_radius") or usual
 
 

@@ -21,6 +21,7 @@ def progress_bar(description: str, total: int, unit: str, done: int = 0) -> "tqd
         disable=not log.isEnabledFor(logging.INFO),
         mininterval=0.5 if sys.stderr.isatty() else 30,
         maxinterval=60,
+        delay=0.5,
         dynamic_ncols=True,
         leave=False,
     )

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import mmap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,6 +57,12 @@ class Stacked:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def release(self) -> None:
+        """Gives back the pages of mapped files that have been read, where the system can."""
+        for array in self.arrays:
+            if isinstance(array.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+                array.base.madvise(mmap.MADV_DONTNEED)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         result = np.empty((len(rows), *self.shape[1:]), self.dtype)

@@ -37,8 +37,8 @@ def read_image_folder(
     if needs_labels and not any(label for _, label, _ in found):
         raise InputError(
             f"{sources[0].path} has no labels. It needs a sub-folder for each class, directly or "
-            "under train/ and test/; or else a labels.csv. To learn which images to label, run "
-            "robustlab suggest on it."
+            "under train/ and test/; or else a labels.csv, or a --label_file. To learn which "
+            "images to label, run robustlab suggest on it."
         )
     if len(found) > _MOST_IMAGES:
         raise InputError(f"There are {len(found):,} images, and the limit is {_MOST_IMAGES:,}.")
@@ -80,6 +80,11 @@ def _listed(
             )
         else:
             walked += [(file, "", TRAIN) for file in loose]
+    if source.part != TRAIN and suggested_list_in(source.path):
+        raise InputError(
+            f"The labels in {source.path} were suggested as typical, so an error on them would be "
+            "too low. Pass that folder as --dataset: its rows for the test are marked."
+        )
     classes = {label for _, label, _ in walked} - {""}
     are_parts = len(classes) > 1 and all(_part_name(name) in _FOLDER_PARTS for name in classes)
     if are_parts and not listing and not needs_labels:

@@ -12,6 +12,7 @@ from data.columns import Column, name_key, plain_text
 from data.csv_file import NoSuchColumn, looks_like_data, no_such_header
 from data.dataset import TRAIN, Dataset, Source, Stacked, digest_of
 from data.encoding import encode, numbers_in, with_origin
+from data.label_list import PURPOSE
 from data.markers import without_markers
 from data.sheets import Sheet, is_missing, read_sheet
 from data.splits import rows_for_testing
@@ -59,6 +60,11 @@ def read_table(
             "or be dropped. Train a new model."
         )
     sheets = [first, *(read_sheet(source.path, config, names[:1], texts) for source in sources[1:])]
+    if worksheets := [sheet.path for sheet in sheets if PURPOSE in sheet]:
+        raise InputError(
+            f"{worksheets[0]} is a file from suggest.py. Pass it as --label_file, and the data "
+            "that it is about as --dataset."
+        )
     labels = [
         sheet.text(label).each(plain_text, object) if source.is_labeled else [""] * len(sheet.rows)
         for source, sheet in zip(sources, sheets, strict=True)

@@ -41,6 +41,16 @@ def choice_table(choice: dict[str, Any]) -> list[list[str]]:
     ]
 
 
+def words_on_trial(trial: dict[str, Any]) -> str:
+    small = trial["small_network_error"]
+    rival = "" if small is None else f", and a small network that began from nothing {small:.0%}"
+    verdict = "It teaches." if trial["is_used"] else "It is poor at these images, so SSDRL teaches."
+    return (
+        f"In a trial on {trial['trial_labels']:,} training labels, each hidden in turn, "
+        f"{trial['name']} missed {trial['backbone_error']:.0%}{rival}. {verdict}"
+    )
+
+
 def _advice(teacher: dict[str, Any], student: dict[str, Any], examples: int) -> str:
     """The teacher met only a short attack, so it is never recommended for its robustness."""
     uses = "someone may tamper with the images"

@@ -16,7 +16,7 @@ from core.progress import progress_bar
 from evaluation.adapters import with_pixel_scale
 from evaluation.attack_result import AttackResult
 from evaluation.checks import Checks
-from evaluation.choice import choice_record
+from evaluation.choice import choice_record, words_on_trial
 from evaluation.curves import paper_curve, radius_curve
 from evaluation.plain_words import plain_summary
 from evaluation.prover import Prover
@@ -98,6 +98,8 @@ class Evaluation:
             "notes": [*self._examples.notes, *filter(None, (one.note for one in self._subjects))],
             "warnings": [*self._examples.warnings, *filter(None, [warning])],
         }
+        trials = (one.run.result().get("teacher") for one in self._models if one.run)
+        self._header["notes"] += [words_on_trial(t) for t in trials if t and not t["is_used"]]
         if self._adds_strong_attack:
             self._header["notes"].append(_WITH_STRONG)
             self._header["statement"] += f" {_WITH_STRONG}"

@@ -46,7 +46,13 @@ NETWORKS = (
 
 def _count_or_all(help: str, least: int) -> Option:
     rule = Rule(f"{least} or more, or all", lambda count: count == ALL or count >= least)
-    return Option(help, rule, read=lambda text: text if text == ALL else int(text))
+    return Option(help, rule, read=_read_count)
+
+
+def _read_count(text: str) -> int | str:
+    if text.lower().endswith(".csv"):
+        raise InputError(f"{text} is no count. A file of labels goes into --label_file.")
+    return text if text == ALL else int(text)
 
 
 def _network(text: str) -> str:

@@ -60,6 +60,7 @@ class Features:
                 pairs = zip(self._keys[batch].tolist(), map(bytes, vectors), strict=False)
                 with table:  # Each batch is committed, so an interrupted pass goes on.
                     table.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", pairs)
+                self._dataset.x.release()
                 bar.update(len(batch))
 
     @functools.cached_property

@@ -14,6 +14,8 @@ from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
 from core.progress import log, progress_bar
 from core.words import NO_TEACHER
+from evaluation.choice import words_on_trial
+from evaluation.intervals import paired_difference
 from models.backbones import hub
 from storage.formats import read_fields, write_json
 from storage.opening import load_keras
@@ -22,11 +24,11 @@ from training.assembly import make_network
 from training.frozen import fit_head
 from training.hooks import PlannedRun
 from training.plan import Plan, make_plan
-from training.probe import FOLDS, folds_of
+from training.probe import folds_of
 from training.request import RunRequest
 from training.result_record import predict
 
-_TRIAL_STEPS, _LEAST_TRIAL_LABELS = 300, 40
+_TRIAL_STEPS, _LEAST_TRIAL_LABELS, _MOST_TRIAL_LABELS = 300, 20, 100
 _PLAINLY_GOOD = 0.05
 _LEAD = 0.8  # SSDRL gains more from unlabelled rows than a head does, so a draw goes to it.
 _ATTACKED_ROWS, _ATTACK_STEPS, _BATCH = 32, (2, 20), 8
@@ -49,24 +51,6 @@ def suits_the_data(plan: Plan, backbone: Plan, folder: RunFolder) -> bool:
     return trial["is_used"]
 
 
-def words_on_trial(trial: dict[str, Any]) -> str:
-    small = trial["small_network_error"]
-    return (
-        f"On {trial['trial_labels']:,} labels that it was not shown, {trial['name']} is wrong on "
-        f"{trial['backbone_error']:.0%}"
-        + (
-            ""
-            if small is None
-            else f", and a small network that is trained from scratch on {small:.0%}"
-        )
-        + (
-            ". It teaches."
-            if trial["is_used"]
-            else ". It is poor at these images, so SSDRL teaches."
-        )
-    )
-
-
 def teachers_record(plan: Plan, folder: RunFolder, student: keras.Model) -> dict[str, Any]:
     """For result.json. The teacher is attacked at as many levels of a pixel as its student."""
     if not folder.teachers_trial.exists():
@@ -75,8 +59,10 @@ def teachers_record(plan: Plan, folder: RunFolder, student: keras.Model) -> dict
         return {"teacher": trial}
     run, own = RunFolder(folder.teacher), make_plan(backbone_request(plan))
     network, result = load_keras(run.model_file), run.result()
-    sizes = (plan.threat.norm.diagonal(math.prod(p.dataset.input_shape)) for p in (own, plan))
-    stretch = next(sizes) / next(sizes) / {"signed": 2}.get(plan.space.name, 1)
+    wide, narrow = (
+        plan.threat.norm.diagonal(math.prod(p.dataset.input_shape)) for p in (own, plan)
+    )
+    stretch = wide / narrow / (1 + (plan.space.name == "signed"))
     kept = "clean_error", "cross_validated_error", "cross_validated_examples"
     record = trial | {name: result[name] for name in kept if name in result}
     record["seconds_per_image"] = _seconds_per_image(own, network)
@@ -90,18 +76,22 @@ def teachers_record(plan: Plan, folder: RunFolder, student: keras.Model) -> dict
 def _trial(plan: Plan, backbone: Plan) -> dict[str, Any]:
     labeled, y = plan.split.labeled, plan.dataset.y[plan.split.labeled]
     is_wrong = fit_head(backbone, uses_unlabeled=False).held_out.argmax(axis=1) != y
-    folds, small = folds_of(y, backbone.dataset.identities[labeled]), None
+    folds, small = folds_of(y, backbone.dataset.identities[labeled]), np.zeros(len(y), bool)
+    record = {"name": plan.teacher, "small_network_error": None, "is_used": True}
+    is_tried = np.ones(len(y), bool)
     if is_wrong.mean() > _PLAINLY_GOOD and len(y) >= _LEAST_TRIAL_LABELS:
-        count = math.ceil(_LEAST_TRIAL_LABELS * FOLDS / len(y))
-        found = [_small_networks_mistakes(plan, folds == fold) for fold in range(count)]
-        is_wrong, small = is_wrong[folds < count], np.concatenate(found).mean().item()
-    return {
-        "name": plan.teacher,
-        "trial_labels": len(is_wrong),
-        "backbone_error": is_wrong.mean().item(),
-        "small_network_error": small,
-        "is_used": small is None or bool(is_wrong.mean() <= _LEAD * small),
-    }
+        for fold in np.unique(folds):
+            small[folds == fold] = _small_networks_mistakes(plan, folds == fold)
+            is_tried = folds <= fold
+            _, low, high = paired_difference(is_wrong[is_tried], small[is_tried])
+            if low * high > 0 or is_tried.sum() >= _MOST_TRIAL_LABELS:
+                break
+        ours, theirs = is_wrong[is_tried].mean().item(), small[is_tried].mean().item()
+        # With a label or two for each class, both miss most, and only their hits tell them apart.
+        leads = ours <= _LEAD * theirs or 1 - ours >= 2 * (1 - theirs)
+        record |= {"small_network_error": theirs, "is_used": leads}
+    error = is_wrong[is_tried].mean().item()
+    return record | {"trial_labels": int(is_tried.sum()), "backbone_error": error}
 
 
 def _small_networks_mistakes(plan: Plan, is_held_out: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from certificates.lipschitz import LIPSCHITZ
 from core.progress import log, progress_bar
 from models.optimizers import WeightAverage
 from storage.csv_files import write_csv
-from training.diagnosis import all_broken, is_all_broken
+from training.diagnosis import all_broken, has_adversary, is_all_broken
 from training.plan import Plan
 from training.scoring import unproved_rows
 from training.state import RunState
@@ -63,7 +63,7 @@ class Validate(keras.callbacks.Callback):
         is_due = not self._has_looked and epoch >= _EARLY * settings.steps
         self._has_looked |= is_due
         if not len(split.validation):
-            if is_due and epoch < settings.steps and self._state.method.training_threat():
+            if is_due and epoch < settings.steps and self._may_all_break():
                 self._warn_if_all(self._measure(split.labeled[:_EARLY_ROWS])[1], "labelled")
             return
         wrong, broken = self._measure(split.validation)
@@ -80,6 +80,12 @@ class Validate(keras.callbacks.Callback):
         earlier = [row[aim] for row in self._state.history]
         if self._plan.settings.keep == "best" and logs[aim] <= min(earlier, default=1):
             self._state.best_weights = self._state.published.get_weights()
+
+    def _may_all_break(self) -> bool:
+        """Elsewhere the usual radius is safe, and the look would cost seconds."""
+        plan = self._plan
+        is_beyond = plan.threat.radius > plan.usual_radius(plan.threat.norm.name)
+        return has_adversary(self._state.method) and (is_beyond or plan.facts.kind == "colour")
 
     def _warn_if_all(self, broken: np.ndarray, rows: str) -> None:
         if is_all_broken(self._state.method, broken.mean()):

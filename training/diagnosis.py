@@ -45,9 +45,13 @@ def diagnose(result: dict[str, Any], test_counts: dict[str, int]) -> Iterator[st
         )
 
 
+def has_adversary(method: Method) -> bool:
+    return method.training_threat() is not None or getattr(method, "proved_phi", False)
+
+
 def is_all_broken(method: Method, attacked_error: float) -> bool:
     """Without an adversary in training, that is no news."""
-    return attacked_error >= _ALL and method.training_threat() is not None
+    return attacked_error >= _ALL and has_adversary(method)
 
 
 def all_broken(radius: float, rows: str) -> str:

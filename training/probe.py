@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
+from threadpoolctl import threadpool_limits
 
 FOLDS = 5
 
-_RIDGE = 0.3  # On features of mean square 1, times the root of their number and the rows'.
+_RIDGE = 0.05  # On features of mean square 1, times the root of their number and the rows'.
 _TRUSTED_SHARES = 0.4, 0.6, 0.8
 _ITERATIONS, _MOST_AXES = 100, 192
 
@@ -28,6 +29,8 @@ class Fit(NamedTuple):
     self_trains: bool
 
 
+# NumPy and SciPy each have a BLAS. Taking turns, their waiting threads make it four times as slow.
+@threadpool_limits.wrap(limits=1, user_api="blas")
 def fit_probe(
     features: np.ndarray, y: np.ndarray, folds: np.ndarray, pool: np.ndarray, weights: np.ndarray
 ) -> Fit:

@@ -131,7 +131,7 @@ def _inherited(run: Path, given: dict[str, Any]) -> dict[str, Any]:
         raise InputError("--init_from brings its own network. Drop --network.")
     flags = RunFolder(run).flags()
     dropped = {"pixel_scale", "new_head", "head_steps", "decay_steps", "validate_every"}
-    dropped |= {"distribute", "freeze", "control", "step_size"}
+    dropped |= {"distribute", "freeze", "control", "step_size", *["steps"] * (not flags["steps"])}
     if given.get("dataset", flags["dataset"]) != flags["dataset"]:
         dropped = flags.keys() - {"method"}
     elif given.get("method", flags["method"]) != flags["method"]:

@@ -120,16 +120,19 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
 
 
 def _lead(plan: Plan, state: RunState, folder: RunFolder, cluster: Cluster) -> None:
+    is_teacher = bool(plan.request.split)  # Its student has described the data.
     with folder.claim(plan.identity(), plan.defaults):
         if folder.is_finished:
             cluster.from_chief(_FINISHED)
             log.info("This run has finished already, and is not trained again.")
         else:
-            log.info(describe_plan(plan, state.method))
+            if not is_teacher:
+                log.info(describe_plan(plan, state.method))
             with _explaining_shortages(folder):
                 advance(plan, state, folder, plan.settings.steps)
                 _finish(plan, state, folder)
-        log.info("\n".join([describe_result(folder.result(), folder.path), *teacher_hint(plan)]))
+        said = describe_result(folder.result(), folder.path).splitlines()
+        log.info("\n".join(said[:1] if is_teacher else [*said, *teacher_hint(plan)]))
         if plan.settings.report and not (folder.report / "report.html").exists():
             # Beside a teacher it comes unasked, so it keeps to the radius of the choice.
             radii = [plan.settings.eval_epsilon] * folder.teachers_trial.exists()

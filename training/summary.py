@@ -10,12 +10,12 @@ from core.progress import short_path
 from core.words import NO_TEACHER, OWN_TEACHER
 from data.dataset import TEST, VALIDATION
 from data.splits import FEW_TEST_ROWS
+from evaluation.choice import words_on_trial
 from evaluation.intervals import interval, with_interval
 from evaluation.plain_words import PROVABLE, move_in_words
 from flags.data import BEST_BACKBONE, is_on_hub
 from flags.parsing import as_words
 from models.method import Method
-from training.backbone_teacher import words_on_trial
 from training.plan import Plan
 from training.request import TYPED
 
@@ -88,7 +88,7 @@ def describe_plan(plan: Plan, method: Method | None = None) -> str:
 def teacher_hint(plan: Plan) -> list[str]:
     settings = plan.settings
     has_help = is_on_hub(settings.network) or settings.teacher not in (NO_TEACHER, OWN_TEACHER)
-    if plan.facts.kind != "colour" or not plan.facts.is_pixels or has_help or plan.request.split:
+    if plan.facts.kind != "colour" or not plan.facts.is_pixels or has_help:
         return []
     return [f"Note:     on photos, --teacher={BEST_BACKBONE} needs far fewer labels."]
 

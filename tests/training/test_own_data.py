@@ -26,13 +26,14 @@ def test_the_tutorials_commands(tmp_path):
         (tmp_path / "block.py").write_text(text)
         lines = map(shlex.split, text.splitlines() if kind == "sh" else [f"x {tmp_path}/block"])
         for _, name, *flags in lines:
+            flags += ["--image_size=12"] * any("--teacher" in flag for flag in flags)  # For speed.
             done = command(
                 f"{name}.py", *flags, cwd=tmp_path, env={"TFDS_DATA_DIR": str(tmp_path / "cache")}
             )
             assert done.returncode == 0, done.stdout + done.stderr
             said.append(done.stdout)
-    assert said[4].split()[0] == "cracked"
-    assert json.loads((tmp_path / "runs/tiles/report/report.json").read_text())["clean_error"] < 0.2
+    assert "Ship the" in said[3] and said[5].split()[0] == "lime"
+    assert json.loads((tmp_path / "runs/fruit/report/report.json").read_text())["clean_error"] < 0.2
     assert (
         (tmp_path / "decisions.csv")
         .read_text()

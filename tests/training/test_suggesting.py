@@ -76,6 +76,8 @@ def test_a_folder_without_labels_goes_to_a_run_in_two_rounds(tmp_path):
     marked = {line["file"] for line in both if line["suggested_for"] == "test"}
     assert {plan.dataset.files[row].name for row in plan.split.test} == marked and len(marked) == 6
     assert (len(plan.split.labeled), len(plan.split.unlabeled)) == (24, 60)
+    with pytest.raises(robustlab.InputError, match="suggested as typical"):
+        plan_of(dataset=pool, test_dataset=pool)
     head = plan_of(dataset=pool, network=hub.DINOV2)
     np.testing.assert_array_equal(head.split.test, plan.split.test)
 
@@ -128,6 +130,8 @@ def test_a_table_shows_its_cells_and_a_model_doubts_a_wrong_label(tmp_path):
     out = suggest(count=40, out=tmp_path / "labels.csv", **flags)
     lines = fill(out, lambda line: "ab"[y[int(line["row"]) - 1]])
     assert all(line["name"] == f"'=n{int(line['row']) - 1}" for line in lines)
+    with pytest.raises(robustlab.InputError, match="Pass it as --label_file"):
+        plan_of(dataset=out)
     run = robustlab.train(
         method="erm",
         network="linear",

@@ -8,6 +8,7 @@ from data.columns import fixed_features
 from data.dataset import Dataset
 from data.labels import UNLABELED
 from data.sources import load_dataset
+from data.splits import rows_for_testing
 from evaluation.scores import probabilities_of
 from evaluation.subject import Examples, make_subject
 from flags.data import DataConfig
@@ -15,6 +16,7 @@ from storage.features import Features
 from storage.opening import open_model
 from training.probe import fit_probe, folds_of
 
+_OF_THE_TEST = "; a test row, so change it only if it is plainly wrong"
 _ODDS = 4  # Of the likeliest class against the given one.
 
 
@@ -34,9 +36,9 @@ def doubts_of(
     if features and len(dataset.class_names) > 1:
         opinions.append(_by_head(features, dataset, rows))
     found = sorted(doubt for names, p in opinions for doubt in _doubts(rows, given, names, p))
-    doubts: dict[int, str] = {}
+    doubts, tested = dict[int, str](), set(rows_for_testing(dataset).tolist())
     for _, row, words in found:
-        doubts.setdefault(row, words)
+        doubts.setdefault(row, words + _OF_THE_TEST * (row in tested))
     return doubts
 
 
