@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Python compiles the modules that it imports; compiling the rest only adds to the wait.
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: demo test pytest lint gpu-test benchmark-tools
+.PHONY: demo test pytest lint gpu-test benchmark-tools runtimes
 
 demo: .venv/with-$(EXTRAS)
 	$(BIN)/python train.py --method=ssdrl
@@ -29,6 +29,20 @@ gpu-test: .venv/with-dev .venv/with-gpu
 	$(BIN)/python -m pytest -m gpu --capture=no tests/models/test_gpu.py
 
 benchmark-tools: .venv/with-benchmarks
+
+# TensorFlow's C library. Name a folder with its include/ and lib/, or micromamba fetches it.
+LIBTENSORFLOW ?= $(abspath .venv/libtensorflow)
+RUNS ?=
+
+runtimes: .venv/with-runtimes .venv/serve
+	$(BIN)/python -m benchmarks.runtimes .venv/serve $(RUNS)
+
+.venv/serve: benchmarks/serve.c | $(BIN)/python $(LIBTENSORFLOW)
+	$(CC) -O2 -Wall -o $@ $< -I$(LIBTENSORFLOW)/include -L$(LIBTENSORFLOW)/lib \
+		-Wl,-rpath,$(LIBTENSORFLOW)/lib -ltensorflow -ltensorflow_framework
+
+$(LIBTENSORFLOW): | $(BIN)/python
+	micromamba create --yes --quiet --prefix $@ --channel conda-forge 'libtensorflow=2.19.1=cpu*'
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "robustlab needs Python 3.11 or later: make PYTHON=python3.11")'

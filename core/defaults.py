@@ -236,7 +236,10 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "sdp": 6000,
         "a frozen backbone, for ssdrl or erm": 0,
         "a backbone": 100,
-        "photo_cnn": Formula("a third of the rows, from 1,000 to 5,000", formulas.photo_steps),
+        "photo_cnn": Formula(
+            "a third of the rows, from 1,000 to 4,800, or 3,200 with a teacher",
+            formulas.photo_steps,
+        ),
         "a proved phi by intervals": Formula("twice as many", lambda run: 2 * formulas.steps(run)),
         "a proved phi": Formula(
             "a tenth of the rows, from 1,000 to 6,000",

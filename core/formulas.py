@@ -75,7 +75,8 @@ def trains_photo_cnn(run: Run) -> bool:
 
 
 def photo_steps(run: Run) -> int:
-    return min(max(round(rows_used(run) // 3, -2), 1000), 5000)
+    """For a quarter of an hour on two cores. A teacher and the report take a third of that."""
+    return min(max(round(rows_used(run) // 3, -2), 1000), 3200 if is_taught(run) else 4800)
 
 
 def l2_radius(run: Run) -> float:

@@ -99,6 +99,8 @@ def _listed(
         notes += passed_over
         return walked
     files = list(images_in(source.path))
+    if not are_parts and not needs_labels and suggested_list_in(source.path):
+        return [(file, "", TRAIN) for file in files]  # It is read later, as a --label_file is.
     labels = labels_by_file(listing, files, config, notes)
 
     def part(file: Path) -> int:

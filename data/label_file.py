@@ -8,10 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from core.errors import InputError
-from data.class_names import index_names, merge_spellings, tidy_name
+from data.class_names import index_names, merge_spellings
 from data.columns import plain_text
 from data.dataset import TRAIN, Dataset, digest_of
-from data.label_list import LABEL_NAMES, PURPOSE, cells_of, files_named, name_in, suggested_list_in
+from data.label_list import (
+    LABEL_NAMES,
+    PURPOSE,
+    cells_of,
+    files_named,
+    name_in,
+    suggested_list_in,
+    with_purpose_column,
+)
 from data.markers import without_markers
 from data.sheets import Sheet, read_sheet
 from flags.data import DataConfig
@@ -52,7 +60,8 @@ def label_file_of(config: DataConfig) -> Path | None:
 
 def read_label_file(path: Path, dataset: Dataset, config: DataConfig) -> LabelFile:
     known = [*filter(None, [config.label_column] * bool(dataset.files)), *LABEL_NAMES]
-    sheet = read_sheet(path, dataclasses.replace(config, drop_columns=()), known, None)
+    sheet = read_sheet(path, config, known, None)
+    sheet = with_purpose_column(sheet)
     label = next(name for name in known if name in sheet)
     if not dataset.files:
         return LabelFile(sheet, label, _numbered_rows(sheet, dataset))
@@ -68,7 +77,7 @@ def with_labels_from(path: Path, dataset: Dataset, config: DataConfig) -> Datase
     labels, stated = np.where(dataset.parts == TRAIN, "", own), dict[int, str]()
     texts = map(plain_text, cells_of(file.sheet, file.label))
     for line, (row, text) in enumerate(zip(file.rows, texts, strict=True)):
-        labels[row] = text = tidy_name(text)
+        labels[row] = text
         if stated.setdefault(row, text) != text:
             raise file.sheet.refusal(line, "an earlier line gives this example another label")
     if hidden := np.sum((own != "") & (labels == "")):
@@ -82,9 +91,12 @@ def with_labels_from(path: Path, dataset: Dataset, config: DataConfig) -> Datase
     suggested, drawn = (
         np.unique(file.rows[file.purposes == p]) for p in (FOR_TRAINING, FOR_THE_TEST)
     )
+    parts = dataset.parts.copy()
+    parts[file.rows[file.purposes != ""]] = TRAIN  # Also if the image lies in a folder test/.
     return dataclasses.replace(
         dataset,
         y=y,
+        parts=parts,
         class_names=class_names,
         digest=digest_of(dataset.digest, y, class_names, suggested, drawn),
         notes=tuple(dict.fromkeys(notes)),

@@ -1,6 +1,7 @@
 """Reads the labels.csv of a folder of images."""
 
 import collections
+import dataclasses
 import os
 import re
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from flags.data import DataConfig
 LABEL_NAMES = "label", "class", "category", "target"
 FILE_NAME, PURPOSE = "labels.csv", "suggested_for"
 
+_PURPOSE_AS_TYPED = re.compile(r"suggested[-_ ]?for", re.IGNORECASE)
+
 
 def label_list_in(folder: Path) -> Path | None:
     return next((path for path in folder.iterdir() if path.name.lower() == FILE_NAME), None)
@@ -23,8 +26,14 @@ def label_list_in(folder: Path) -> Path | None:
 def suggested_list_in(folder: Path) -> Path | None:
     """Its labels.csv, if suggest.py has written that. The NULs are those of UTF-16."""
     listing = label_list_in(folder)
-    text = listing.read_bytes().replace(b"\0", b"").lower() if listing else b""
-    return listing if PURPOSE.encode() in text else None
+    text = listing.read_text("latin-1").replace("\0", "") if listing else ""
+    return listing if _PURPOSE_AS_TYPED.search(text) else None
+
+
+def with_purpose_column(sheet: Sheet) -> Sheet:
+    """Under its own name, also if its heading has been tidied to "Suggested For"."""
+    names = [PURPOSE if _PURPOSE_AS_TYPED.fullmatch(name) else name for name in sheet.names]
+    return dataclasses.replace(sheet, names=names)
 
 
 def cells_of(sheet: Sheet, name: str) -> list[str]:

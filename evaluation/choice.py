@@ -4,6 +4,8 @@ from typing import Any
 
 from evaluation.intervals import interval
 
+_NEAR = 0.9  # Of the error of always answering the commonest class.
+
 
 def choice_record(model: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
     """From the student's record in this report, and what its run measured of both."""
@@ -13,10 +15,13 @@ def choice_record(model: dict[str, Any], result: dict[str, Any]) -> dict[str, An
         "clean_error": result["clean_error"],
         "robust_error": row["robust_error"],
         "certified_error": row.get("certified_error"),
+        "attacked_examples": sum(one["examples"] for one in model["classes"]),
         "seconds_per_image": result["seconds_per_image"],
     }
     examples = result["test_examples"]
-    advice = _advice(teacher, student, examples)
+    is_sound = all(check["status"] != "fail" for check in model["checks"])
+    withstands = is_sound and row["robust_error"] < _NEAR * model["majority_error"]
+    advice = _advice(teacher, student, examples, withstands)
     return {"teacher": teacher, "student": student, "test_examples": examples, "advice": advice}
 
 
@@ -27,17 +32,16 @@ def choice_table(choice: dict[str, Any]) -> list[list[str]]:
         low, high = interval(model["clean_error"], examples)
         return f"{model['clean_error']:.1%} ({100 * low:.0f} to {100 * high:.0f})"
 
-    proved = student["certified_error"]
+    def attacked(model: dict[str, Any]) -> str:
+        return f"at least {model['robust_error']:.1%} of {model['attacked_examples']:,}"
+
+    proved, both = student["certified_error"], (teacher, student)
     return [
         ["", f"teacher: {student['name']}/teacher", f"student: {student['name']}"],
-        [f"Clean error, on {examples:,} images", clean(teacher), clean(student)],
-        [
-            "Error under attack",
-            f"at least {teacher['robust_error']:.0%}, on {teacher['attacked_examples']} images",
-            f"at least {student['robust_error']:.1%}",
-        ],
+        [f"Clean error, on {examples:,} images", *map(clean, both)],
+        ["Error under attack", *map(attacked, both)],
         ["Proved error", "no proof", "no proof" if proved is None else f"at most {proved:.1%}"],
-        ["Time for each image", *(_milliseconds(model) for model in (teacher, student))],
+        ["Time for each image", *map(_milliseconds, both)],
     ]
 
 
@@ -51,22 +55,28 @@ def words_on_trial(trial: dict[str, Any]) -> str:
     )
 
 
-def _advice(teacher: dict[str, Any], student: dict[str, Any], examples: int) -> str:
+def _advice(
+    teacher: dict[str, Any], student: dict[str, Any], examples: int, withstands: bool
+) -> str:
     """The teacher met only a short attack, so it is never recommended for its robustness."""
-    uses = "someone may tamper with the images"
-    if student["certified_error"] is not None:
-        uses += ", where you need a proof"
-    if (ratio := teacher["seconds_per_image"] / student["seconds_per_image"]) >= 2:
-        uses += f", or where time counts: it is {ratio:,.0f} times as fast"
+    ratio = teacher["seconds_per_image"] / student["seconds_per_image"]
+    reasons = {
+        "someone may tamper with the images": withstands,
+        "you need a proof": withstands and student["certified_error"] is not None,
+        f"time counts: it is {ratio:,.0f} times as fast": ratio >= 2,
+    }
+    uses = ", or where ".join(words for words, holds in reasons.items() if holds)
     gain = 100 * (student["clean_error"] - teacher["clean_error"])
-    if gain <= 0:
-        return f"Ship the student. It is no less accurate here, and it is the one for where {uses}."
     is_clear = interval(teacher["clean_error"], examples)[1] < student["clean_error"]
-    return (
-        f"Ship the teacher where the images can be trusted: its error is {gain:.0f} points lower"
-        f"{'' if is_clear else ', though on too few images to be sure'}. "
-        f"Ship the student where {uses}."
-    )
+    sentences = [
+        f"Ship the teacher where the images can be trusted: its error is {gain:.1f} points lower"
+        f"{'' if is_clear else ', though on too few images to be sure'}."
+        if gain > 0
+        else "The student is no less accurate on these images.",
+        f"Ship the student where {uses}." * bool(uses),
+        "Neither has been shown to stand this attack." * (not withstands),
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def _milliseconds(model: dict[str, Any]) -> str:

@@ -72,7 +72,8 @@ def _jobs(request: Request) -> list[Job]:
                 for method in (_RANDOM, _SUGGESTED)
             ]
         for name, method, suggests, own in students:
-            flags = own | {"teacher": teacher} | given | {"seed": seed}
+            taught = {} if own["labels"] == "all" else {"teacher": teacher}
+            flags = own | taught | given | {"seed": seed}
             options = {"suggests": suggests, "examples": examples}
             jobs.append(job(name, method, student_errors, flags, **options))
     return jobs

@@ -14,6 +14,7 @@ from training.plan import make_plan
 from training.request import RunRequest
 from training.suggesting.command import suggest_command
 from training.suggesting.selection import choose_rows
+from training.suggesting.worksheet import Worksheet
 
 
 def suggest(**flags):
@@ -72,6 +73,8 @@ def test_a_folder_without_labels_goes_to_a_run_in_two_rounds(tmp_path):
     assert [line | {"remark": line["remark"][1:]} for line in both[:20]] == first
     assert len({line["file"] for line in both}) == 30
     fill(out, lambda line: truth[line["file"]])
+    tidy = (text := out.read_text()).replace("suggested_for", "Suggested For")
+    out.write_text(tidy)
     plan = plan_of(dataset=pool)
     marked = {line["file"] for line in both if line["suggested_for"] == "test"}
     assert {plan.dataset.files[row].name for row in plan.split.test} == marked and len(marked) == 6
@@ -81,6 +84,7 @@ def test_a_folder_without_labels_goes_to_a_run_in_two_rounds(tmp_path):
     head = plan_of(dataset=pool, network=hub.DINOV2)
     np.testing.assert_array_equal(head.split.test, plan.split.test)
 
+    out.write_text(text)
     lines = pd.read_csv(out)
     lines.assign(label=lines.label.mask(lines.suggested_for == "test")).to_csv(out, index=False)
     with pytest.raises(robustlab.InputError, match="marked for the test"):
@@ -146,6 +150,30 @@ def test_a_table_shows_its_cells_and_a_model_doubts_a_wrong_label(tmp_path):
     checked = read(suggest(count=0, out=out, model=run, **flags))
     assert [i for i, line in enumerate(checked) if line["doubt"]] == [3, 7]
     assert [line["label"] for line in checked] == [line["label"] for line in lines]
+
+
+def test_labels_that_are_saved_during_a_long_pass_are_kept(tmp_path, monkeypatch):
+    np.save(data := tmp_path / "x.npy", np.random.default_rng(0).random((20, 3)))
+    out = suggest(dataset=data, count=5, out=tmp_path / "labels.csv")
+    monkeypatch.setattr(Worksheet, "show_cells", lambda _: fill(out, lambda line: "mine"))
+    with pytest.raises(robustlab.InputError, match="was saved meanwhile"):
+        suggest(dataset=data, count=9, out=out)
+    assert [line["label"] for line in read(out)] == ["mine"] * 5
+
+
+def test_a_suggested_image_in_a_test_folder_is_no_test_row(tmp_path):
+    truth = {
+        f"{part}/{name}": label
+        for part, side in (("train", 8), ("test", 9))
+        for name, label in photo_folder(tmp_path / "pool" / part, 9, side).items()
+    }
+    known = [f"{name},{label}\n" for name, label in truth.items() if name[-5] in "012"]
+    (tmp_path / "pool/labels.csv").write_text("image,class\n" + "".join(known))
+    lines = pd.read_csv(out := suggest(dataset=tmp_path / "pool", count=12, teacher="none"))
+    assert list(lines) == ["image", "class", "suggested_for"] and len(lines) == 18
+    lines.assign(**{"class": lines.image.map(truth)}).to_csv(out, index=False)
+    plan = plan_of(dataset=tmp_path / "pool")
+    assert (len(plan.split.test), len(plan.split.labeled)) == (3, 15)
 
 
 def test_a_file_of_someone_elses_is_left_alone(tmp_path):

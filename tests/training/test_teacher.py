@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import robustlab
+from evaluation.choice import choice_record
 from models.backbones.hub import download
 from storage.formats import read_json
 from tests import hub
@@ -143,6 +144,18 @@ def test_a_radius_that_breaks_every_row_is_named_early(photos, tmp_path, caplog)
     robustlab.train(eval_epsilon=40, out=tmp_path / "run", **flags)
     assert "Expect most to be broken" in caplog.text
     assert caplog.text.index("breaks all or nearly all") < caplog.text.index("Clean test error")
+
+
+@pytest.mark.parametrize(("attacked", "status"), [(0.4, "pass"), (0.85, "pass"), (0.4, "fail")])
+def test_only_a_student_that_stands_its_attack_is_advised_against_one(attacked, status):
+    model = {"name": "run", "main_result": 0, "results": [{"robust_error": attacked}]}
+    model |= {"classes": [{"examples": 500}], "majority_error": 0.9, "checks": [{"status": status}]}
+    result = {"clean_error": 0.3, "test_examples": 500, "seconds_per_image": 0.001}
+    result["teacher"] = {"clean_error": 0.1, "seconds_per_image": 0.03}
+    advice = choice_record(model, result)["advice"]
+    assert "20.0 points lower." in advice and "30 times as fast" in advice
+    assert ("tamper" in advice) != ("Neither" in advice)
+    assert ("tamper" in advice) == ((attacked, status) == (0.4, "pass"))
 
 
 def test_no_steps_need_a_frozen_backbone(digits_file):

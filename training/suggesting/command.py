@@ -9,8 +9,8 @@ import numpy as np
 from core.errors import InputError
 from core.progress import log, short_path
 from core.words import NO_TEACHER
-from data.dataset import TRAIN, Dataset
-from data.label_file import FOR_THE_TEST, FOR_TRAINING, names_of, read_label_file
+from data.dataset import TRAIN, Dataset, file_hash
+from data.label_file import FOR_THE_TEST, FOR_TRAINING, read_label_file
 from data.label_list import FILE_NAME, PURPOSE, label_list_in, suggested_list_in
 from data.labels import UNLABELED
 from data.sources import cache_of, load_dataset
@@ -31,47 +31,60 @@ def suggest_command(config: SuggestConfig, source: DataConfig) -> Path:
     out = _checked_out(config, source)
     with held(out.parent, f".{out.name}.lock"):
         check_page(out)
-        sheet = _begun(config, source, out)
-        dataset, lines = sheet.dataset, sheet.lines
-        features = _features(config, dataset, source)
-        doubts = doubts_of(config.model, dataset, sheet.source, features) if config.model else {}
-        waiting = [row for row in lines if lines[row].get(PURPOSE) and dataset.y[row] == UNLABELED]
-        typical, drawn = suggested_rows(dataset, features, config.count - len(waiting), config.seed)
-        if not (len(typical) or waiting or config.model):
-            raise InputError(
-                f"Every row of {Path(source.dataset).name} has a label. If its sub-folders are no "
-                "classes, or to choose afresh, pass --ignore_labels."
-            )
-        sheet.add(
-            dict.fromkeys(typical.tolist(), FOR_TRAINING)
-            | dict.fromkeys(drawn.tolist(), FOR_THE_TEST)
-        )
-        for row in {*lines, *doubts} if config.model else ():
-            sheet.line(row)[DOUBT] = doubts.get(row, "")
+        before, sheet = _version_of(out), _begun(config, source, out)
+        features = _features(config, sheet.dataset, source)
+        said = [f"Note: {note}" for note in sheet.dataset.notes]
+        if config.model:
+            said.append(_add_doubts(sheet, config.model, features))
+        said += _add_rows(sheet, config, features, out)
         sheet.show_cells()
+        if _version_of(out) != before:  # A first pass over the photos takes minutes.
+            raise InputError(f"{short_path(out)} was saved meanwhile, and is kept. Run this again.")
         sheet.write(out)
-        if has_page := dataset.is_image and dataset.input_shape[2] in (1, 3):
+        if sheet.dataset.is_image and sheet.dataset.input_shape[2] in (1, 3):
             sheet.write_page(out)
-    for note in dataset.notes:
-        log.info("Note: %s", note)
-    if config.model:
-        log.info("%s", _doubts_in_words(sheet, doubts))
-    if count := len(typical) + len(drawn) + len(waiting):
-        log.info(
-            "%s rows wait for a label in %s. New: %s typical ones, and %s at random for the test.",
-            f"{count:,}",
-            short_path(out),
-            f"{len(typical):,}",
-            f"{len(drawn):,}",
-        )
-    if has_page:
-        log.info("The images are in %s, in the same order.", short_path(page_of(out)))
-    log.info(
-        "Fill in the column %s, and then:\n    %s",
-        sheet.label,
-        _next_command(source, out, features),
-    )
+            said.append(f"The images are in {short_path(page_of(out))}, in the same order.")
+    command = _next_command(source, out, features)
+    log.info("%s\nWhen the column %s is ready:\n    %s", "\n".join(said), sheet.label, command)
     return out
+
+
+def _add_rows(
+    sheet: Worksheet, config: SuggestConfig, features: Features | None, out: Path
+) -> list[str]:
+    dataset = sheet.dataset
+    waiting = int(
+        np.sum(dataset.y[np.concatenate([dataset.suggested, dataset.drawn])] == UNLABELED)
+    )
+    typical, drawn = suggested_rows(dataset, features, config.count - waiting, config.seed)
+    if not (count := len(typical) + len(drawn) + waiting) and not config.model:
+        raise InputError(
+            f"Every row of {Path(sheet.source.dataset).name} has a label. If its sub-folders are "
+            "no classes, or to choose afresh, pass --ignore_labels."
+        )
+    sheet.add(
+        dict.fromkeys(typical.tolist(), FOR_TRAINING) | dict.fromkeys(drawn.tolist(), FOR_THE_TEST)
+    )
+    return [
+        f"{count:,} rows wait for a label in {short_path(out)}. New: {len(typical):,} typical "
+        f"ones, and {len(drawn):,} at random for the test."
+    ] * bool(count)
+
+
+def _add_doubts(sheet: Worksheet, model: str, features: Features | None) -> str:
+    doubts = doubts_of(model, sheet.dataset, sheet.source, features)
+    for row in sorted({*sheet.lines, *doubts}):
+        sheet.line(row)[DOUBT] = doubts.get(row, "")
+    worst = [
+        f"  {sheet.name_of(row)} is labelled {sheet.lines[row][sheet.label]}, and {doubts[row]}"
+        for row in list(doubts)[:_DOUBTS_SHOWN]
+    ]
+    title = f"{len(doubts):,} labels look wrong. Each has an entry under {DOUBT}:"
+    return "\n".join([title, *worst]) if doubts else "No label looks wrong."
+
+
+def _version_of(file: Path) -> str | None:
+    return file_hash(file) if file.exists() else None
 
 
 def _checked_out(config: SuggestConfig, source: DataConfig) -> Path:
@@ -80,9 +93,8 @@ def _checked_out(config: SuggestConfig, source: DataConfig) -> Path:
     out = Path(config.out or usual).absolute()
     if out.suffix.lower() != ".csv" or out.is_dir():
         raise InputError(f"--out={short_path(out)} must name a .csv file.")
-    if out.resolve() in (
-        Path(p).resolve() for p in dataclasses.astuple(source) if isinstance(p, str)
-    ):
+    paths = (Path(value).resolve() for value in vars(source).values() if isinstance(value, str))
+    if out.resolve() in paths:
         raise InputError(f"{short_path(out)} holds the data. Pass another --out.")
     return out
 
@@ -119,19 +131,6 @@ def _features(config: SuggestConfig, dataset: Dataset, source: DataConfig) -> Fe
     )
     name = config.teacher or (BEST_BACKBONE if is_photo else NO_TEACHER)
     return None if name == NO_TEACHER else Features(name, dataset, cache_of(source))
-
-
-def _doubts_in_words(sheet: Worksheet, doubts: dict[int, str]) -> str:
-    listed = [
-        f"  {next(iter(names_of(sheet.dataset, row, sheet.source).values()))} is labelled "
-        f"{sheet.lines[row][sheet.label]}, and {doubts[row]}"
-        for row in list(doubts)[:_DOUBTS_SHOWN]
-    ]
-    if not doubts:
-        return "No label looks wrong."
-    return "\n".join(
-        [f"{len(doubts):,} labels look wrong. Each has an entry under {DOUBT}:", *listed]
-    )
 
 
 def _next_command(source: DataConfig, out: Path, features: Features | None) -> str:

@@ -12,7 +12,7 @@ from core.atomic import write_text
 from core.errors import InputError
 from data.columns import name_key
 from data.dataset import TRAIN, Dataset
-from data.label_file import LABEL, LabelFile, names_of
+from data.label_file import CHECK, FILE, LABEL, ROW, LabelFile, names_of
 from data.label_list import PURPOSE, cells_of
 from data.labels import UNLABELED
 from data.sheets import read_sheet
@@ -32,7 +32,7 @@ class Worksheet:
 
     Attributes:
         label: the heading of the labels.
-        naming: those that say which row a line is about, if the file has its own.
+        naming: that of the images' names, if the file was there before.
     """
 
     dataset: Dataset
@@ -66,6 +66,10 @@ class Worksheet:
             self.lines[row] = names | {self.label: text, PURPOSE: ""}
         return self.lines[row]
 
+    def name_of(self, row: int) -> str:
+        names = names_of(self.dataset, row, self.source)
+        return names.get(FILE) or f"row {names[ROW]}"
+
     def add(self, purposes: dict[int, str]) -> None:
         """At the end, in the data's order."""
         for row in sorted(purposes):
@@ -77,15 +81,9 @@ class Worksheet:
         if not is_table(self.source.dataset) or self.source.unlabeled_dataset:
             return
         known = [column.name for column in self.dataset.columns or ()]
-        shown = dataclasses.replace(self.source, drop_columns=())
-        sheet = read_sheet(Path(self.source.dataset), shown, known[:1], None, least=1)
-        taken = {
-            "",
-            *map(
-                name_key,
-                (self.source.label_column or LABEL, self.label, PURPOSE, DOUBT, "row", "check"),
-            ),
-        }
+        sheet = read_sheet(Path(self.source.dataset), self.source, known[:1], None, least=1)
+        ours = "", self.source.label_column or LABEL, self.label, PURPOSE, DOUBT, ROW, CHECK
+        taken = set(map(name_key, ours))
         for name in (name for name in sheet.names if name_key(name) not in taken):
             text = sheet.text(name)
             for row, line in self.lines.items():
@@ -105,7 +103,7 @@ class Worksheet:
         images = [
             {
                 "line": number,
-                "name": next(iter(names_of(self.dataset, row, self.source).values())),
+                "name": self.name_of(row),
                 "label": line[self.label],
                 "doubt": line.get(DOUBT, ""),
                 "url": _thumbnail(self.dataset.inputs(np.array([row]))[0]),
