@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Python compiles the modules that it imports; compiling the rest only adds to the wait.
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: demo test pytest lint gpu-test benchmark-tools runtimes
+.PHONY: demo test test-all pytest lint gpu-test benchmark-tools runtimes
 
 demo: .venv/with-$(EXTRAS)
 	$(BIN)/python train.py --method=ssdrl
@@ -15,6 +15,9 @@ demo: .venv/with-$(EXTRAS)
 	$(BIN)/python eval.py --model=runs/ssdrl,runs/proved --epsilon=1 --out=runs/proved/report
 
 test: lint pytest
+
+test-all: test
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m slow
 
 pytest: .venv/with-dev
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal

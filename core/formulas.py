@@ -54,11 +54,10 @@ def usual_radius(run: Run, norm: str) -> float:
 
 def has_only_a_head(run: Run) -> bool:
     """A step through a backbone takes seconds, so it takes none unless something asks for them."""
+    if run.facts.network != "backbone" or not (run.freeze and run.head_steps) or is_taught(run):
+        return False
     is_asked = run.facts.is_searched or run.keep == "best" or is_given(run, *_FOR_STEPS)
-    is_bare = (
-        run.facts.network == "backbone" and run.freeze and run.head_steps and not is_taught(run)
-    )
-    return bool(is_bare and run.method in ("ssdrl", "erm") and not is_asked)
+    return run.method in ("ssdrl", "erm") and not is_asked
 
 
 def is_taught(run: Run) -> bool:

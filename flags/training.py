@@ -7,7 +7,7 @@ from typing import Annotated
 
 from core.ranges import one_of
 from core.resolver import Signature
-from flags.data import DataConfig, absolute, check_paths
+from flags.data import BEST_BACKBONE, DataConfig, absolute, check_paths
 from flags.help import (
     Groups,
     HelpWanted,
@@ -39,6 +39,10 @@ _COMMON = (
     "steps",
     "control",
 )
+_IN_BRIEF = {
+    "teacher": f"Labels the unlabelled rows first. For photos, try {BEST_BACKBONE}.",
+    "steps": "Updates of the weights. The data chooses the default, which --dry_run shows.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +78,7 @@ TRAIN_FLAGS = RUN_FLAGS | flags_of(_OfTrainAlone)
 
 
 def parse_train(argv: Sequence[str]) -> Arguments:
-    common = {name: describe_setting(RUN_FLAGS[name]) for name in _COMMON}
+    common = {name: describe_setting(RUN_FLAGS[name]) for name in _COMMON} | _IN_BRIEF
     show_help_if_asked(argv, _SUMMARY, common | describe(TRAIN_FLAGS, "recipe", "out", "dry_run"))
     arguments = parse([word for word in argv if word != "--helpfull"], TRAIN_FLAGS)
     check_paths(arguments.typed)

@@ -160,6 +160,7 @@ def test_a_broken_certificate_fails_its_check(trained, digits, monkeypatch):
     assert report.results[0]["certified_error"] >= report.results[0]["robust_error"]
 
 
+@pytest.mark.slow
 def test_the_published_sdp_certificate(real_data):
     proved = robustlab.certify(
         published.network("raghunathan_sdpnn"), *published.mnist(), 0.1, certificate="sdp"

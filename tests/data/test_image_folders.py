@@ -222,7 +222,7 @@ def test_the_cache_is_shared_until_a_file_changes(read, tmp_path, monkeypatch):
             {"a/1.png": None, "b/huge.png": encoded(Image.new("1", (9000, 9000)))},
             "over 80,000,000 pixels",
         ),
-        ({"1.png": None}, "no sub-folders of images"),
+        ({"1.png": None}, "has no labels.*robustlab suggest"),
         ({"train/a/1.png": None, "extra/1.png": None}, "beside train/"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -271,6 +271,7 @@ def test_someone_elses_report_is_not_overwritten(model_file, tmp_path):
         run_eval(f"--model={model_file}", f"--out={tmp_path}")
 
 
+@pytest.mark.slow
 def test_the_default_attack_beats_published_pgd_and_respects_the_truth(real_data):
     name = "salman_LPD_MLP_B_0.1"
     report = robustlab.evaluate(published.network(name), *published.mnist(), epsilon=0.1)

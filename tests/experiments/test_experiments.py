@@ -43,7 +43,13 @@ def run(digits, tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("name", [name for name in CATALOG if name != "compare"])
+SLOW = "najafi_a1", "najafi_a3", "najafi_a7", "ablation", "certified", "lipschitz", "photos"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in CATALOG if n != "compare"],
+)
 @pytest.mark.usefixtures("one_step_attack", "without_theory")
 def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, name):
     folder, said = run(name)
@@ -134,6 +140,7 @@ def test_a_comparison_without_unlabelled_rows_names_what_was_minimised(run):
 
 
 @pytest.mark.usefixtures("one_step_attack")
+@pytest.mark.slow
 def test_variants_of_one_method_are_compared_and_the_latex_explains_itself(run):
     methods = "--methods=fast_ssdrl,fast_ssdrl --nosteer"
     flags = methods, "--labels=100", "--seeds=2", "--eval_epsilon=0.25"

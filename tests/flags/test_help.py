@@ -13,7 +13,7 @@ from tests.processes import command, fresh_command
 from training.plan import make_plan
 
 
-@pytest.mark.parametrize("script", ["train", "eval", "predict", "tune", "reproduce"])
+@pytest.mark.parametrize("script", ["suggest", "train", "eval", "predict", "tune", "reproduce"])
 def test_help_fits_on_a_screen(script):
     lines = fresh_command(f"{script}.py", "--help").stdout.splitlines()
     assert 8 < len(lines) <= 24

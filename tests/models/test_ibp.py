@@ -64,6 +64,7 @@ def test_a_layer_without_a_bound_is_refused():
         robustlab.IBP(keras.Sequential(stack))
 
 
+@pytest.mark.slow
 def test_a_run_trains_its_teacher_and_ends_with_a_model_that_is_proved(
     digits_file, tmp_path, monkeypatch
 ):

@@ -15,6 +15,7 @@ from training.diagnosis import diagnose, harm_since_warmup
 
 @pytest.mark.usefixtures("one_step_attack")
 @pytest.mark.usefixtures("one_step_attack")
+@pytest.mark.slow
 def test_a_series_is_learnt_beside_its_control_and_evaluated_from_its_file(tmp_path, monkeypatch):
     np.savez(tmp_path / "series.npz", **dict(zip(("x_train", "y_train"), waves(1000), strict=True)))
     flags = {"dataset": tmp_path / "series.npz", "labels": 40, "steps": 60, "report": False}

@@ -59,6 +59,7 @@ def test_multi_worker_needs_its_variable(tmp_path):
     assert "TF_CONFIG" in done.stderr
 
 
+@pytest.mark.slow
 def test_two_workers_outlive_a_kill_and_export_one_model(digits_file, tmp_path):
     """Each worker has a folder of its own, as on two machines without a shared disk."""
     flags = (

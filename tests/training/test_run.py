@@ -138,6 +138,7 @@ def test_every_method_learns_in_200_steps_with_its_other_defaults(method, tmp_pa
 
 
 @pytest.mark.serves
+@pytest.mark.slow
 def test_xla_and_mixed_precision_export_float32(digits_file, tmp_path):
     folder = robustlab.train(
         method="drl", dataset=digits_file, xla="on", precision="bfloat16", out=tmp_path, **SMALL
@@ -161,6 +162,7 @@ def test_the_schedule_of_the_paper():
     # Their own networks differ in one layer, and take long to trace.
     [("paper_svhn", "svhn_part.npz", "svhn_cnn"), ("paper_cifar10", "cifar10_part.npz", "linear")],
 )
+@pytest.mark.slow
 def test_the_large_recipes_run(recipe, file, network, real_data, tmp_path):
     with np.load(real_data / file) as full:  # Halved in size, which makes the ZCA quick.
         few = {name: full[name][:60, ::2, ::2] if "x" in name else full[name][:60] for name in full}

@@ -49,6 +49,7 @@ def rows_of(folder):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_two_workers_resume_after_a_kill_and_leave_the_best_run(digits_file, tmp_path):
     rates = "learning_rate=3e38,0.0001,0.01"
     flags = words(digits_file, tmp_path, search="grid", range=rates, workers=2)
@@ -96,6 +97,7 @@ def test_if_every_trial_collapses_the_search_fails(digits, tmp_path):
     assert not (tmp_path / "search/best").exists()
 
 
+@pytest.mark.slow
 def test_a_chief_finishes_the_trial_of_a_worker_that_dies(digits_file, tmp_path):
     flags = words(digits_file, tmp_path, search="random", trials=2, worker_timeout=3)
     port = str(*free_ports(1))
@@ -113,6 +115,7 @@ def test_a_chief_finishes_the_trial_of_a_worker_that_dies(digits_file, tmp_path)
 
 
 @pytest.mark.usefixtures("one_step_attack")
+@pytest.mark.slow
 def test_the_hypermodel_works_with_a_stock_tuner(digits, digits_file, tmp_path, trials_in_process):
     hypermodel = robustlab.HyperModel(dataset=digits_file, **QUICK)
     tuner = keras_tuner.RandomSearch(hypermodel, hypermodel.objective, 1, 1, directory=tmp_path)
