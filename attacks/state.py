@@ -16,6 +16,7 @@ class AttackState:
     z, scores: each example's worst point so far, and its score (below 0: broken).
     targets: the target class of the run that found it.
     tally: how many examples each stage was the first to break.
+    spared: examples that get no more runs for now.
     """
 
     def __init__(self, attacker: Attacker, rows: Rows, radius: float) -> None:
@@ -24,11 +25,12 @@ class AttackState:
         self.scores = np.full(len(rows), np.inf, np.float32)
         self.targets = rows.targets.copy()
         self.tally: collections.Counter[str] = collections.Counter()
+        self.spared = np.zeros(len(rows), bool)
 
     def standing(self, most: int | None = None) -> np.ndarray:
-        """The examples that are not broken yet, those that came closest first."""
+        """The examples that are neither broken nor spared, those that came closest first."""
         order = np.argsort(self.scores, kind="stable")
-        return order[self.scores[order] >= 0][:most]
+        return order[(self.scores[order] >= 0) & ~self.spared[order]][:most]
 
     def rivals(self, most: int) -> np.ndarray:
         """For each example its wrong classes, the likeliest first."""

@@ -5,6 +5,7 @@ fewer pairs in each round, and an example drops out as soon as it is broken. Man
 from well-spread starts find more than one long run: what stops an ascent is a local maximum.
 """
 
+import collections
 import functools
 import math
 from typing import NamedTuple
@@ -19,6 +20,8 @@ LONGEST_STEPS, QUERIES = 50, 300
 _TARGETS = 9
 _SCREENING_STEPS = 3
 _LEAST_PAIRS = 32
+# A pair goes on while it lacks at most twice the most that any pair gained in the last two waves.
+_HOPE, _WAVES_REMEMBERED = 2.0, 2
 _UNTARGETED_SHARE = 0.05
 _POLISHED_SHARE, _LEAST_POLISHED, _POLISHING_ROUNDS = 0.01, 8, 12
 
@@ -40,6 +43,14 @@ _ROUNDS = (
 )
 
 
+def opening(state: AttackState) -> None:
+    """One short run against the likeliest wrong class. It breaks most of what can be broken."""
+    attack = functools.partial(
+        state.attacker.scouted_pgd, radius=state.radius, steps=_SCREENING_STEPS
+    )
+    state.run_on_each_rival("opening", attack, most=1)
+
+
 def strong(state: AttackState, effort: float = 1.0) -> None:
     """The gradient stages. Their cost is about proportional to `effort`."""
     attacker, radius, scale = state.attacker, state.radius, math.sqrt(effort)
@@ -54,14 +65,18 @@ def strong(state: AttackState, effort: float = 1.0) -> None:
         attacker.scouted_pgd, radius=radius, steps=math.ceil(scale * _SCREENING_STEPS)
     )
     pairs = state.run_on_each_rival("screening", screen, most=math.ceil(max(scale, 1) * _TARGETS))
+    gains = collections.deque([np.inf], _WAVES_REMEMBERED)
     for share, steps, waves, starts in _ROUNDS:
         attack = functools.partial(attacker.scouted_pgd, radius=radius, steps=steps)
         for _ in range(math.ceil(scale * waves)):
             pairs = pairs[state.scores[pairs["example"]] >= 0]
+            pairs = pairs[pairs["score"] <= scale * _HOPE * max(gains)]
             pairs = pairs[np.argsort(pairs["score"], kind="stable")[: budget(share)]]
             runs = np.repeat(pairs, starts)
             found = state.run("restarts", attack, runs["example"], runs["target"])
-            pairs["score"] = np.minimum(pairs["score"], found.score.reshape(-1, starts).min(axis=1))
+            least = np.minimum(pairs["score"], found.score.reshape(-1, starts).min(axis=1))
+            gains.append(np.max(pairs["score"] - least, initial=0))
+            pairs["score"] = least
     closest = state.standing(budget(_UNTARGETED_SHARE))
     state.run("apgd", lambda rows: attacker.apgd(rows, radius, LONGEST_STEPS), closest)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from attacks.attacker import Attacker, Rows
 from attacks.state import AttackState
-from attacks.strong import LONGEST_STEPS, QUERIES, exact_linear, polish, strong
+from attacks.strong import LONGEST_STEPS, QUERIES, exact_linear, opening, polish, strong
 from attacks.worst_case import Found
 from core.errors import InputError
 from flags.evaluation import ATTACKS, AttackConfig
@@ -44,14 +44,16 @@ class Attack:
         for _ in range(self.config.restarts):
             self._from_one_start(state)
 
+    def finish(self, state: AttackState, withstood: np.ndarray) -> None:
+        """After `run` at every radius. `withstood` marks those that stood at a larger one."""
+
     def second_opinions(self, state: AttackState) -> None:
         """Gives the examples that came closest twice the steps, and then the Square attack.
 
         If either breaks many, the first attack was too weak or the gradients mislead, so it
         goes on to more examples for as long as it keeps breaking them.
         """
-        share = max(_SECOND_OPINION_SHARE * len(state.rows), _LEAST_SECOND_OPINIONS)
-        count, queries = (math.ceil(self.config.effort * amount) for amount in (share, QUERIES))
+        count, queries = self._closest_count(state), math.ceil(self.config.effort * QUERIES)
         square = functools.partial(state.attacker.square, radius=state.radius, queries=queries)
         _while_it_pays(state, DOUBLED, self._on(state, 2 * max(self.steps, 5)), count)
         _while_it_pays(state, BLACK_BOX, square, count)
@@ -63,6 +65,10 @@ class Attack:
     @property
     def starts(self) -> str:
         return f"{self.config.restarts} random start{'s' * (self.config.restarts > 1)}"
+
+    def _closest_count(self, state: AttackState) -> int:
+        share = max(_SECOND_OPINION_SHARE * len(state.rows), _LEAST_SECOND_OPINIONS)
+        return math.ceil(self.config.effort * share)
 
     def _from_one_start(self, state: AttackState) -> None:
         state.run(self.config.attack, self._on(state, self.steps), np.sort(state.standing()))
@@ -80,6 +86,22 @@ class _Strong(Attack):
     )
 
     def run(self, state: AttackState) -> None:
+        opening(state)
+
+    def finish(self, state: AttackState, withstood: np.ndarray) -> None:
+        """What withstood all stages at a larger radius is spared, but for the closest examples.
+
+        If one of those breaks here, the larger radius proved nothing, and none is spared.
+        """
+        standing = state.standing()
+        tried, others = np.split(standing[withstood[standing]], [self._closest_count(state)])
+        state.spared[others] = True
+        self._all_stages(state)
+        state.spared[others] = False
+        if len(others) and np.any(state.scores[tried] < 0):
+            self._all_stages(state)
+
+    def _all_stages(self, state: AttackState) -> None:
         strong(state, self.config.effort)
         self.second_opinions(state)
         polish(state, self.config.effort)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from attacks.attacker import Attacker
+from attacks.attacker import Attacker, Rows
 from attacks.state import AttackState
 from attacks.suite import Attack
 from evaluation.attack_result import AttackResult
@@ -17,30 +17,56 @@ Advance = Callable[[int], object]
 def radius_curve(
     result: AttackResult, attacker: Attacker, attack: Attack, advance: Advance, is_checked: bool
 ) -> None:
-    """Attacks at each radius in turn. What is broken at one stays broken at the larger ones.
+    """Runs the attack up the radii, and finishes it on the way down.
 
-    The second opinions count toward the strong attack. For any other they only feed the checks.
+    What is broken at one radius stays broken at the larger ones, and what stands there needs
+    little work at the smaller ones.
     """
+    going_up, going_down = not attack.is_ensemble, attack.is_ensemble  # Where the time goes.
     for positions, rows in result.subject.blocks():
         result.predictions[positions] = result.predict(rows.x)
-        z, broken = rows.x.copy(), result.wrong[positions]
+        curve = _Curve(result, rows, result.wrong[positions])
+        attacked = []
         for level, radius in enumerate(result.strengths):
-            standing = np.flatnonzero(~broken)
-            if len(standing) and radius > 0:
-                state = AttackState(attacker, rows[standing], radius)
-                attack.run(state)
-                claimed = np.flatnonzero(state.scores < 0)
-                confirmed = result.confirm(
-                    state.rows[claimed], state.z[claimed], attacker.threat.at(radius)
-                )
-                z[standing], broken[standing[claimed[confirmed]]] = state.z, True
-                z[standing[claimed[~confirmed]]] = state.rows.x[claimed[~confirmed]]
-                result.rejected += int(np.sum(~confirmed))
-                if not attack.is_ensemble and is_checked and level == result.main:
-                    attack.second_opinions(state)
-                result.tallies[level] += state.tally
+            if radius > 0 and len(standing := np.flatnonzero(~curve.broken[level])):
+                attack.run(state := AttackState(attacker, rows[standing], radius))
+                curve.count(level, standing, state)
+                attacked.append((level, standing, state))
+            advance(len(positions) * going_up)
+        withstood = np.zeros(len(rows), bool)
+        for level, standing, state in reversed(attacked):
+            attack.finish(state, withstood[standing])
+            result.rejected += curve.count(level, standing, state)
+            withstood[standing] = state.scores >= 0
+            # The strong attack has had its second opinions. For others they only feed the checks.
+            if not attack.is_ensemble and is_checked and level == result.main:
+                attack.second_opinions(state)
+            result.tallies[level] += state.tally
+            advance(len(positions) * going_down)
+        advance(len(positions) * going_down * (len(result.strengths) - len(attacked)))
+        for level, (z, broken) in enumerate(zip(curve.z, curve.broken, strict=True)):
             result.record(level, positions, rows, z, broken)
-            advance(len(positions))
+
+
+class _Curve:
+    """One block's worst points, and which of them are confirmed, by radius and example."""
+
+    def __init__(self, result: AttackResult, rows: Rows, wrong: np.ndarray) -> None:
+        self._result, levels = result, len(result.strengths)
+        self.z, self.broken = np.stack([rows.x] * levels), np.stack([wrong] * levels)
+
+    def count(self, level: int, examples: np.ndarray, state: AttackState) -> int:
+        """Takes the state's points. Returns how many of its claims failed the check."""
+        is_open = ~self.broken[level, examples]
+        stands = is_open & (state.scores >= 0)
+        self.z[level, examples[stands]] = state.z[stands]
+        claimed = np.flatnonzero(is_open & (state.scores < 0))
+        threat = state.attacker.threat.at(state.radius)
+        found = claimed[self._result.confirm(state.rows[claimed], state.z[claimed], threat)]
+        for z, broken in zip(self.z[level:], self.broken[level:], strict=True):
+            new = found[~broken[examples[found]]]
+            z[examples[new]], broken[examples[new]] = state.z[new], True
+        return len(claimed) - len(found)
 
 
 def paper_curve(result: AttackResult, attacker: Attacker, attack: Attack, advance: Advance) -> None:
