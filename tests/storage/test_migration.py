@@ -34,6 +34,10 @@ STOPPED = {
         "ssdrl-9c1344",
     ),
     "5bd2d54/stopped_table_run": (ON_THE_TABLE, "ssdrl-c54b2c"),
+    "5bd2d54/stopped_colour_run": (  # Its default radius is not today's.
+        f"--method=drl --network=linear --steps=40 --noreport --dataset={FIXTURES / 'tints.npz'}",
+        "drl-3806b2",
+    ),
 }
 
 
