@@ -5,11 +5,12 @@
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from graph.activations import Function
 
@@ -27,10 +28,23 @@ class Arrays:
 
     @staticmethod
     def convolve(x: Any, kernel: Any, strides: tuple[int, ...], padding: Any) -> Any:
-        padded = np.zeros((len(x), *np.add(x.shape[1:3], np.sum(padding, 1)), x.shape[3]))
+        (height, width, channels), (down, across) = kernel.shape[:3], strides
+        rows, columns = (side + sum(pad) for side, pad in zip(x.shape[1:], padding, strict=False))
+        padded = np.zeros((len(x), rows, columns, channels))
         _inside(padded, padding)[...] = x
-        windows = sliding_window_view(padded, kernel.shape[:3], (1, 2, 3))
-        windows = windows[:, :: strides[0], :: strides[1]]
+        # On one image, the checks of sliding_window_view would take longer than the product.
+        image, line, pixel, entry = padded.strides
+        windows = as_strided(
+            padded,
+            (
+                len(x),
+                (rows - height) // down + 1,
+                (columns - width) // across + 1,
+                height,
+                width * channels,
+            ),
+            (image, down * line, across * pixel, line, entry),
+        )
         filters = kernel.reshape(-1, kernel.shape[3])
         result = np.empty((*windows.shape[:3], kernel.shape[3]))
         step = max(_CACHED // windows[0].size, 1)
@@ -107,7 +121,7 @@ class Convolution:
     def products(self) -> int:
         return math.prod(self.output_shape[:2]) * self.weights.size
 
-    @property
+    @functools.cached_property
     def output_shape(self) -> tuple[int, ...]:
         axes = zip(self.shape, self.weights.shape, self.strides, self.padding, strict=False)
         sides = ((side + sum(pad) - size) // stride + 1 for side, size, stride, pad in axes)
