@@ -59,7 +59,7 @@ def training_seconds(request: RunRequest) -> float:
 @functools.cache
 def pass_seconds(name: str) -> float:
     """One image, forward and back to the input. A user's network counts as the small one."""
-    shape = (32, 32, 3) if name in ("svhn_cnn", "cifar_cnn") else (28, 28, 1)
+    shape = (32, 32, 3) if name.endswith(("svhn_cnn", "cifar_cnn")) else (28, 28, 1)
     network = build_network(name if name in NETWORKS else "small_cnn", shape, 10)
 
     @tf.function(autograph=False)

@@ -36,6 +36,8 @@ NETWORKS = (
     "mnist_cnn_wide",
     "svhn_cnn",
     "cifar_cnn",
+    "narrow_svhn_cnn",
+    "narrow_cifar_cnn",
     "four_layer_cnn",
     "narrow_four_layer_cnn",
     "one_hidden_layer",

@@ -124,19 +124,23 @@ def _mnist_cnn_wide(classes: int) -> Layers:
     return [*stack, layers.GlobalAveragePooling2D(), layers.Dense(classes)]
 
 
-def _large_cnn(classes: int, normalize_logits: bool) -> Layers:
-    """Table 1b of the supplement, with the paddings and batch-norm constants of the code."""
+def _large_cnn(classes: int, normalize_logits: bool, narrowing: int = 1) -> Layers:
+    """Table 1b of the supplement, with the paddings and batch-norm constants of the code.
+
+    A narrow one has no channels to spare, so its dropout shrinks with it.
+    """
 
     def norm() -> keras.Layer:
         return layers.BatchNormalization(momentum=0.9, epsilon=2e-5)
 
     def block(filters: int, size: int, padding: str = "same") -> Layers:
-        return [layers.Conv2D(filters, size, padding=padding), norm(), layers.LeakyReLU(0.1)]
+        convolution = layers.Conv2D(filters // narrowing, size, padding=padding)
+        return [convolution, norm(), layers.LeakyReLU(0.1)]
 
     stack: Layers = []
     for filters in (128, 256):
         stack += block(filters, 3) + block(filters, 3) + block(filters, 3)
-        stack += [layers.MaxPooling2D(), layers.Dropout(0.5)]
+        stack += [layers.MaxPooling2D(), layers.Dropout(0.5 / narrowing)]
     stack += block(512, 3, "valid") + block(256, 1) + block(128, 1)
     stack += [layers.GlobalAveragePooling2D(), layers.Dense(classes)]
     return [*stack, norm()] if normalize_logits else stack
@@ -179,6 +183,8 @@ _NETWORKS: dict[str, Callable[[int], Layers]] = {
     "mnist_cnn_wide": _mnist_cnn_wide,
     "svhn_cnn": functools.partial(_large_cnn, normalize_logits=True),
     "cifar_cnn": functools.partial(_large_cnn, normalize_logits=False),
+    "narrow_svhn_cnn": functools.partial(_large_cnn, normalize_logits=True, narrowing=8),
+    "narrow_cifar_cnn": functools.partial(_large_cnn, normalize_logits=False, narrowing=8),
     "four_layer_cnn": _four_layer_cnn,
     "narrow_four_layer_cnn": functools.partial(_four_layer_cnn, narrowing=4),
     "one_hidden_layer": _one_hidden_layer,

@@ -70,6 +70,8 @@ _SCALES: dict[str, dict[str, Any]] = {
     },
     "paper": {},
 }
+# On two cores, SVHN and CIFAR-10 keep the paper's layers and the ratio of its batch.
+_COLOUR_ON_CPU = {"steps": 2000, "batch_size": 16, "unlabeled_batch_size": 64}
 _EXAMPLES = {"smoke": 16, "cpu": 1000, "paper": None}
 _VARIED = ("gamma", "epsilon", "softmin_lambda", "target_radius")
 
@@ -89,15 +91,18 @@ class Protocol:
             raise InputError(f"--{clashes[0]} is for this experiment to vary. Drop it.")
         self.published, self.is_mnist = PUBLISHED[recipe], recipe == "paper_mnist"
         self._recipe = read_recipe(recipe)
-        self._changes = _SCALES[self.scale] | request.given
+        scaled = _SCALES[self.scale]
+        if self.scale == "cpu" and not self.is_mnist:
+            scaled = scaled | _COLOUR_ON_CPU | {"network": f"narrow_{self._recipe['network']}"}
+        self._changes = scaled | request.given
         self._changes["dataset"] = dataset_of(request, self._recipe["dataset"])
         self._changes.pop("recipe", None)
         self._examples = request.config.examples or _EXAMPLES[self.scale]
 
     @property
     def robust_methods(self) -> list[str]:
-        """The paper ran full SSDRL on MNIST only."""
-        return ["drl", *["ssdrl"] * self.is_mnist, "fast_ssdrl"]
+        """The paper ran full SSDRL on MNIST only. Below its scale, skipping labels affords it."""
+        return ["drl", *["ssdrl"] * (self.is_mnist or self.scale != "paper"), "fast_ssdrl"]
 
     @property
     def gammas(self) -> list[float]:

@@ -107,6 +107,19 @@ def test_the_papers_scale_is_the_papers_protocol():
     assert sum(6 * len(job.options["l1s"]) for job in at_paper_scale("yin_figure_2")[0]) == 300
 
 
+@pytest.mark.parametrize(("data", "space"), [("svhn_cropped", "signed"), ("cifar10", "zca")])
+def test_on_a_cpu_the_colour_protocols_keep_their_space_and_the_ratio_of_their_batch(data, space):
+    jobs = CATALOG["najafi_table"].jobs(
+        request_of(["--experiment=najafi_table", f"--dataset={data}"])
+    )
+    runs = {job.tags["method"]: job.run.given for job in jobs}
+    assert runs.keys() == {"drl", "pseudo_label", "vat", "fast_ssdrl", "ssdrl"}
+    for run in (runs["fast_ssdrl"], runs["ssdrl"]):
+        assert (run["input_space"], run["steer"], run["augment"]) == (space, False, 0)
+        assert run["unlabeled_batch_size"] / run["batch_size"] == 128 / 32
+        assert run["network"].startswith(f"narrow_{data[:4]}")
+
+
 def test_a_given_kappa_reaches_the_attack_too():
     request = request_of(["--experiment=najafi_a2", "--kappa=0.25"])
     assert {job.options["kappa"] for job in CATALOG["najafi_a2"].jobs(request)} == {0.25}
