@@ -26,6 +26,7 @@ from training.request import RunRequest, loosely
 from training.suggesting.selection import suggested_rows
 
 _RANDOM, _SUGGESTED = "head, random labels", "head, suggested labels"
+_BALANCED = "head, random within classes"  # Nobody can draw so from a pool without labels.
 _SMOKE = {"steps": 5, "network": "linear", "labels": 30}
 _HEADS = {"cifar10_part.npz": 100, "solar_cells.npz": 250, "svhn_part.npz": 100, "sign_digits": 40}
 # The data, the student's name, whether its labels are suggested, and its flags.
@@ -68,8 +69,9 @@ def _jobs(request: Request) -> list[Job]:
             flags = {"labels": _HEADS.get(name, 100)} | given | {"seed": seed}
             flags |= {"network": teacher, "steps": 0}
             jobs += [
-                job(name, method, head_errors, flags, suggests=method == _SUGGESTED)
-                for method in (_RANDOM, _SUGGESTED)
+                job(name, _RANDOM, head_errors, flags | {"stratify": False}, suggests=False),
+                job(name, _BALANCED, head_errors, flags, suggests=False),
+                job(name, _SUGGESTED, head_errors, flags, suggests=True),
             ]
         for name, method, suggests, own in students:
             taught = {} if own["labels"] == "all" else {"teacher": teacher}
