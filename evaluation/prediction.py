@@ -136,11 +136,11 @@ def _radii(opened: Opened, examples: Examples, subject: Subject) -> np.ndarray:
         radii = np.concatenate([opened.radii(x) for x in blocks], dtype=float)
     elif verifier := lipschitz_verifier(subject):
         radii = verifier.radii(subject.pieces(), subject.labels)
-    log.info(
-        "Half of the answers are proved to stand within l2 radius %g, in %s.",
-        np.floor(np.median(radii) * 1e4) / 1e4,
-        UNITS[subject.space],
-    )
+    if median := np.floor(np.median(radii) * 1e4) / 1e4:
+        words = "Half of the answers are proved to stand within l2 radius %g, in %s."
+        log.info(words, median, UNITS[subject.space])
+    else:
+        log.info("Most answers have no proof. A run with --network=lipschitz proves its own.")
     return np.floor(radii * 1e6) / 1e6
 
 
