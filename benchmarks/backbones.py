@@ -26,13 +26,15 @@ from models.backbones.network import backbone
 from storage.features import Features
 
 _SUGGEST = str(Path(__file__).parent.parent / "suggest.py")
+_BASE = "facebook/dinov2-base"
 _TIMED_IMAGES, _BATCH = 320, 16
 
 
 def dinov2() -> None:
-    """The published weights at both sides, and random ones in the shape of the giant sibling."""
+    """The published weights of two siblings, and random ones in the shape of the giant."""
     pretrained = download(BEST_BACKBONE)
     theirs = transformers.AutoModel.from_pretrained(BEST_BACKBONE.removeprefix(HUB))
+    base = download(HUB + _BASE), transformers.AutoModel.from_pretrained(_BASE)
     config = transformers.Dinov2Config(
         hidden_size=96, num_hidden_layers=2, num_attention_heads=3, use_swiglu_ffn=True
     )
@@ -44,6 +46,7 @@ def dinov2() -> None:
     for name, ours, other, side in (
         ("dinov2-small", pretrained, theirs, 140),
         ("dinov2-small", pretrained, theirs, 224),
+        ("dinov2-base", *base, 140),
         ("SwiGLU", like_giant, gated, 140),
     ):
         x = _images(4, side)
