@@ -5,7 +5,6 @@ fewer pairs in each round, and an example drops out as soon as it is broken. Man
 from well-spread starts find more than one long run: what stops an ascent is a local maximum.
 """
 
-import collections
 import functools
 import math
 from typing import NamedTuple
@@ -20,8 +19,7 @@ LONGEST_STEPS, QUERIES = 50, 300
 _TARGETS = 9
 _SCREENING_STEPS = 3
 _LEAST_PAIRS = 32
-# A pair goes on while it lacks at most twice the most that any pair gained in the last two waves.
-_HOPE, _WAVES_REMEMBERED = 2.0, 2
+_HOPE = 2.0  # A pair goes on while it lacks at most this times the largest gain of any restart.
 _UNTARGETED_SHARE = 0.05
 _POLISHED_SHARE, _LEAST_POLISHED, _POLISHING_ROUNDS = 0.01, 8, 12
 
@@ -65,12 +63,12 @@ def strong(state: AttackState, effort: float = 1.0) -> None:
         attacker.scouted_pgd, radius=radius, steps=math.ceil(scale * _SCREENING_STEPS)
     )
     pairs = state.run_on_each_rival("screening", screen, most=math.ceil(max(scale, 1) * _TARGETS))
-    gains = collections.deque([np.inf], _WAVES_REMEMBERED)
+    gains: list[float] = []
     for share, steps, waves, starts in _ROUNDS:
         attack = functools.partial(attacker.scouted_pgd, radius=radius, steps=steps)
         for _ in range(math.ceil(scale * waves)):
             pairs = pairs[state.scores[pairs["example"]] >= 0]
-            pairs = pairs[pairs["score"] <= scale * _HOPE * max(gains)]
+            pairs = pairs[pairs["score"] <= scale * _HOPE * max(gains, default=np.inf)]
             pairs = pairs[np.argsort(pairs["score"], kind="stable")[: budget(share)]]
             runs = np.repeat(pairs, starts)
             found = state.run("restarts", attack, runs["example"], runs["target"])
