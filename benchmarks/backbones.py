@@ -4,7 +4,7 @@ pip install timm transformers ".[backbones]"
 python -m benchmarks.backbones            # or only some parts: dinov2 timing memory resnets
 """
 
-import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -91,14 +91,20 @@ def memory() -> None:
                 f"--data_dir={home}",
                 "--count=20",
             ]
-            started = time.perf_counter()
-            child = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-            _, status, usage = os.wait4(child.pid, 0)
-            assert not status
+            started, megabytes = time.perf_counter(), _peak_of(words)
             seconds = time.perf_counter() - started
-            print(
-                f"{count:,} photos: {seconds:.0f} s, and at most {usage.ru_maxrss / 1024:,.0f} MB"
-            )
+            print(f"{count:,} photos: {seconds:.0f} s, and at most {megabytes:,.0f} MB")
+
+
+def _peak_of(command: list[str]) -> float:
+    """In MB. A child's ru_maxrss would start at this process's, which holds PyTorch."""
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    status, peaks = Path(f"/proc/{child.pid}/status"), []
+    while child.poll() is None:
+        peaks += re.findall(r"VmHWM:\s*(\d+)", status.read_text())
+        time.sleep(0.05)
+    assert not child.returncode
+    return int(peaks[-1]) / 1024
 
 
 def resnets() -> None:

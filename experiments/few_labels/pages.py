@@ -33,8 +33,7 @@ def plot(rows: pd.DataFrame, errors: dict[str, str] = ERRORS) -> Figure:
                 panel.plot(values, [place] * len(values), "k.", markersize=2)
         middles = [i * (len(methods) + 1) + (len(methods) - 1) / 2 for i in range(len(sets))]
         panel.set_yticks(middles, [literal(data) * (panel is axes[0]) for data in sets])
-        panel.set(xlabel=f"{words} test error (%)")
-        panel.invert_yaxis()
+        panel.set(xlabel=f"{words} test error (%)", ylim=(len(sets) * (len(methods) + 1) - 1, -1))
     axes[1].legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 

@@ -27,12 +27,13 @@ from training.suggesting.selection import suggested_rows
 
 _RANDOM, _SUGGESTED = "head, random labels", "head, suggested labels"
 _BALANCED = "head, random within classes"  # Nobody can draw so from a pool without labels.
+_PROVED = "Lipschitz student"
 _SMOKE = {"steps": 5, "network": "linear", "labels": 30}
 _HEADS = {"cifar10_part.npz": 100, "solar_cells.npz": 250, "svhn_part.npz": 100, "sign_digits": 40}
 # The data, the student's name, whether its labels are suggested, and its flags.
 _STUDENTS: list[tuple[str, str, bool, dict[str, Any]]] = [
     ("cifar10_part.npz", "student", True, {"labels": 100}),
-    ("cifar10_part.npz", "Lipschitz student", True, {"labels": 100, "network": "lipschitz"}),
+    ("cifar10_part.npz", _PROVED, True, {"labels": 100, "network": "lipschitz"}),
     ("cifar10_part.npz", "all labels", False, {"labels": "all", "validation_labels": 0}),
     ("svhn_part.npz", "student", False, {"labels": 1000, "eval_epsilon": 0.5}),
     ("sign_digits", "student", False, {"labels": 100, "eval_epsilon": 0.85}),
@@ -132,8 +133,9 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
 
     table = pd.DataFrame(
         {"data": data, "model": method, "labels": f"{runs.labels.mean():.0f}", "seeds": len(runs)}
-        | {"clean": errors(runs, "clean_error"), "attacked": errors(runs, "l2_error")}
-        | {"certified": errors(runs, "certified_error")}
+        | {"clean": errors(runs, "clean_error")}
+        | {"l2 radius": "" if runs.epsilon.isna().all() else f"{runs.epsilon.max():.3g}"}
+        | {"attacked": errors(runs, "l2_error"), "certified": errors(runs, "certified_error")}
         | {"seconds": "" if runs.seconds.isna().all() else f"{runs.seconds.mean():.0f}"}
         for (data, method), runs in rows.groupby(["data", "method"], sort=False)
     )
@@ -152,7 +154,9 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
         f"On {data} the backbone lost to a small network on the labels, so SSDRL taught."
         for data in rows.data[rows.teachers_is_used.eq(False)].unique()
     ]
-    return Findings(plot(rows), {"Test error (%)": table}, [claim], [*warnings(rows), *notes])
+    # Its bar must not pass for one at the other students' radius.
+    named = rows.replace({"method": {_PROVED: f"{_PROVED}, at its smaller radius"}})
+    return Findings(plot(named), {"Test error (%)": table}, [claim], [*warnings(rows), *notes])
 
 
 def _describe(request: Request) -> str:
