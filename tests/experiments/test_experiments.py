@@ -56,7 +56,7 @@ def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, nam
     rows = pd.read_csv(folder / "results.csv")
     rows = rows[rows.method == "ssdrl"] if name == "lipschitz" else rows  # A twin is not attacked.
     if name == "photos":  # Nor is a head.
-        assert rows.clean_error.notna().sum() == 3
+        assert rows.clean_error.notna().sum() == 4
         rows = rows[rows.method == "student"].dropna(axis=1)
     measures = rows.filter(regex="error|adversarial")
     assert measures.size and np.isfinite(measures).all(axis=None)
