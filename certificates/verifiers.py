@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from certificates.branching import Search
-from certificates.problem import Reduction
+from certificates.refining import Losses, losses_of, refined
 from graph.activations import Relu
 from graph.bounds import Bounds
 from graph.nodes import Graph
@@ -18,9 +18,8 @@ from graph.sweep import Sweep
 _NARROW = 512  # Units. Such a layer is tightened before the wide ones, which may then be spared.
 _PRODUCTS_PER_SECOND, _LEAST_SECONDS = 3e10, 0.04
 _ALWAYS_AFFORDABLE, _ENTRIES_PER_SECOND, _MOST_ENTRIES = 2**18, 2**22, 2**26
-_MOST_REFINED = 200
 _FEW_INPUTS = 8
-_FIRST_ROUND, _GROWTH, _REFINING_SHARE = 0.15, 4, 0.6
+_FIRST_ROUND, _SETUP_SHARE, _GROWTH, _REFINING_SHARE = 0.15, 0.7, 4, 0.6
 
 
 class Task(NamedTuple):
@@ -96,51 +95,26 @@ class Verifiers:
         curved = sum(layer.size for layer in layers if not isinstance(layer.function, Relu))
         if task.seconds < 1 and not _fits(curved, task, deadline):  # CROWN would only be repeated.
             return Outcome(np.ones(len(task.goals), bool), "crown")
-        bounds = Bounds(self._graph, task.region, self._tf32)
+        started, bounds = time.monotonic(), Bounds(self._graph, task.region, self._tf32)
         found = self._crown(bounds, task)
         is_open, units = found.is_open, [len(bounds.unstable(i)) for i in self._graph.activations]
         if not is_open.any() or not _fits(sum(units), task, deadline):
             return found
         # Splitting the first layer needs no help. Later ones gain much from narrower ranges.
-        rounds = (
-            _rounds(deadline) if any(0 < n <= _MOST_REFINED for n in units[1:]) else [(0, deadline)]
-        )
+        rounds = _rounds(started, deadline) if any(units[1:]) else [(0, deadline)]
+        losses: Losses = {}
         for refining, end in rounds:
-            search = self._search(bounds, task.only(is_open), refining)
-            search.run(end)
+            reduction, left = refined(bounds, losses, refining), task.only(is_open)
+            problem, goals = reduction.problem, reduction.goals(left.goals, left.offsets)
+            (search := Search(problem, goals, attacks=True)).run(end)
+            losses = losses_of(search, problem, bounds)
             is_open[is_open] = ~(search.bounds > 0)
             if not is_open.any() or search.is_refuted:
                 break
         verifier = "beta_crown" if refining or search.splits else "alpha_crown"
         if search.counterexample is None:
             return Outcome(is_open, verifier)
-        point = task.region.x.copy()
-        point[task.region.spread > 0] = search.counterexample
-        return Outcome(is_open, verifier, counterexample=point)
-
-    def _search(self, bounds: Bounds, task: Task, refining: float) -> Search:
-        """For `refining` seconds, each layer's ranges are first narrowed by a search of its own."""
-        reduction, deadline = Reduction(bounds), time.monotonic() + refining
-        layers = self._graph.activations
-        for place, layer in enumerate(layers):
-            units = bounds.unstable(layer)
-            inputs = reduction.inputs_of(layer, units) if len(units) else None
-            if inputs and place and time.monotonic() < deadline:
-                search = Search(reduction.problem, inputs.with_negatives(), deadline)
-                if len(units) <= _MOST_REFINED:
-                    now = time.monotonic()
-                    search.run(now + (deadline - now) / (len(layers) - place))
-                low, high = search.bounds.reshape(2, -1)
-                bounds.narrow(layer, units, low, -high)
-                still = np.isin(units, bounds.unstable(layer))
-                units, inputs = units[still], inputs.take(still)
-                for following in layers[place + 1 : place + 2]:
-                    bounds.tighten(following)
-            reduction.add(layer, units, inputs)
-        goals = reduction.rows(len(self._graph.nodes) - 1, task.goals)
-        return Search(
-            reduction.problem, goals._replace(bias=goals.bias + task.offsets), attacks=True
-        )
+        return Outcome(is_open, verifier, counterexample=reduction.point(search.counterexample))
 
     def _split_inputs(self, task: Task, is_open: np.ndarray, deadline: float) -> Outcome:
         """Halves the box along its widest side, depth first, until CROWN proves each piece."""
@@ -165,9 +139,9 @@ def _fits(units: int, task: Task, deadline: float) -> bool:
     return units * (len(task.region.x) + units // 2) <= max(affordable, _ALWAYS_AFFORDABLE)
 
 
-def _rounds(deadline: float) -> Iterator[tuple[float, float]]:
+def _rounds(started: float, deadline: float) -> Iterator[tuple[float, float]]:
     """Seconds for narrowing ranges, and when to give up. Easy examples leave in a short round."""
-    length, share = _FIRST_ROUND, 0.0
+    length, share = max(_FIRST_ROUND, (time.monotonic() - started) * _SETUP_SHARE), 0.0
     while (left := deadline - (now := time.monotonic())) > 0 or not share:
         if share and left < length * (1 + _GROWTH / 2):
             length = left

@@ -30,7 +30,7 @@ class Arrays:
     def convolve(x: Any, kernel: Any, strides: tuple[int, ...], padding: Any) -> Any:
         (height, width, channels), (down, across) = kernel.shape[:3], strides
         rows, columns = (side + sum(pad) for side, pad in zip(x.shape[1:], padding, strict=False))
-        padded = np.zeros((len(x), rows, columns, channels))
+        padded = np.zeros((len(x), rows, columns, channels), np.result_type(x, kernel))
         _inside(padded, padding)[...] = x
         # On one image, the checks of sliding_window_view would take longer than the product.
         image, line, pixel, entry = padded.strides
@@ -46,7 +46,7 @@ class Arrays:
             (image, down * line, across * pixel, line, entry),
         )
         filters = kernel.reshape(-1, kernel.shape[3])
-        result = np.empty((*windows.shape[:3], kernel.shape[3]))
+        result = np.empty((*windows.shape[:3], kernel.shape[3]), padded.dtype)
         step = max(_CACHED // windows[0].size, 1)
         for start in range(0, len(x), step):
             patches = windows[start : start + step].reshape(-1, len(filters))

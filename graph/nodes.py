@@ -34,6 +34,10 @@ class Linear:
         return dataclasses.replace(self.map, weights=abs(self.map.weights))
 
     @functools.cached_property
+    def single(self) -> Map:
+        return dataclasses.replace(self.map, weights=self.map.weights.astype("float32"))
+
+    @functools.cached_property
     def fan_in(self) -> int:
         return self.map.fan_in if self.terms is None else self.terms
 

@@ -6,13 +6,14 @@ terms or that of the negative ones: half of the terms' sizes plus half of the re
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from graph.activations import Relu
 from graph.maps import Arrays, Scale
-from graph.nodes import Activation, Interval, Sum
+from graph.nodes import Activation, Interval, Linear, Sum
 
 _UNIT, _TF32_UNIT = 2.0**-24, 2.0**-10
 _SPARE = 16 * _UNIT  # For products, a square root, and an input just outside the ball.
@@ -58,6 +59,16 @@ def length_of_rounding(
     share = _share(terms, of_each)
     error = share * (sizes + result) / 2 + of_each * sizes + _FLUSHED * ones
     return error * (1 + share) * bool(terms)  # `result` may be the rounded one's length.
+
+
+def drift_along(nodes: Sequence[Any]) -> float:
+    """How far a float32 product of these nodes' maps can stray, as a share of that of their sizes.
+
+    Each factor is first rounded to float32 (Higham, section 3.7).
+    """
+    terms = sum(node.map.fan_in for node in nodes if isinstance(node, Linear))
+    terms += sum(len(node.sources) for node in nodes if isinstance(node, Sum))
+    return _share(terms + 2 * len(nodes) + 2, _SPARE)
 
 
 def _of_each_product(node: Any, tf32: bool) -> float:

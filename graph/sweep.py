@@ -5,15 +5,24 @@ so they can share a row, and a hundred rows carry every coefficient of every uni
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graph.bounds import Bounds, lines_around
 from graph.maps import Arrays
 from graph.nodes import Activation, Graph, Linear, Sum
+from graph.rounding import drift_along
 
 _MOST_ENTRIES = 2**24
+
+
+class _Form(NamedTuple):
+    """A node's value at the centre, what the inputs' rows add in float32, and how far off it is."""
+
+    centre: np.ndarray
+    rows: np.ndarray
+    slack: np.ndarray
 
 
 class Sweep:
@@ -48,30 +57,30 @@ class Sweep:
             if region.is_box
             else (region.x, region.radius * (region.spread > 0))
         )
-        # For each node: the value at the centre over the inputs' rows, and how far off those are.
-        found: list[Any] = [(np.vstack([centre, is_in_row * reach]), np.zeros((1, len(centre))))]
-        for index, node in enumerate(self._graph.nodes[1 : last + 1], 1):
-            rows, slack = self._advance(bounds, index, node, found)
-            found.append(
-                (rows, slack + (0 if bounds.errors[index] is None else bounds.errors[index]))
-            )
+        rows, nodes = is_in_row * reach.astype(np.float32), self._graph.nodes[1 : last + 1]
+        # Slack and the rows' rounding both grow by the weights' sizes, so one covers the other.
+        found = [_Form(centre[None], rows, drift_along(nodes) * reach[None])]
+        for index, node in enumerate(nodes, 1):
+            form, error = self._advance(bounds, index, node, found), bounds.errors[index]
+            found.append(form if error is None else form._replace(slack=form.slack + error))
 
-    def _advance(self, bounds: Bounds, index: int, node: Any, found: list[Any]) -> tuple[Any, Any]:
+    def _advance(self, bounds: Bounds, index: int, node: Any, found: list[_Form]) -> _Form:
         if isinstance(node, Sum):
-            rows, slack = map(sum, zip(*(found[source] for source in node.sources), strict=True))
-            return rows, slack
-        rows, slack = found[node.source]
+            return _Form._make(
+                map(sum, zip(*(found[source] for source in node.sources), strict=True))
+            )
+        centre, rows, slack = found[node.source]
         if isinstance(node, Linear):
-            rows = node.map.forward(rows, Arrays)
-            rows[0] += 0 if node.bias is None else node.bias
-            return rows, node.sizes.forward(slack, Arrays)
+            centre = node.map.forward(centre, Arrays) + (0 if node.bias is None else node.bias)
+            return _Form(
+                centre, node.single.forward(rows, Arrays), node.sizes.forward(slack, Arrays)
+            )
         if index in self.windows and bounds.cost(index):
-            reach = np.linalg.norm(rows[1:], bounds.region.dual, axis=0) + slack[0]
-            bounds.narrow(index, np.arange(node.size), rows[0] - reach, rows[0] + reach)
+            reach = np.linalg.norm(rows.astype(float), bounds.region.dual, axis=0) + slack[0]
+            bounds.narrow(index, np.arange(node.size), centre[0] - reach, centre[0] + reach)
         slope, below, _, above = lines_around(node.function, *bounds.of_input(index), parallel=True)
-        rows = rows * slope
-        rows[0] += (above + below) / 2
-        return rows, np.abs(slope) * slack + (above - below) / 2
+        slack = np.abs(slope) * slack + (above - below) / 2
+        return _Form(centre * slope + (above + below) / 2, rows * slope.astype(np.float32), slack)
 
     def _spans(self, axis: int) -> dict[int, int]:
         """Follows each line of the input through the weights that are not zero."""

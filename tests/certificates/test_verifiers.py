@@ -11,7 +11,7 @@ import robustlab
 from benchmarks import published
 from certificates import batching, verifiers
 from certificates.branching import Search
-from certificates.problem import Reduction
+from certificates.refining import refined
 from certificates.verifiers import Task, Verifiers
 from evaluation.evaluate import evaluate_command
 from flags.evaluation import parse_eval
@@ -56,18 +56,16 @@ def test_every_row_is_decided_as_an_exact_solver_decides_it(widths, seed):
     assert outcomes == {"proved", "broken"}
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_bound_climbs_to_the_true_least_and_never_past_it(seed):
+@pytest.mark.parametrize(("seed", "sparse_below"), [(0, 0), (1, 0), (2, 0), (0, 2)])
+def test_the_bound_climbs_to_the_true_least_and_never_past_it(seed, sparse_below, monkeypatch):
+    monkeypatch.setattr("certificates.problem._SPARSE_BELOW", sparse_below)
     weights = random_weights((5, 7, 6, 2), seed)
     network, x = dense_network(weights), np.random.default_rng(seed).random((1, 5), np.float32)
     truth, graph = exact_margins(weights, x, [0], 0.3)[0, 1], read_arrays(network, (5,))
     bounds = Bounds(graph, Region.around(x[0], Threat(LINF, 0.3, Box.of((0, 1)))))
-    reduction = Reduction(bounds)
-    for layer in graph.activations:
-        units = bounds.unstable(layer)
-        reduction.add(layer, units, reduction.inputs_of(layer, units) if len(units) else None)
-    goals = reduction.rows(len(graph.nodes) - 1, np.array([[1.0, -1.0]] * 2))
-    search = Search(reduction.problem, goals._replace(bias=goals.bias - truth + [0.03, -1e-3]))
+    reduction = refined(bounds, {}, 0)
+    goals = reduction.goals(np.array([[1.0, -1.0]] * 2), np.array([0.03, -1e-3]) - truth)
+    search = Search(reduction.problem, goals)
     search.run(np.inf)
     assert 0 < search.bounds[0] <= 0.03
     assert search.bounds[1] <= -1e-3 + 1e-6

@@ -172,6 +172,18 @@ def test_the_sweep_gives_the_second_layer_what_parallel_lines_do(norm):
     )
 
 
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_the_sweep_allows_for_its_own_float32(norm, monkeypatch):
+    monkeypatch.setattr("graph.bounds.rounding_of", lambda *_: None)
+    model, x = made(chain(layers.Conv2D(6, 2), layers.Conv2D(6, 2, 2, activation="tanh")))
+    graph, threat = read_arrays(model, x.shape[1:]), Threat(NORMS[norm], 0.1, Box.of(None))
+    swept, exact = (Bounds(graph, Region.around(x[0], threat)) for _ in range(2))
+    Sweep(graph).tighten(swept)
+    exact.tighten(layer := graph.activations[0])
+    spare = np.subtract(swept.of_input(layer), exact.of_input(layer)) * [[-1], [1]]
+    assert 0 <= spare.min() <= spare.max() < 1e-4
+
+
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.name)
 def test_each_line_lies_on_its_side_of_keras_function_and_touches_it(function):
     random = np.random.default_rng(0)
