@@ -17,11 +17,11 @@ _MEASURES = {"error": "error (%)", "adversarial_loss": "mean adversarial loss"}
 
 def attack_jobs(protocol: Protocol, attack: str) -> list[Job]:
     runs = [("pseudo_label", {}), *protocol.over_epsilon(), *protocol.over_gamma()]
-    return protocol.jobs(runs, attack)
+    return protocol.jobs(protocol.chosen(attack) if protocol.is_narrow else runs, attack)
 
 
 def chosen_rows(protocol: Protocol, rows: pd.DataFrame, purpose: str) -> pd.DataFrame:
-    is_chosen = (rows.gamma == protocol.published.best_gamma[purpose]) | (
+    is_chosen = (rows.gamma == protocol.best_gamma[purpose]) | (
         rows.epsilon == protocol.published.vat_epsilon
     )
     return rows[is_chosen | (rows.method == "pseudo_label")]
@@ -46,10 +46,13 @@ def attack_findings(protocol: Protocol, rows: pd.DataFrame, attack: str, measure
     label_axes(panel, rows, attack, measure)
     panel.legend(frameon=False, fontsize="small")
     table = table_of_means(chosen.replace({"method": NAMES}), "strength", "method", measure)
+    gamma, epsilon = protocol.best_gamma[attack], protocol.published.vat_epsilon
     note = (
-        f"Bold lines and the table have gamma {protocol.published.best_gamma[attack]:g}, the "
-        f"paper's best for F-SSDRL under this attack, and VAT's epsilon "
-        f"{protocol.published.vat_epsilon:g}. Faint lines are the other settings of the grid."
+        f"Gamma is {gamma:g}, the paper's best for F-SSDRL on clean images, and VAT's epsilon is "
+        f"{epsilon:g}. Under this attack its best is {protocol.published.best_gamma[attack]:g}."
+        if protocol.is_narrow
+        else f"Bold lines and the table have gamma {gamma:g}, the paper's best for F-SSDRL under "
+        f"this attack, and VAT's epsilon {epsilon:g}. Faint lines are the grid's other settings."
     )
     return Findings(
         figure,

@@ -72,6 +72,9 @@ _SCALES: dict[str, dict[str, Any]] = {
 }
 # On two cores, SVHN and CIFAR-10 keep the paper's layers and the ratio of its batch.
 _COLOUR_ON_CPU = {"steps": 2000, "batch_size": 16, "unlabeled_batch_size": 64}
+# SSDRL attacks every label that is still likely, which with five steps takes hours. At these large
+# gammas, one whole step lands near the ascent's end.
+_COLOUR_SSDRL = {"ascent_steps": 1, "kappa": 1.0}
 _EXAMPLES = {"smoke": 16, "cpu": 1000, "paper": None}
 _VARIED = ("gamma", "epsilon", "softmin_lambda", "target_radius")
 
@@ -92,17 +95,29 @@ class Protocol:
         self.published, self.is_mnist = PUBLISHED[recipe], recipe == "paper_mnist"
         self._recipe = read_recipe(recipe)
         scaled = _SCALES[self.scale]
-        if self.scale == "cpu" and not self.is_mnist:
+        self.is_narrow = self.scale == "cpu" and not self.is_mnist
+        if self.is_narrow:
             scaled = scaled | _COLOUR_ON_CPU | {"network": f"narrow_{self._recipe['network']}"}
         self._changes = scaled | request.given
         self._changes["dataset"] = dataset_of(request, self._recipe["dataset"])
         self._changes.pop("recipe", None)
+        self._ssdrl_changes = {
+            name: value
+            for name, value in _COLOUR_SSDRL.items()
+            if self.is_narrow and name not in request.given
+        }
         self._examples = request.config.examples or _EXAMPLES[self.scale]
 
     @property
     def robust_methods(self) -> list[str]:
         """The paper ran full SSDRL on MNIST only. Below its scale, skipping labels affords it."""
         return ["drl", *["ssdrl"] * (self.is_mnist or self.scale != "paper"), "fast_ssdrl"]
+
+    @property
+    def best_gamma(self) -> dict[str, float]:
+        """By purpose. Where a run takes half an hour, one gamma serves for all."""
+        best = self.published.best_gamma
+        return dict.fromkeys(best, best["clean"]) if self.is_narrow else best
 
     @property
     def gammas(self) -> list[float]:
@@ -118,7 +133,7 @@ class Protocol:
 
     def chosen(self, purpose: str) -> list[Run]:
         """Each method at the paper's own setting, so that no test result of ours picks one."""
-        gamma = self.published.best_gamma[purpose]
+        gamma = self.best_gamma[purpose]
         baselines: list[Run] = [
             ("pseudo_label", {}),
             ("vat", {"epsilon": self.published.vat_epsilon}),
@@ -138,7 +153,8 @@ class Protocol:
         jobs = []
         for seed, (method, varied) in itertools.product(seeds_of(self._request), runs):
             varied = {name: float(value) for name, value in varied.items()}
-            named = common | varied | {"method": method, "seed": seed}
+            own = self._ssdrl_changes if method == "ssdrl" else {}
+            named = common | own | varied | {"method": method, "seed": seed}
             run = loosely(named)
             tags = {
                 "method": method,
@@ -161,8 +177,10 @@ class Protocol:
 
     def describe(self) -> str:
         attacked = f"{self._examples:,}" if self._examples else "all"
+        own = " and ".join(f"{name} {value:g}" for name, value in self._ssdrl_changes.items())
         return (
             f"{departures(self._request, self._recipe, self._changes)} "
+            f"{f'SSDRL alone has {own}. ' * bool(own)}"
             f"Splits: {len(seeds_of(self._request))}. Clean errors are on all test examples, and "
             f"attacks on {attacked}."
         )

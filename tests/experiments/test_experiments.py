@@ -120,6 +120,17 @@ def test_on_a_cpu_the_colour_protocols_keep_their_space_and_the_ratio_of_their_b
         assert run["network"].startswith(f"narrow_{data[:4]}")
 
 
+def test_on_a_cpu_a_colour_figure_attacks_the_runs_of_the_table():
+    table, *figures = (
+        [
+            job.run
+            for job in CATALOG[name].jobs(request_of([f"--experiment={name}", "--dataset=cifar10"]))
+        ]
+        for name in ("najafi_table", "najafi_a2", "najafi_a3")
+    )
+    assert figures == [table, table]
+
+
 def test_a_given_kappa_reaches_the_attack_too():
     request = request_of(["--experiment=najafi_a2", "--kappa=0.25"])
     assert {job.options["kappa"] for job in CATALOG["najafi_a2"].jobs(request)} == {0.25}
