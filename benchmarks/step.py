@@ -1,9 +1,10 @@
 """Times the SSDRL step beside PyTorch's and the FLOP floor, and measures what skipping costs.
 
-TF_ENABLE_ONEDNN_OPTS=1 python -m benchmarks.step
+TF_ENABLE_ONEDNN_OPTS=1 python -m benchmarks.step [STEP ...]     STEP is a row of its table
 """
 
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -30,15 +31,16 @@ _IBP_PASSES = 2 + 3 * 3  # The attacked point, the middle and the radius.
 _Step = Callable[[int], float]
 
 
-def main() -> None:
+def main(*names: str) -> None:
     network = keras.saving.load_model(_NETWORK).layers[-1]
     x, y = (part[: 128 * _BATCHES] for part in published.mnist("train"))
     y[::2] = -1
     x = published.signed(x)
     batches = list(zip(np.split(x, _BATCHES), np.split(y, _BATCHES), strict=True))
     print(f"{hardware()}, TF_ENABLE_ONEDNN_OPTS={os.environ.get('TF_ENABLE_ONEDNN_OPTS')}")
-    _print_skipping(network, batches)
-    _print_times(network, batches)
+    if not names:
+        _print_skipping(network, batches)
+    _print_times(network, batches, names)
 
 
 def _method(
@@ -82,7 +84,7 @@ def _print_skipping(network: keras.Model, batches: list[Any]) -> None:
         print(f"| {name} | {ascents:.2f} | {error:.1%} |")
 
 
-def _print_times(network: keras.Model, batches: list[Any]) -> None:
+def _print_times(network: keras.Model, batches: list[Any], names: tuple[str, ...]) -> None:
     def ours(kind: type[robustlab.Method], **options: Any) -> tuple[_Step, float]:
         method = _method(kind, network, keras.optimizers.Adam(0.0), **options)
         logs = pd.DataFrame(method.train_on_batch(*b, return_dict=True) for b in batches).mean()
@@ -100,18 +102,19 @@ def _print_times(network: keras.Model, batches: list[Any]) -> None:
         rows = 64 * (2 if fast else 11)
         return lambda i: model.step(*batches[i % _BATCHES]), rows * _SSDRL_PASSES
 
-    steps = {
-        "PyTorch SSDRL, every label": theirs(fast=False),
-        "PyTorch SSDRL, compiled": theirs(fast=False, compiled=True),
-        "PyTorch F-SSDRL": theirs(fast=True),
-        "PyTorch F-SSDRL, compiled": theirs(fast=True, compiled=True),
-        "ssdrl, every label": ours(robustlab.SSDRL, label_tolerance=0),
-        "ssdrl": ours(robustlab.SSDRL),
-        "fast_ssdrl": ours(robustlab.FastSSDRL),
-        "fast_ssdrl, steered": ours(robustlab.FastSSDRL, steer=True),
-        "fast_ssdrl, bfloat16": ours(robustlab.FastSSDRL, precision="bfloat16"),
-        "ibp": ours(robustlab.IBP, epsilon=0.1, ramp_steps=0),
+    makers: dict[str, Callable[[], tuple[_Step, float]]] = {
+        "PyTorch SSDRL, every label": lambda: theirs(fast=False),
+        "PyTorch SSDRL, compiled": lambda: theirs(fast=False, compiled=True),
+        "PyTorch F-SSDRL": lambda: theirs(fast=True),
+        "PyTorch F-SSDRL, compiled": lambda: theirs(fast=True, compiled=True),
+        "ssdrl, every label": lambda: ours(robustlab.SSDRL, label_tolerance=0),
+        "ssdrl": lambda: ours(robustlab.SSDRL),
+        "fast_ssdrl": lambda: ours(robustlab.FastSSDRL),
+        "fast_ssdrl, steered": lambda: ours(robustlab.FastSSDRL, steer=True),
+        "fast_ssdrl, bfloat16": lambda: ours(robustlab.FastSSDRL, precision="bfloat16"),
+        "ibp": lambda: ours(robustlab.IBP, epsilon=0.1, ramp_steps=0),
     }
+    steps = {name: makers[name]() for name in names or makers}
     square = tf.random.normal((2048, 2048))
     timed = {name: step for name, (step, _) in steps.items()}
     times = interleaved_medians(timed | {"product": lambda _: (square @ square).numpy()}, _BATCHES)
@@ -124,4 +127,4 @@ def _print_times(network: keras.Model, batches: list[Any]) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -30,7 +30,7 @@ def verify(
         left = itertools.chain([(number, task)], tasks)
         pieces = iter(functools.partial(_take, left, at_once), [])
         start = functools.partial(_keep, verifiers)
-        with Pool([_ONE_THREAD] * cores(), start, is_fresh=False) as pool:
+        with Pool([_ONE_THREAD] * cores(), start) as pool:
             for outcomes in pool.map(functools.partial(pool.run, _work, stage), pieces):
                 yield from outcomes
 

@@ -1,8 +1,10 @@
 """The one pool of worker processes. Searches, grids of experiments and the verifier all use it."""
 
+import collections
 import concurrent.futures
 import contextlib
 import itertools
+import math
 import os
 import queue
 import signal
@@ -18,6 +20,9 @@ from core.errors import InputError, RunStopped
 T = TypeVar("T")
 R = TypeVar("R")
 
+# loky would replace a process that has grown by 300 MB, with one that never ran `start`.
+_NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+
 
 class Crashed(RunStopped):
     """The process met an error that nobody foresaw."""
@@ -32,13 +37,17 @@ class Pool:
 
     Args:
         start: runs first in each new process.
-        is_fresh: each call gets a new process, so that its memory comes back.
+        calls: how many a process serves, before a new one gives its memory back.
     """
 
     def __init__(
-        self, environments: Sequence[Mapping[str, str]], start: Callable[[], object], is_fresh: bool
+        self,
+        environments: Sequence[Mapping[str, str]],
+        start: Callable[[], object],
+        calls: float = math.inf,
     ) -> None:
-        self.size, self._start, self._is_fresh = len(environments), start, is_fresh
+        self.size, self._start, self._calls = len(environments), start, calls
+        self._served = collections.Counter[int]()
         self._idle = queue.SimpleQueue[Mapping[str, str]]()
         self._processes: dict[int, tuple[Any, int]] = {}  # By the id of their environment.
         self.is_closed = False
@@ -61,6 +70,7 @@ class Pool:
     def run(self, work: Callable[..., R], *arguments: Any) -> R:
         """`work(*arguments)` in the next worker that is free. Any thread may call this."""
         environment = self._idle.get()
+        self._served[key := id(environment)] += 1
         try:
             if self.is_closed:
                 raise RunStopped("The work was stopped.")
@@ -68,12 +78,13 @@ class Pool:
         except (InputError, RunStopped):
             raise
         except loky.process_executor.TerminatedWorkerError:
+            self._retire(key)
             raise Killed("A worker was killed. If memory ran out, use fewer --workers.") from None
         except Exception as error:
             raise Crashed(f"A worker failed: {type(error).__name__}: {error}") from error
         finally:
-            if self._is_fresh and id(environment) in self._processes:
-                self._processes.pop(id(environment))[0].shutdown()
+            if self._served[key] >= self._calls:
+                self._retire(key)
             self._idle.put(environment)
 
     def map(
@@ -88,9 +99,14 @@ class Pool:
             ready, running = concurrent.futures.wait(running, 0.5, "FIRST_COMPLETED")
             yield from (future.result() for future in ready)
 
+    def _retire(self, key: int) -> None:
+        self._served[key] = 0
+        if key in self._processes:
+            self._processes.pop(key)[0].shutdown()
+
     def _executor(self, environment: Mapping[str, str]) -> Any:
         if id(environment) not in self._processes:
-            executor = loky.ProcessPoolExecutor(1, env=environment)
+            executor = loky.ProcessPoolExecutor(1, env={**environment, **_NO_RESTARTS})
             process = executor.submit(_begin, os.getpid()).result()
             self._processes[id(environment)] = executor, process
             executor.submit(self._start).result()

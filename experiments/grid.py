@@ -23,6 +23,8 @@ from training.reading import read_data
 from training.request import RunRequest
 from training.workers import training_pool
 
+_JOBS_PER_PROCESS = 4  # Starting one takes ten seconds, but TensorFlow keeps what it has traced.
+
 
 def results_of(jobs: Sequence[Job], config: ReproduceConfig) -> tuple[pd.DataFrame, int]:
     """Runs this shard's jobs. Returns all rows that exist by then, and how many jobs have none."""
@@ -79,7 +81,7 @@ def _work_through(jobs: dict[Path, Job], grid: Path, config: ReproduceConfig) ->
 
     with (
         progress_bar("Running the grid", len(jobs), "job") as bar,
-        training_pool(config.workers) as pool,
+        training_pool(config.workers, _JOBS_PER_PROCESS) as pool,
     ):
         taken = list(filter(None, pool.map(functools.partial(do, waits=False), jobs)))
         list(pool.map(functools.partial(do, waits=True), taken))

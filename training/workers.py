@@ -8,7 +8,7 @@ from flags.console import quiet_start
 _THREADS = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"
 
 
-def training_pool(workers: int) -> Pool:
+def training_pool(workers: int, calls: int = 1) -> Pool:
     import tensorflow as tf  # A new process loads this file first, and TensorFlow quietly after.
 
     share = {name: os.environ.get(name, str(max(cores() // workers, 1))) for name in _THREADS}
@@ -17,7 +17,7 @@ def training_pool(workers: int) -> Pool:
         numbers = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
         for worker, environment in enumerate(environments):
             environment["CUDA_VISIBLE_DEVICES"] = numbers.split(",")[worker % gpus]
-    return Pool(environments, _load_tensorflow, is_fresh=True)
+    return Pool(environments, _load_tensorflow, calls)
 
 
 def _load_tensorflow() -> None:
