@@ -122,7 +122,7 @@ class Search:
             self._attack(found.points, which)
 
     def _costliest(self, batch: Batch, losses: np.ndarray) -> np.ndarray:
-        """Trying several units first saved a fifth of the splits, and no time."""
+        """Trying several units first saved a few splits, and no time."""
         low, high = batch.low, batch.high
         unstable = np.where(self._at_kink, (low < 0) & (high > 0), low < high)
         return np.c_[np.full(len(low), -0.5), np.where(unstable, losses, -1)].argmax(axis=1) - 1
