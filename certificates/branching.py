@@ -31,7 +31,7 @@ class Search:
     """Raises each goal's lower bound until it is above 0, always splitting the worst subproblems.
 
     Attributes:
-        counterexample: free inputs at which a goal is negative, once it has met some.
+        counterexample: a point of the problem's region at which a goal is negative, if it met one.
         losses: what each unit has cost the bounds, summed over the rounds.
     """
 
@@ -91,10 +91,9 @@ class Search:
 
     def _halves(self, batch: Batch, units: np.ndarray) -> Batch:
         rows, halves = np.arange(len(units)), batch.holding(np.vstack([batch.table, batch.table]))
-        cut = np.where(
-            self._at_kink[units], 0, (batch.low[rows, units] + batch.high[rows, units]) / 2
-        )
-        halves.high[rows, units] = halves.low[rows + len(rows), units] = cut
+        middles = (batch.low[rows, units] + batch.high[rows, units]) / 2
+        where = np.where(self._at_kink[units], 0, middles)
+        halves.high[rows, units] = halves.low[rows + len(rows), units] = where
         rows, units = np.arange(2 * len(units)), np.tile(units, 2)
         for layer in self._problem.layers:
             if not isinstance(layer.function, Relu):  # The parent's slope suits neither half.
