@@ -22,7 +22,7 @@ def _conclude(protocol: Protocol, rows: pd.DataFrame) -> Findings:
     for method, found in errors.items():
         panel.bar(NAMES[method], found.mean(), yerr=found.std(), color=COLOR_OF[method], capsize=3)
     panel.plot([NAMES[m] for m in published], list(published.values()), "kD", label="published")
-    panel.set(ylabel="clean test error (%)")
+    panel.set(ylabel="clean test error (%)", ymargin=0.2)  # Keeps the legend off the bars.
     panel.legend(frameon=False)
     table = pd.DataFrame(
         {"method": NAMES[m], "ours": spread(found), "published": str(published.get(m, ""))}

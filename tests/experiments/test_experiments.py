@@ -43,7 +43,16 @@ def run(digits, tmp_path_factory):
     return run
 
 
-SLOW = "najafi_a1", "najafi_a3", "najafi_a7", "ablation", "certified", "lipschitz", "photos"
+SLOW = (
+    "najafi_a1",
+    "najafi_a3",
+    "najafi_a7",
+    "few_labels",
+    "ablation",
+    "certified",
+    "lipschitz",
+    "photos",
+)
 
 
 @pytest.mark.parametrize(
