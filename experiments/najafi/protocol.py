@@ -72,8 +72,8 @@ _SCALES: dict[str, dict[str, Any]] = {
 }
 # On two cores, SVHN and CIFAR-10 keep the paper's layers and the ratio of its batch.
 _COLOUR_ON_CPU = {"steps": 2000, "batch_size": 16, "unlabeled_batch_size": 64}
-# SSDRL attacks every label that is still likely, which with five steps takes hours. At these large
-# gammas, one whole step lands near the ascent's end.
+# SSDRL attacks every label that is still likely, which with five steps takes hours. One whole
+# step reaches the ascent's end only where the loss is linear, so SSDRL's adversary may be weaker.
 _COLOUR_SSDRL = {"ascent_steps": 1, "kappa": 1.0}
 _EXAMPLES = {"smoke": 16, "cpu": 1000, "paper": None}
 _VARIED = ("gamma", "epsilon", "softmin_lambda", "target_radius")
