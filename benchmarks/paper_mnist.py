@@ -41,13 +41,14 @@ def main(*attacked: str) -> None:
     if unknown := set(attacked) - set(models):
         sys.exit(f"There is no network {min(unknown)}. There are {', '.join(models)}.")
     x, y = published.mnist()
+    errors = PUBLISHED["paper_mnist"].errors
     print_header("Method", "Clean error", "Published", "Under 90% sure", "Wrong though sure")
     for method, model in models.items():
         beliefs = softmax(model.predict(x, verbose=0), axis=1)
         is_wrong, is_sure = beliefs.argmax(1) != y, beliefs.max(1) >= 0.9
-        theirs = PUBLISHED["paper_mnist"].errors["fast_ssdrl" if method == "ssdrl" else method]
+        theirs = f"{errors[method]}%" if method in errors else "not given"
         shares = (f"{np.mean(rows):.2%}" for rows in (~is_sure, is_wrong & is_sure))
-        print_row(NAMES[method], f"{is_wrong.mean():.2%}", f"{theirs}%", *shares)
+        print_row(NAMES[method], f"{is_wrong.mean():.2%}", theirs, *shares)
     for method in attacked:
         signed = published.signed(x[:_EXAMPLES])  # The last layer is the network that takes these.
         rows = _stored(method, _attack(models[method].layers[-1], signed, y[:_EXAMPLES]))
