@@ -19,21 +19,21 @@ from training.safety import Diverged
 _RECIPE = read_recipe("paper_l1_network")
 _SCALES: dict[str, dict[str, Any]] = {
     "smoke": {"network": "linear", "labels": 100, "steps": 10},
+    # A fifth of the paper's steps, at five times its rate.
     "cpu": {
         "network": "narrow_four_layer_cnn",
-        "labels": 1000,
-        "steps": 1500,
-        "learning_rate": 0.002,
-        "ascent_steps": 5,
-        "step_size": 0.5,
-        "gap_examples": 1000,
+        "steps": 20_000,
+        "learning_rate": 0.0005,
+        "ascent_steps": 3,
+        "step_size": 0.6,
+        "gap_examples": 10_000,
     },
     "paper": {"gap_examples": 10_000},
 }
 # The paper does not give its grid. These run from no effect to underfitting.
 _L1S = {
     "smoke": (0.0, 1e-3),
-    "cpu": (0.0, 1e-5, 1e-4, 1e-3, 3e-3, 1e-2),
+    "cpu": (0.0, 1e-5, 1e-4, 1e-3),
     "paper": (0.0, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3),
 }
 _MEASURES = {
