@@ -14,6 +14,7 @@ from attacks.classifier import Classifier
 from certificates.cache import Verdict
 from graph.maps import Arrays
 from models.checked_graph import CheckedGraph
+from models.devices import uses_tf32
 from models.lipschitz.radius import LipschitzBound
 from threat.box import Box
 from threat.norms import Norm
@@ -33,7 +34,8 @@ class LipschitzVerifier:
     """
 
     def __init__(self, classifier: Classifier, checked: CheckedGraph, box: Box) -> None:
-        self.bound, self._graph = LipschitzBound.of(classifier.network, checked, box), checked.graph
+        self.bound = LipschitzBound.of(classifier.network, checked, box, uses_tf32())
+        self._graph = checked.graph
         shape = self._graph.nodes[0].shape
         self._free = int(np.sum(~np.broadcast_to(box.fixed, (1, *shape))))
         self._rows_at_once = max(_VALUES_AT_ONCE // math.prod(shape), 8)

@@ -112,7 +112,8 @@ def wants_an_ascent(run: Run) -> bool:
 def is_provable_table(run: Run) -> bool:
     """A bound on phi is a table for each two classes, so with hundreds it would be slow."""
     takes_phi = "wasserstein" in run.signature.family and not wants_an_ascent(run)
-    return run.facts.kind == "table" and takes_phi and run.facts.classes <= 100
+    can_move = run.facts.kind == "table" and run.facts.fixed < run.facts.shape[0]
+    return can_move and takes_phi and run.facts.classes <= 100
 
 
 def has_proved_phi(run: Run) -> bool:

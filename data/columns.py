@@ -24,6 +24,7 @@ class Column:
     origin: is taken off a number first, where float32 would lose its digits. `fill` is after that.
     lowest, highest: a threat file's limits on the adversary, in the column's units.
     seen: the least and the greatest in the training rows. It limits no adversary.
+    was_never_blank: every training row had a value here.
     change: how far it may move at radius 1, if a threat file says so.
     direction: 1 if it may only rise, and -1 if it may only fall.
     """
@@ -39,6 +40,7 @@ class Column:
     change: float | None = None
     direction: int = 0
     seen: list[float] | None = None
+    was_never_blank: bool = False
 
     @property
     def width(self) -> int:
@@ -62,19 +64,28 @@ def by_feature(
     return np.where(is_number(columns), np.repeat(chosen, [c.width for c in columns]), other)
 
 
-def feature_limits(columns: Sequence[Column], or_seen: bool = False) -> list[np.ndarray]:
-    """The lowest and the highest value of each feature, in float32."""
+def feature_limits(columns: Sequence[Column]) -> list[np.ndarray]:
+    """How low and how high an adversary may move each feature."""
+    return _by_side(columns, [(column.lowest, column.highest) for column in columns])
 
-    def limit(column: Column, side: int) -> float | None:
-        end = (column.lowest, column.highest)[side]
-        end = column.seen[side] if end is None and or_seen and column.seen else end
-        return None if end is None else end - column.origin
 
-    sides = (
-        by_feature(columns, [limit(c, i) for c in columns], far)
-        for i, far in enumerate((-np.inf, np.inf))
-    )
-    return [side.astype(np.float32) for side in sides]
+def feature_ranges(columns: Sequence[Column]) -> list[np.ndarray]:
+    """The least and the greatest value that each feature had in training."""
+    return _by_side(columns, [column.seen or (None, None) for column in columns])
+
+
+def _by_side(columns: Sequence[Column], ends: Sequence[Sequence[float | None]]) -> list[np.ndarray]:
+    sides = []
+    for side, far in enumerate((-np.inf, np.inf)):
+        values = [pair[side] for pair in ends]
+        shifted = [v if v is None else v - c.origin for c, v in zip(columns, values, strict=True)]
+        sides.append(by_feature(columns, shifted, far).astype(np.float32))
+    return sides
+
+
+def starts_of(columns: Sequence[Column]) -> np.ndarray:
+    """The place of each column's first feature."""
+    return np.cumsum([0, *(column.width for column in columns)])[:-1]
 
 
 def plain_text(cell: str) -> str:

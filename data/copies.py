@@ -1,5 +1,6 @@
 """Which rows are copies of each other, and which are equal by chance."""
 
+import enum
 import hashlib
 from collections.abc import Iterable
 
@@ -7,6 +8,12 @@ import numpy as np
 import pandas as pd
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Its multiples spread evenly over 64 bits.
+
+
+class Copies(enum.Enum):
+    """Which rows a split keeps together. Only a stored run, which keeps its split, has others."""
+
+    NONE, EXACT, NEAR = range(3)
 
 
 def fingerprints_of(inputs: Iterable[np.ndarray] = ()) -> np.ndarray:
@@ -38,21 +45,12 @@ def identities_of(fingerprints: np.ndarray, is_by_chance: np.ndarray) -> np.ndar
     return fingerprints + earlier * is_by_chance * _GOLDEN_RATIO
 
 
-def array_copies(x: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
-    """Which float32 inputs have those fingerprints, as they are or as the bytes of pixels."""
-    found = is_among(fingerprints_of(x), fingerprints)
-    levels = (np.round(255 * one.clip(0, 1)).astype(np.uint8) for one in x)
-    if x.min() >= 0 and x.max() <= 1:
-        found = found | is_among(fingerprints_of(levels), fingerprints)
-    return found & ~recurs_by_chance(x)
-
-
 def is_among(numbers: np.ndarray, others: np.ndarray) -> np.ndarray:
     """By hashing, which takes a tenth of the time of NumPy's sort."""
-    return pd.Series(numbers).isin(others).to_numpy()
+    return pd.Series(numbers).isin(others).to_numpy(copy=True)
 
 
 def independent_count(identities: np.ndarray) -> int:
     """How many rows without copies would say as much as these (Kish, 1965)."""
     sizes = np.unique(identities, return_counts=True)[1]
-    return int(sizes.sum() ** 2 // (sizes**2).sum())
+    return int(sizes.sum() ** 2 // max((sizes**2).sum(), 1))

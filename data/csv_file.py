@@ -1,5 +1,6 @@
 """A CSV file, read once: its header, and then its rows in checked pieces."""
 
+import codecs
 import contextlib
 import csv
 import gzip
@@ -102,7 +103,9 @@ def opened(
     """The header is the first row that has one of `known` among `least` cells or more."""
     check_size(path, path.stat().st_size, _MOST_BYTES)
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    codec = "utf-8-sig" if encoding in (None, "utf-8") else encoding
+    with path.open("rb") as raw:  # --encoding may be meant for another of the command's files.
+        says_utf_8 = raw.read(3) == codecs.BOM_UTF8
+    codec = "utf-8-sig" if says_utf_8 or encoding in (None, "utf-8") else encoding
     try:
         with opener(path, "rt", encoding=codec, newline="") as file:
             lines = list(itertools.islice(file, MOST_LINES_ABOVE_THE_HEADER))

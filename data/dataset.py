@@ -13,8 +13,9 @@ import numpy as np
 
 from core.errors import InputError
 from data.columns import Column
-from data.copies import fingerprints_of, identities_of, is_among, recurs_by_chance
+from data.copies import Copies, fingerprints_of, identities_of, recurs_by_chance
 from data.labels import UNLABELED
+from data.near_copies import can_sketch, groups_of, sketches_of
 
 TRAIN, VALIDATION, TEST = range(3)
 
@@ -84,8 +85,9 @@ class Dataset:
     has_channels: False where the reader added the last axis to (rows, a, b).
     fingerprints: those of the inputs as they were read. A reader that has them saves the work.
     marked: the rows of each label that was read as no label, and might be a class.
-    has_copies: False takes all equal rows for separate examples.
+    copies: which rows count as one example.
     files: each row's image file, if it has one.
+    file_shapes: the height, width and colours that each of those files has itself.
     suggested: the rows that suggest.py chose as typical. They are no random sample.
     drawn: the rows that it drew at random, for the test.
     """
@@ -100,8 +102,9 @@ class Dataset:
     fingerprints: np.ndarray = dataclasses.field(default_factory=fingerprints_of)
     has_channels: bool = True
     marked: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    has_copies: bool = True
+    copies: Copies = Copies.NEAR
     files: Sequence[Path] = ()
+    file_shapes: np.ndarray | None = None
     suggested: np.ndarray = dataclasses.field(default_factory=no_rows)
     drawn: np.ndarray = dataclasses.field(default_factory=no_rows)
 
@@ -115,25 +118,36 @@ class Dataset:
             rows = itertools.chain.from_iterable(map(np.asarray, self.x.arrays))
             object.__setattr__(self, "fingerprints", fingerprints_of(rows))
 
+    @classmethod
+    def of_arrays(cls, x: np.ndarray, y: np.ndarray) -> "Dataset":
+        return cls(Stacked([x]), y, np.full(len(y), TRAIN, np.int8), (), "")
+
     @functools.cached_property
     def is_commonplace(self) -> np.ndarray:
         """For each row, whether one that equals it is another example all the same."""
-        if len(self.input_shape) > 1 or not self.has_copies:
-            return np.full(len(self.y), not self.has_copies)
+        if len(self.input_shape) > 1 or self.copies is Copies.NONE:
+            return np.full(len(self.y), self.copies is Copies.NONE)
         arrays = self.x.arrays
         return recurs_by_chance(np.concatenate(arrays) if arrays[1:] else arrays[0])
 
     @functools.cached_property
-    def identities(self) -> np.ndarray:
-        """Unlabelled rows are numbered last, so that adding some leaves the split as it is."""
-        order = np.argsort((self.parts != TRAIN) | (self.y == UNLABELED), kind="stable")
-        found = np.empty_like(self.fingerprints)
-        found[order] = identities_of(self.fingerprints[order], self.is_commonplace[order])
-        return found
+    def sketches(self) -> np.ndarray:
+        blocks = self.blocks(np.arange(len(self.y)))
+        return np.concatenate([sketches_of(self.inputs(block)) for block in blocks])
 
-    def are_copies(self, rows: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
-        """Which of these rows are copies of the inputs with those fingerprints."""
-        return is_among(self.fingerprints[rows], fingerprints) & ~self.is_commonplace[rows]
+    @functools.cached_property
+    def identities(self) -> np.ndarray:
+        """A number for each row, which only its copies share."""
+        # Unlabelled rows come last, so that adding some leaves the split as it is.
+        order = np.argsort((self.parts != TRAIN) | (self.y == UNLABELED), kind="stable")
+        prints = self.fingerprints[order]
+        if self.copies is Copies.NEAR and can_sketch(self.input_shape):
+            _, firsts, exact = np.unique(prints, return_index=True, return_inverse=True)
+            groups = groups_of(self.sketches[order[firsts]])[exact]
+            prints = prints[np.unique(groups, return_index=True)[1]][groups]
+        found = np.empty_like(prints)
+        found[order] = identities_of(prints, self.is_commonplace[order])
+        return found
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -160,6 +174,9 @@ class Dataset:
         """These rows as float32, pixels in [0, 1]."""
         stored = self.x[rows]
         return stored.astype(np.float32) / np.float32(255) if stored.dtype == np.uint8 else stored
+
+    def file_shapes_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.file_shapes is None else self.file_shapes[rows]
 
     def blocks(self, rows: np.ndarray) -> list[np.ndarray]:
         """`rows` cut into pieces whose inputs take at most about 32 MB as float32."""

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import io
+import itertools
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ from data.copies import fingerprints_of
 from data.dataset import check_size, digest_of
 from data.decoding import LEAST_16_BIT_PEAK, decode_image
 
-_VERSION = 2
+_VERSION = 3
 _MOST_CACHE_BYTES = 512 * 2**30
 _MOST_PIXELS = 80_000_000  # In one file.
 _LARGEST_SIZE_KEPT, _DEFAULT_SIZE, _SIZE_STEP = 48, 32, 32
@@ -38,10 +39,15 @@ class ImageFormat(NamedTuple):
     largest_side: int | None = None
 
 
-def cached_images(
-    files: list[Path], wanted: ImageFormat, folder: Path
-) -> tuple[np.ndarray, np.ndarray]:
-    """The images and their fingerprints."""
+class Images(NamedTuple):
+    """`file_shapes` has each file's own height, width and colours."""
+
+    pixels: np.ndarray
+    fingerprints: np.ndarray
+    file_shapes: np.ndarray
+
+
+def cached_images(files: list[Path], wanted: ImageFormat, folder: Path) -> Images:
     stamps = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
     shape = _shape(files, wanted)
     array = folder / f"images-{digest_of(_VERSION, shape, stamps)}.npy"
@@ -57,10 +63,11 @@ def cached_images(
             if not is_whole():
                 for leftover in array.parent.glob(f"{array.stem}*{PARTIAL}"):
                     leftover.unlink()
-                fingerprints = _write(array, files, shape)
+                fingerprints, file_shapes = _write(array, files, shape)
                 with replacing(_receipt(array)) as out:
-                    np.save(out, fingerprints)
-    return np.load(array, mmap_mode="r"), np.load(_receipt(array))
+                    np.savez(out, fingerprints=fingerprints, file_shapes=file_shapes)
+    with np.load(_receipt(array)) as receipt:
+        return Images(np.load(array, mmap_mode="r"), **receipt)
 
 
 @contextlib.contextmanager
@@ -76,7 +83,7 @@ def without_new_caches() -> Iterator[None]:
 
 def _receipt(array: Path) -> Path:
     """It is written last."""
-    return array.with_suffix(".fingerprints.npy")
+    return array.with_suffix(".receipt.npz")
 
 
 def _shape(files: list[Path], wanted: ImageFormat) -> tuple[int, ...]:
@@ -103,7 +110,7 @@ def _header(file: Path) -> tuple[tuple[int, int], str]:
         with Image.open(file) as image:
             if image.height * image.width > _MOST_PIXELS:
                 raise Image.DecompressionBombError
-            is_deep = image.format == "PNG" and ";16" in str(image.tile[0].args)
+            is_deep = image.format == "PNG" and ";16" in str(image.tile[0][3])
             return (image.height, image.width), image.mode + "+" * is_deep
     except Image.DecompressionBombError:
         raise InputError(f"{file} has over {_MOST_PIXELS:,} pixels. Scale it down.") from None
@@ -111,8 +118,8 @@ def _header(file: Path) -> tuple[tuple[int, int], str]:
         raise _unreadable(file) from None
 
 
-def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> np.ndarray:
-    """Returns the fingerprints."""
+def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the fingerprints, and the files' own shapes."""
     size = len(files) * int(np.prod(shape))
     check_size(f"{len(files):,} images at {shape[0]}x{shape[1]}", size, _MOST_CACHE_BYTES)
     if size > shutil.disk_usage(array.parent).free:
@@ -125,12 +132,16 @@ def _write(array: Path, files: list[Path], shape: tuple[int, ...]) -> np.ndarray
         header = {"descr": "|u1", "fortran_order": False, "shape": (len(files), *shape)}
         np.lib.format.write_array_header_1_0(out, header)
 
-        def written(pixels: np.ndarray) -> np.ndarray:
+        file_shapes = []
+
+        def written(pixels: np.ndarray, file_shape: np.ndarray) -> np.ndarray:
             out.write(pixels.tobytes())
+            file_shapes.append(file_shape)
             bar.update()
             return pixels
 
-        return fingerprints_of(map(written, _decoded(files, shape)))
+        fingerprints = fingerprints_of(itertools.starmap(written, _decoded(files, shape)))
+        return fingerprints, np.array(file_shapes)
 
 
 def _check_depth(deep: list[Path]) -> None:
@@ -165,7 +176,7 @@ def _contents(file: Path) -> bytes:
     return converted.getvalue()
 
 
-def _decoded(files: list[Path], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+def _decoded(files: list[Path], shape: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     decode = tf.autograph.experimental.do_not_convert(lambda file: decode_image(file, shape))
     contents = tf.data.Dataset.from_generator(
         lambda: map(_contents, files), output_signature=tf.TensorSpec([], tf.string)

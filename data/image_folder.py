@@ -12,15 +12,21 @@ from core.errors import InputError
 from data.class_names import index_names, merge_spellings, tidy_name
 from data.dataset import PART_NAMES, TRAIN, Dataset, Source, Stacked, digest_of
 from data.image_cache import ImageFormat, cached_images
-from data.label_list import label_list_in, labels_by_file, suggested_list_in
-from data.markers import without_markers
-from flags.data import DataConfig
+from data.label_list import label_list_in, labels_by_file, purposes_beside, suggested_list_in
+from data.markers import says_unlabeled, without_markers
+from flags.data import DataConfig, check_names
 
 _READABLE = ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp"
 # The others are images too, so they are refused by name and not passed over.
 _IMAGE_ENDINGS = {*_READABLE, ".tif", ".tiff", ".heic", ".avif"}
 _MOST_IMAGES = 5_000_000
 _FOLDER_PARTS = {*PART_NAMES, "pred"}
+# Of file servers, operating systems and archivers. They hold deleted files, backups and thumbnails.
+_SYSTEM_FOLDERS = {
+    *("#recycle", "#snapshot", "@eadir", "@recycle", "@recently-snapshot", "@__thumb", "~snapshot"),
+    *("$recycle.bin", "recycler", "system volume information", "network trash folder"),
+    *("temporary items", "__macosx", "__pycache__", "lost+found"),
+}
 
 
 def read_image_folder(
@@ -43,13 +49,14 @@ def read_image_folder(
     if len(found) > _MOST_IMAGES:
         raise InputError(f"There are {len(found):,} images, and the limit is {_MOST_IMAGES:,}.")
     files, labels, parts = map(list, zip(*found, strict=True))
-    # A folder's name is always a class. In a list, a label may say that there is none.
+    # A folder named None or NA is a class. In a list, such a label may say that there is none.
     folders = {tidy_name(name) for folder in {f.parent for f in files} for name in folder.parts}
+    folders = {name for name in folders if not says_unlabeled(name)}
     cells, marked = without_markers(
         np.array(labels, object), notes, kept=[*config.keep_labels, *folders]
     )
     y, class_names = index_names(merge_spellings(cells.tolist(), notes))
-    x, fingerprints = cached_images(files, wanted, cache)
+    x, fingerprints, file_shapes = cached_images(files, wanted, cache)
     if not wanted.size:
         notes.append(f"Images are read at {x.shape[1]}x{x.shape[2]}; --image_size changes that.")
     digest = digest_of(x.shape, fingerprints, y, parts, class_names)
@@ -63,6 +70,7 @@ def read_image_folder(
         fingerprints=fingerprints,
         marked=marked,
         files=files,
+        file_shapes=file_shapes,
     )
 
 
@@ -114,7 +122,8 @@ def _unwrapped(source: Source) -> Source:
     """Archives often unpack to seg_train/seg_train/CLASS, or to archive/data/train/CLASS."""
     entries = _entries(source.path)
     if listing := suggested_list_in(source.path):  # It and its page change nothing in the layout.
-        entries = [path for path in entries if path not in (listing, listing.with_suffix(".html"))]
+        ours = listing, listing.with_suffix(".html"), purposes_beside(listing)
+        entries = [path for path in entries if path not in ours]
     if len(entries) != 1 or not (inner := entries[0]).is_dir():
         return source
     names = {_part_name(path.name) for path in _entries(inner) if path.is_dir()}
@@ -124,7 +133,10 @@ def _unwrapped(source: Source) -> Source:
 
 
 def _entries(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not _is_hidden(path.name))
+    entries = sorted(path for path in folder.iterdir() if not _is_hidden(path.name))
+    for link in filter(Path.is_symlink, entries):
+        _check_link(link)
+    return entries
 
 
 def _images_directly_in(folder: Path) -> list[Path]:
@@ -179,11 +191,14 @@ def _walk(source: Source, notes: list[str], is_top: bool) -> Iterator[tuple[Path
             yield from _walk_part(part, notes, classes)
         elif not (files := list(images_in(path))):
             notes.append(f"The folder {path.name}/ holds no images, and is not a class.")
+        elif has_parts and says_unlabeled(name):
+            yield from ((file, "", TRAIN) for file in files)
         elif has_parts:
             raise InputError(
                 f"{path} holds images beside train/ or test/. Move it into one of them, or away."
             )
         else:
+            check_names([path])
             yield from ((file, tidy_name(path.name), source.part) for file in files)
 
 
@@ -200,10 +215,28 @@ def _holds_folders(folder: Path) -> bool:
     return len(list(itertools.islice(images_in(folder), 2 * direct + 1))) > 2 * direct
 
 
-def images_in(folder: Path) -> Iterator[Path]:
-    for root, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        yield from (Path(root, name) for name in sorted(names) if _is_image(name))
+def images_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """It follows links, except to a folder that it is in already."""
+    real = folder.resolve()
+    if any(path.is_relative_to(real) for path in above):
+        return
+    with os.scandir(folder) as scan:
+        entries = sorted((e for e in scan if not _is_hidden(e.name)), key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.is_symlink():
+            _check_link(folder / entry.name)
+        if _is_image(entry.name) and not entry.is_dir():
+            yield folder / entry.name
+    for entry in filter(os.DirEntry.is_dir, entries):
+        yield from images_in(folder / entry.name, (*above, real))
+
+
+def _check_link(link: Path) -> None:
+    """One without an ending may have led to a folder of images."""
+    if not link.exists() and (_is_image(link.name) or not link.suffix):
+        raise InputError(
+            f"{link} leads to {link.readlink()}, which is not there. Mend or delete it."
+        )
 
 
 def _is_image(name: str) -> bool:
@@ -211,4 +244,4 @@ def _is_image(name: str) -> bool:
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS

@@ -31,7 +31,7 @@ def mirrors_look_alike(dataset: Dataset, labeled: np.ndarray) -> bool:
     greys = [dataset.inputs(block).mean(axis=-1) for block in dataset.blocks(rows)]
     plain = np.concatenate([_edges(grey) for grey in greys])
     mirrored = np.concatenate([_edges(grey[..., ::-1]) for grey in greys])
-    y, names = dataset.y[rows], dataset.fingerprints[rows]
+    y, names = dataset.y[rows], dataset.identities[rows]
     is_classmate = (y[:, None] == y) & (names[:, None] != names)
     to_plain, to_mirrored = (
         np.where(is_classmate, cdist(plain, others), np.inf).min(axis=1)

@@ -17,6 +17,7 @@ from data.label_list import (
     cells_of,
     files_named,
     name_in,
+    purposes_beside,
     suggested_list_in,
     with_purpose_column,
 )
@@ -34,22 +35,15 @@ class LabelFile(NamedTuple):
     """Attributes:
     label: the column of labels.
     rows: the data's row for each line.
+    purposes: what each line was suggested for, if it was.
     naming: the column that names a folder's files.
     """
 
     sheet: Sheet
     label: str
     rows: np.ndarray
+    purposes: np.ndarray
     naming: str | None = None
-
-    @property
-    def purposes(self) -> np.ndarray:
-        cells = cells_of(self.sheet, PURPOSE) if PURPOSE in self.sheet else [""] * len(self.rows)
-        for line, cell in enumerate(cells):
-            if cell.lower() not in ("", FOR_TRAINING, FOR_THE_TEST):
-                problem = f"{PURPOSE} is {cell!r}. A label belongs in the column {self.label}"
-                raise self.sheet.refusal(line, problem)
-        return np.array([cell.lower() for cell in cells])
 
 
 def label_file_of(config: DataConfig) -> Path | None:
@@ -63,11 +57,36 @@ def read_label_file(path: Path, dataset: Dataset, config: DataConfig) -> LabelFi
     sheet = read_sheet(path, config, known, None)
     sheet = with_purpose_column(sheet)
     label = next(name for name in known if name in sheet)
-    if not dataset.files:
-        return LabelFile(sheet, label, _numbered_rows(sheet, dataset))
-    places = {file: row for row, file in enumerate(dataset.files)}
-    naming, files = files_named(sheet, label, Path(config.dataset), dataset.files)
-    return LabelFile(sheet, label, np.array([places[file] for file in files]), naming)
+    naming = None
+    if dataset.files:
+        places = {file: row for row, file in enumerate(dataset.files)}
+        naming, files = files_named(sheet, label, Path(config.dataset), dataset.files)
+        rows = np.array([places[file] for file in files])
+    else:
+        rows = _numbered_rows(sheet, dataset)
+    if PURPOSE in sheet:
+        purposes = _purposes(sheet, label)
+    else:
+        purposes = _purposes_beside(path, [names_of(dataset, row, config) for row in rows])
+    return LabelFile(sheet, label, rows, np.array(purposes), naming)
+
+
+def _purposes(sheet: Sheet, label: str) -> list[str]:
+    cells = cells_of(sheet, PURPOSE)
+    for line, cell in enumerate(cells):
+        if cell.lower() not in ("", FOR_TRAINING, FOR_THE_TEST):
+            problem = f"{PURPOSE} is {cell!r}. A label belongs in the column {label}"
+            raise sheet.refusal(line, problem)
+    return [cell.lower() for cell in cells]
+
+
+def _purposes_beside(path: Path, names: list[dict[str, str]]) -> list[str]:
+    if not purposes_beside(path).exists():
+        return [""] * len(names)
+    sheet = read_sheet(purposes_beside(path), DataConfig(), [PURPOSE], None)
+    naming = FILE if FILE in names[0] else ROW
+    stated = dict(zip(cells_of(sheet, naming), _purposes(sheet, LABEL), strict=True))
+    return [stated.get(line[naming], "") for line in names]
 
 
 def with_labels_from(path: Path, dataset: Dataset, config: DataConfig) -> Dataset:
@@ -77,8 +96,8 @@ def with_labels_from(path: Path, dataset: Dataset, config: DataConfig) -> Datase
     labels, stated = np.where(dataset.parts == TRAIN, "", own), dict[int, str]()
     texts = map(plain_text, cells_of(file.sheet, file.label))
     for line, (row, text) in enumerate(zip(file.rows, texts, strict=True)):
-        labels[row] = text
-        if stated.setdefault(row, text) != text:
+        labels[row] = stated[row] = stated.get(row) or text
+        if text not in ("", stated[row]):
             raise file.sheet.refusal(line, "an earlier line gives this example another label")
     if hidden := np.sum((own != "") & (labels == "")):
         notes.append(

@@ -2,6 +2,7 @@
 
 import collections
 import math
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -13,7 +14,15 @@ from data.labels import UNLABELED
 from data.numbers import MISSING
 
 _NEVER_A_CLASS = {"", "nan", "<na>", "#n/a"}
+_UNLABELED = re.compile(
+    "(un(labell?ed|annotated|sorted)|notlabell?ed|nolabels?|tolabel)(data|set|images|photos)?"
+)
 _MOST_COMPARED, _MOST_VALUES_COMPARED = 500, 2**22
+
+
+def says_unlabeled(name: str) -> bool:
+    """As labelling tools name the folder or the label of what nobody has labelled."""
+    return bool(_UNLABELED.fullmatch(re.sub(r"[\W_]", "", name.lower())))
 
 
 def without_markers(
@@ -23,6 +32,9 @@ def without_markers(
     counts, kept = collections.Counter(labels.tolist()), set(map(str.lower, kept))
     names = {name for name in counts if name.lower() not in kept}
     markers = {name for name in names if name.lower() in MISSING - {"-"} or name in also}
+    unlabeled = {name for name in names if says_unlabeled(name)}
+    if len(counts.keys() - markers - unlabeled) != 1:  # Beside label, no_label is the other class.
+        markers |= unlabeled
     markers -= {"-"} if "+" in counts else set()
     if names - markers == {"-1", "1"}:
         notes.append("The labels are -1 and +1: read as two classes, none unlabelled by -1.")

@@ -1,5 +1,7 @@
 """Reads inputs that have no labels, each with a name by which its user knows it."""
 
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from core.errors import InputError
-from data.columns import Column, feature_limits, name_key
+from data.columns import Column, feature_ranges, name_key, starts_of
 from data.dataset import Dataset, Stacked
 from data.image_cache import cached_images
 from data.image_folder import images_in
@@ -16,8 +18,8 @@ from data.labels import UNLABELED
 from data.npz import as_inputs, read_inputs
 from data.sheets import Text, read_sheet
 from data.sources import Expected, cache_of, is_table
-from data.table import USUAL_LABEL, features_of, finish, text_columns
-from flags.data import DataConfig, is_path
+from data.table import USUAL_LABEL, blanks_in, features_of, finish, text_columns
+from flags.data import DataConfig, check_names, is_path
 
 
 class NewInputs(NamedTuple):
@@ -64,10 +66,10 @@ def _from_images(path: Path, config: DataConfig, expected: Expected) -> NewInput
     files, folder = (list(images_in(path)), path) if path.is_dir() else ([path], path.parent)
     if not files:
         raise InputError(f"{path} holds no images.")
-    x, _ = cached_images(files, expected.image_format(config), cache_of(config))
-    return NewInputs(
-        _unlabeled(x, []), {"file": [f.relative_to(folder).as_posix() for f in files]}, {}
-    )
+    check_names(files)
+    images = cached_images(files, expected.image_format(config), cache_of(config))
+    dataset = dataclasses.replace(_unlabeled(images.pixels, []), file_shapes=images.file_shapes)
+    return NewInputs(dataset, {"file": [f.relative_to(folder).as_posix() for f in files]}, {})
 
 
 def _from_table(table: Path | pd.DataFrame, config: DataConfig, expected: Expected) -> NewInputs:
@@ -82,6 +84,7 @@ def _from_table(table: Path | pd.DataFrame, config: DataConfig, expected: Expect
     sheet = read_sheet(table, config, names[:1], text_columns(known), min(len(names), 2), only=used)
     notes += sheet.notes
     x, columns, warnings = features_of([sheet], names, config, known, notes)
+    warnings = _first_blanks(x, known) | warnings
     columns = finish(x, columns, config, notes)
     ids: dict[str, list[str] | range] = {"row": list(map(str, sheet.rows + 1))}
     if blank := sheet.rows[-1] + 1 - len(x):
@@ -97,8 +100,17 @@ def _from_table(table: Path | pd.DataFrame, config: DataConfig, expected: Expect
     )
 
 
+def _first_blanks(x: np.ndarray, columns: Sequence[Column]) -> dict[int, str]:
+    found: dict[int, str] = {}
+    for column, start in zip(columns, starts_of(columns), strict=True):
+        if column.was_never_blank:
+            rows = np.flatnonzero(blanks_in(x, column, start)).tolist()
+            found |= dict.fromkeys(rows, f"{column.name} is blank, which it never was in training")
+    return found
+
+
 def _out_of_range(x: np.ndarray, columns: list[Column]) -> dict[int, str]:
-    low, high = feature_limits(columns, or_seen=True)
+    low, high = feature_ranges(columns)
     is_outside = (x < low) | (x > high)
     names = np.repeat([c.name for c in columns], [c.width for c in columns])
     rows = np.flatnonzero(is_outside.any(axis=1)).tolist()

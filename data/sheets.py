@@ -63,6 +63,7 @@ class Sheet:
     delimiter: str = ""
     decimal: str = "."
     notes: tuple[str, ...] = ()
+    header_line: int = 1
 
     def __getitem__(self, name: str) -> Cells:
         if name not in self:
@@ -143,7 +144,10 @@ def _read_csv(path: Path, config: DataConfig, known: Any, is_text: IsText, least
             lines.append(ends)
     columns = [_joined([frame[i] for frame in found], decimal) for i in sorted(places)]
     ends = np.concatenate(lines)
-    return Sheet(path, file.names, columns, np.arange(len(ends)), ends, file.delimiter, decimal)
+    rows = np.arange(len(ends))
+    return Sheet(
+        path, file.names, columns, rows, ends, file.delimiter, decimal, (), file.header_line
+    )
 
 
 def _joined(parts: list[pd.Series], decimal: str) -> Cells:
@@ -169,7 +173,6 @@ def _read_xlsx(path: Path, config: DataConfig, known: Any, is_text: IsText, leas
 
 
 def _read_parquet(path: Path, config: DataConfig, known: Any, is_text: IsText, least: int) -> Sheet:
-    import_extra("pyarrow", "tables", "A .parquet file")
     return _from_frame(path, _unpacked(path, pd.read_parquet), known, is_text, least)
 
 

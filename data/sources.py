@@ -9,6 +9,7 @@ from typing import NamedTuple
 from core.errors import InputError
 from data.catalog import read_catalog
 from data.columns import Column
+from data.copies import Copies
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, Source
 from data.image_cache import ImageFormat
 from data.image_folder import read_image_folder
@@ -30,7 +31,7 @@ class Expected(NamedTuple):
     """What a model or a command asks of the data.
 
     Attributes:
-        has_copies: as in `Dataset`.
+        copies: as in `Dataset`.
         largest_side: image files keep about their own size, up to this.
         needs_labels: False also reads data that has none.
     """
@@ -38,7 +39,7 @@ class Expected(NamedTuple):
     shape: Sequence[int | None] | None = None
     columns: Sequence[Column] | None = None
     is_series: bool = False
-    has_copies: bool = True
+    copies: Copies = Copies.NEAR
     largest_side: int | None = None
     needs_labels: bool = True
 
@@ -73,10 +74,17 @@ def load_dataset(config: DataConfig, expected: Expected | None = None) -> Datase
         dataset = with_labels_from(label_file, dataset, config)
     if label_file and expected.needs_labels and not dataset.class_names:
         raise InputError(f"{label_file} has no labels yet. Fill in its column label.")
-    if expected.has_copies:
+    if expected.copies is not Copies.NONE:
         refuse_marked_classes(dataset)
-        return dataset
-    return dataclasses.replace(dataset, has_copies=False)
+    return dataclasses.replace(dataset, copies=expected.copies)
+
+
+def flags_for(dataset: str) -> set[str]:
+    """The data's flags that this format has a use for."""
+    return {
+        *_FOR_ANY_FORMAT,
+        *_format_of(_SAMPLE_FILE if dataset == SAMPLE else Path(dataset)).flags,
+    }
 
 
 def is_table(path: Path | str) -> bool:
@@ -149,7 +157,7 @@ _FORMATS = (
         is_table,
         {*_COLUMN_FLAGS, "decimal", "encoding", "threat", "keep_labels", *_MORE_PATHS},
         lambda config, expected: read_table(
-            _sources(config), config, expected.columns, expected.has_copies, expected.needs_labels
+            _sources(config), config, expected.columns, expected.copies, expected.needs_labels
         ),
     ),
 )

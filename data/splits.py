@@ -138,14 +138,14 @@ def _in_proportion(rows: np.ndarray, y: np.ndarray) -> np.ndarray:
     return rows[np.argsort(places, kind="stable")]
 
 
-def unseen_rows(dataset: Dataset, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Those that a model may be tested on, which was trained on the fingerprints `seen`."""
-    if not len(kept := rows[~dataset.are_copies(rows, seen)]):
+def unseen_rows(rows: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
+    """Those that a model may be tested on."""
+    if is_seen.all() and len(rows):
         raise InputError(
             "The data has no labelled rows that the model was not trained on. Label some more, or "
             "name others with --test_dataset."
         )
-    return kept
+    return rows[~is_seen]
 
 
 def warnings_about(dataset: Dataset, test: np.ndarray) -> list[str]:

@@ -8,7 +8,8 @@ import numpy as np
 from core.errors import InputError
 from data.class_names import index_names, merge_spellings
 from data.column_kinds import Survey, column_of, decimal_mark
-from data.columns import Column, name_key, plain_text
+from data.columns import Column, name_key, plain_text, starts_of
+from data.copies import Copies
 from data.csv_file import NoSuchColumn, looks_like_data, no_such_header
 from data.dataset import TRAIN, Dataset, Source, Stacked, digest_of
 from data.encoding import encode, numbers_in, with_origin
@@ -28,7 +29,7 @@ def read_table(
     sources: Sequence[Source],
     config: DataConfig,
     known: Sequence[Column] | None,
-    has_copies: bool,
+    copies: Copies,
     needs_labels: bool = True,
 ) -> Dataset:
     """`known` are the columns of a trained model: they are found by name and encoded as then.
@@ -77,7 +78,7 @@ def read_table(
     y, class_names = index_names(merge_spellings(cells.tolist(), notes))
     parts = np.repeat([source.part for source in sources], list(map(len, labels))).astype(np.int8)
     x, columns, _ = features_of(sheets, names, config, known, notes)
-    dataset = Dataset(Stacked([x]), y, parts, class_names, "", marked=marked, has_copies=has_copies)
+    dataset = Dataset(Stacked([x]), y, parts, class_names, "", marked=marked, copies=copies)
     if not known or any(np.isnan(column.fill) for column in known):
         is_training = parts == TRAIN
         is_training[rows_for_testing(dataset)] = False
@@ -160,12 +161,20 @@ def _columns(surveys: list[Survey], config: DataConfig, notes: list[str]) -> lis
 
 
 def _fitted(x: np.ndarray, is_training: np.ndarray, columns: list[Column]) -> list[Column]:
-    """With each number's median and range."""
-    fitted, start = [], 0
-    for column in columns:
-        values, start = x[:, start][is_training], start + column.width
-        if column.categories is None and len(seen := values[~np.isnan(values)]):
+    """With each number's median and range, and whether the column had a blank."""
+    fitted = []
+    for column, start in zip(columns, starts_of(columns), strict=True):
+        is_blank = blanks_in(x, column, start)
+        column = dataclasses.replace(column, was_never_blank=not is_blank[is_training].any())
+        if column.categories is None and len(seen := x[:, start][is_training & ~is_blank]):
             ends = [column.origin + float(end) for end in (seen.min(), seen.max())]
             column = dataclasses.replace(column, fill=float(np.median(seen)), seen=ends)
         fitted.append(column)
     return fitted
+
+
+def blanks_in(x: np.ndarray, column: Column, start: int) -> np.ndarray:
+    """Which rows have no value in this column, before `finish` has filled them in."""
+    if column.categories is None:
+        return np.isnan(x[:, start])
+    return np.asarray(x[:, start : start + column.width].sum(axis=1) == 0)

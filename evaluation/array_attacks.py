@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from core.progress import log
 from data.labels import as_labels
 from evaluation.adapters import raw_moves
+from evaluation.checks import check_gradients
 from evaluation.evaluate import Model
 from evaluation.examples import UNSTATED, from_arrays, refuse_other_spaces
 from evaluation.stages import attack_subject
@@ -26,6 +27,8 @@ from flags.evaluation import AttackConfig, attack_config
 from storage.opening import Opened, open_model
 from threat.box import Bounds
 from threat.radii import SAMPLE_SIZE
+
+_GRADIENTS_LOOKED_AT = 32
 
 
 def strong_attack(
@@ -137,7 +140,6 @@ def array_subject(
     opened = model if isinstance(model, Opened) else open_model(model)
     if bounds is not UNSTATED and bounds is not None:
         refuse_other_spaces([opened], in_pixels=False)
-    bounds = (0.0, 1.0) if bounds is UNSTATED else bounds
     return make_subject(opened, from_arrays(x, y, bounds, fixed_features))
 
 
@@ -181,7 +183,12 @@ def _aimed_points(subject: Subject, config: AttackConfig, target: ArrayLike | No
 
 
 def _worst_points(subject: Subject, sweep: Sweep, config: AttackConfig) -> np.ndarray:
-    result, _ = attack_subject(subject, sweep, config, is_checked=False)
+    result, attacker = attack_subject(subject, sweep, config, is_checked=False)
+    standing = np.flatnonzero(~result.broken[-1])[:_GRADIENTS_LOOKED_AT]
+    if len(standing) and config.attack not in ("square", "linear"):
+        check = check_gradients(attacker, subject.rows(standing))
+        if check.status == "fail":
+            log.warning("Warning: of the rows that still stand, %s %s", check.detail, check.advice)
     assert result.adversarial is not None
     return result.adversarial[-1]
 

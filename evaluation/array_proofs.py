@@ -45,20 +45,20 @@ def certify(
 ) -> np.ndarray:
     """For each row, whether it is proved to be classified right everywhere within `epsilon`.
 
-    A run has its own `epsilon`. `norm` is "linf" beside a given one, and else the run's.
+    A run and a fitted method have their own `epsilon` and `norm`. For others `norm` is "linf".
     `certificate` is "lipschitz", "linear", "sdp", "lemma_1", "crown" or "beta_crown"; by default
     all that apply. `seconds` is the search's time for each row; by default they share half a
     minute. A layer that none of them covers raises an InputError that names it.
     """
     config = attack_config(
         epsilon=epsilon,
-        norm=norm or (None if epsilon is None else "linf"),
+        norm=norm,
         certify=True,
         certificate=certificate,
         certify_seconds=seconds,
     )
     subject = array_subject(model, x, y, **threat)
-    if epsilon is None and not subject.card:
+    if epsilon is None and not (subject.card or subject.fitted_threat):
         raise InputError("This model has no radius of its own. Pass epsilon.")
     within = checked_sweep(subject, config).threat
     return proved_rows(subject, within, config.certify_seconds, certificate)

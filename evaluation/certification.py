@@ -1,6 +1,7 @@
 """Certified error against the radius."""
 
 import collections
+import dataclasses
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,8 @@ from evaluation.attack_result import AttackResult
 from evaluation.checks import check_proofs
 from evaluation.subject import Subject
 from evaluation.sweep import Sweep
+from graph.builder import NotCertifiable
+from threat.norms import Norm
 from threat.threat import Threat
 
 _BROKEN_ONES_TRIED = 32
@@ -52,7 +55,7 @@ def certify_radii(
         labels = {i: subject.labels[i] for i in sorted([*left[~is_broken].tolist(), *broken])}
         share = max(spare, 0) / (len(sweep.radii) - level)
         request = Request(fetch, labels, sweep.threat.at(radius), frozenset(broken), seconds, share)
-        verdicts = certifier.certify(request, ProofCache() if cache is None else cache)
+        verdicts = _certify(subject, certifier, request, ProofCache() if cache is None else cache)
         found.append(verdicts)
         spare -= min(time.monotonic() - started, share)
         for i, verdict in verdicts.items():
@@ -62,11 +65,40 @@ def certify_radii(
     return found
 
 
+def _certify(
+    subject: Subject, certifier: Certifier, request: Request, cache: ProofCache
+) -> dict[int, Verdict]:
+    """Each example at the radius that covers its own file."""
+    radii, threat = subject.radii_to_prove(request.threat).tolist(), request.threat
+    by_radius = collections.defaultdict[float, dict[int, int]](dict)
+    for number, label in request.labels.items():
+        by_radius[radii[number]][number] = label
+    verdicts = {}
+    for radius, labels in by_radius.items():
+        seconds = request.total_seconds * len(labels) / len(request.labels)
+        part = dataclasses.replace(
+            request, labels=labels, threat=threat.at(radius), total_seconds=seconds
+        )
+        for number, verdict in certifier.certify(part, cache).items():
+            if radius > threat.radius:  # A point out there says nothing about the threat.
+                verdict = dataclasses.replace(verdict, counterexample=None)
+            verdicts[number] = verdict
+    return verdicts
+
+
+def certifier_for(subject: Subject, norm: Norm, certificate: str | None = None) -> Certifier:
+    if not subject.can_move:
+        raise NotCertifiable(
+            "Every feature is fixed, as categories are, so there is nothing to prove."
+        )
+    return Certifier(subject.classifier, subject.sample, norm, certificate)
+
+
 def proved_rows(
     subject: Subject, threat: Threat, seconds: float | None, certificate: str | None = None
 ) -> np.ndarray:
     """Which examples are right and proved robust, with no attack beforehand."""
-    certifier = Certifier(subject.classifier, subject.sample, threat.norm, certificate)
+    certifier = certifier_for(subject, threat.norm, certificate)
     result = AttackResult.empty(subject, [threat.radius], 0, False)
     result.predictions[:] = subject.answers()
     (verdicts,) = certify_radii(result, certifier, Sweep(threat, [threat.radius]), seconds)

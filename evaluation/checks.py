@@ -7,6 +7,7 @@ indicators of attack failure of Pintor et al. (2022).
 import collections
 import dataclasses
 import functools
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -17,11 +18,17 @@ from attacks.suite import BLACK_BOX, DOUBLED, PAPER_STEPS, Attack, attack_for
 from attacks.worst_case import Found
 from evaluation.attack_result import AttackResult
 from evaluation.scale_guess import better_pixel_scale
+from evaluation.scores import beats_a_constant
 from evaluation.sweep import Sweep
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
 from threat.box import Box
 
 HAS_ROOM = "the adversary has room"
+NOT_CONSTANT = "the model is not constant"
+PROOFS_HOLD = "no certified point is broken"
+_REPEATABLE, _RADIUS_ZERO = "repeated passes agree", "radius 0 gives the clean error"
+# The other checks ask only whether the attack missed something, and a proof answers that.
+_BEYOND_THE_ATTACK = HAS_ROOM, NOT_CONSTANT, PROOFS_HOLD, _REPEATABLE, _RADIUS_ZERO
 
 _SAMPLE_SIZE = 128
 _STEPS = 20
@@ -43,6 +50,18 @@ class Check:
     advice: str = ""
 
 
+def is_about_the_attack(check: Mapping[str, str]) -> bool:
+    return check["name"] not in _BEYOND_THE_ATTACK
+
+
+def overruled(check: dict[str, str]) -> dict[str, str]:
+    """The check as it stands once every example is either proved or broken."""
+    if check["status"] == "pass" or not is_about_the_attack(check):
+        return check
+    detail = f"{check['detail']} That changes no figure: every example is proved or broken."
+    return check | {"status": "pass", "detail": detail, "advice": ""}
+
+
 def _check(
     name: str, detail: str, advice: str, *, warn: object = False, fail: object = False
 ) -> Check:
@@ -52,7 +71,7 @@ def _check(
 
 def check_proofs(proved: np.ndarray, broken: np.ndarray) -> Check:
     """Both are by (radius, example)."""
-    name, count = "no certified point is broken", np.any(proved, axis=0).sum()
+    name, count = PROOFS_HOLD, np.any(proved, axis=0).sum()
     if not count:
         advice = "Nothing bounds the error from above. Train with --network=lipschitz."
         return _check(name, "No point was certified, so nothing was tested.", advice, warn=True)
@@ -62,6 +81,15 @@ def check_proofs(proved: np.ndarray, broken: np.ndarray) -> Check:
         f"{clashes} of the {count} certified examples are broken.",
         "The certificate does not describe this model. Trust neither figure, and report the bug.",
         fail=clashes,
+    )
+
+
+def check_gradients(attacker: Attacker, rows: Rows) -> Check:
+    gradients = attacker.gradients(rows).reshape(len(rows), -1)
+    useless = ~np.isfinite(gradients).all(axis=1) | ~gradients.any(axis=1)
+    detail = f"{useless.sum()} of {len(rows)} examples have a gradient that is zero or not finite."
+    return _check(
+        "gradients exist", detail, _MASKING, warn=useless.any(), fail=useless.mean() > 0.1
     )
 
 
@@ -85,7 +113,7 @@ class Checks:
         return [
             self._repeatable(),
             self._logits(),
-            self._gradients(),
+            check_gradients(self._attacker, self._rows),
             self._many_steps(),
             self._black_box(),
             self._monotone(),
@@ -115,7 +143,7 @@ class Checks:
         scale = np.nanmax(np.abs(first), initial=0)
         differs = ~np.isclose(first, second, rtol=0, atol=1e-5 * scale, equal_nan=True).all(axis=1)
         return _check(
-            "repeated passes agree",
+            _REPEATABLE,
             f"The outputs of {self._share(differs)} examples changed between two passes.",
             "The model is random at inference, and these attacks assume that it is not. Turn the "
             "noise off, or use an attack that averages over it. Do not cite this error.",
@@ -154,14 +182,6 @@ class Checks:
         classifier, x = self._attacker.classifier, self._rows.x
         own, logits = np.sort(classifier.scores(x)), np.sort(self._attacker.logits(x))
         return (np.sum(own == own[:, -1:], axis=1) > 1) & (logits[:, -1] > logits[:, -2])
-
-    def _gradients(self) -> Check:
-        gradients = self._attacker.gradients(self._rows).reshape(len(self._rows), -1)
-        useless = ~np.isfinite(gradients).all(axis=1) | ~gradients.any(axis=1)
-        detail = f"{self._share(useless)} examples have a gradient that is zero or not finite."
-        return _check(
-            "gradients exist", detail, _MASKING, warn=useless.any(), fail=useless.mean() > 0.1
-        )
 
     def _many_steps(self) -> Check:
         one = self._wrong | self._one_step
@@ -254,7 +274,7 @@ class Checks:
     def _radius_zero(self) -> Check:
         differs = self._pgd(0.0) != self._wrong
         return _check(
-            "radius 0 gives the clean error",
+            _RADIUS_ZERO,
             "At radius 0 the attack and the plain model disagree on "
             f"{self._share(differs)} examples.",
             "The model's output depends on chance or on the rest of the batch. Make it "
@@ -270,19 +290,21 @@ class Checks:
         return _check(HAS_ROOM, detail, advice, warn=warning)
 
     def _not_constant(self) -> Check:
-        predicted, present = (
-            len(np.unique(y)) for y in (self._result.predictions, self._result.subject.labels)
+        recalls = 1 - self._result.by_class(self._result.wrong)
+        advice = (
+            "A model that is no better than a constant answer is robust for nothing. If a class "
+            "is rare, train with --class_weights=balanced; else with more labels or a smaller "
+            "radius."
         )
-        scale = better_pixel_scale(self._result.subject, self._rows, self._wrong)
-        useless = "A model that gives one class cannot be moved, and is useless. Train it again."
+        if scale := better_pixel_scale(self._result.subject, self._rows, self._wrong):
+            advice = f"It does far better on another scale. Pass --pixel_scale={scale}."
         return _check(
-            "the model is not constant",
-            f"It predicts {predicted} different classes on examples of {present}.",
-            f"It does far better on another scale. Pass --pixel_scale={scale}."
-            if scale
-            else useless,
+            NOT_CONSTANT,
+            f"Its balanced error is {1 - recalls.mean():.1%}, and a constant answer's is "
+            f"{1 - 1 / len(recalls):.1%}.",
+            advice,
             warn=scale,
-            fail=predicted == 1 < present,
+            fail=len(recalls) > 1 and not beats_a_constant(recalls),
         )
 
     def _verified(self) -> Check:

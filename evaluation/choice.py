@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from evaluation.checks import is_about_the_attack
 from evaluation.intervals import interval
-
-_NEAR = 0.9  # Of the error of always answering the commonest class.
+from evaluation.scores import beats_a_constant
 
 
 def choice_record(model: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
@@ -18,9 +18,11 @@ def choice_record(model: dict[str, Any], result: dict[str, Any]) -> dict[str, An
         "attacked_examples": sum(one["examples"] for one in model["classes"]),
         "seconds_per_image": result["seconds_per_image"],
     }
-    examples = result["test_examples"]
-    is_sound = all(check["status"] != "fail" for check in model["checks"])
-    withstands = is_sound and row["robust_error"] < _NEAR * model["majority_error"]
+    examples = result["independent_examples"]
+    failed = [check for check in model["checks"] if check["status"] == "fail"]
+    if row.get("undecided") == 0:
+        failed = [check for check in failed if not is_about_the_attack(check)]
+    withstands = not failed and beats_a_constant([c["attacked_recall"] for c in model["classes"]])
     advice = _advice(teacher, student, examples, withstands)
     return {"teacher": teacher, "student": student, "test_examples": examples, "advice": advice}
 

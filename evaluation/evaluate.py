@@ -1,17 +1,23 @@
 """The two ways into an evaluation: from flags, and from Python."""
 
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import keras
+import numpy as np
+import pandas as pd
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from certificates.cache import ProofCache
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
+from data.columns import plain_text
+from data.frames import frames_as_files, with_labels
+from data.labels import as_labels
 from evaluation.examples import UNSTATED, arrays_in, from_arrays, from_source, unseen_examples
 from evaluation.gates import SHUT, gate_record
 from evaluation.report import Report, attacked_files
@@ -20,6 +26,7 @@ from flags.data import DataConfig
 from flags.evaluation import AttackConfig, EvalRequest, attack_config
 from flags.options import flags_of
 from flags.parsing import parse_keywords
+from storage.model_card import ModelCard
 from storage.opening import Opened, open_model
 from storage.outputs import check_report_folder
 from storage.ownership import held
@@ -53,14 +60,20 @@ def evaluate(
         x, y = arrays_in(x, models[0].input_shape)
     if (x is None) != (y is None) or not models:
         raise InputError("Pass a model, and both x and y or neither.")
+    card = models[0].card
+    if isinstance(x, pd.DataFrame) and card and card.columns:  # Its columns are found by name.
+        options["dataset"] = with_labels(x, _class_names_of(y, card), card.label_column)
+        x = y = None
     if x is not None and y is not None:
         config = attack_config(**options)
-        examples = from_arrays(x, y, (0.0, 1.0) if bounds is UNSTATED else bounds, fixed_features)
+        examples = from_arrays(x, y, bounds, fixed_features)
         examples = unseen_examples(examples, models)
     else:
         data = {name: options.pop(name) for name in flags_of(DataConfig) if name in options}
-        config, data = attack_config(**options), parse_keywords(data, flags_of(DataConfig)).typed
-        examples = from_source(models, data, config, bounds, fixed_features)
+        config = attack_config(**options)
+        with tempfile.TemporaryDirectory() as folder:
+            data = parse_keywords(frames_as_files(data, Path(folder)), flags_of(DataConfig)).typed
+            examples = from_source(models, data, config, bounds, fixed_features)
     evaluation = Evaluation(models, examples, config)
     for refusal in evaluation.refusals:
         log.warning("There will be no certified error. %s", refusal)
@@ -99,6 +112,16 @@ def evaluate_command(request: EvalRequest) -> Report:
     if failure:
         raise RunStopped(f"{failure}\nThe report holds the attack's results.")
     return report
+
+
+def _class_names_of(y: Any, card: ModelCard) -> np.ndarray:
+    """Labels may be the classes' names, or as beside an array their numbers."""
+    labels = np.asarray(y)
+    if labels.dtype.kind not in "iuf" or {*map(plain_text, labels.astype(str))} <= {
+        *card.class_names
+    }:
+        return labels
+    return np.array([*card.class_names, ""])[as_labels(y, len(labels), len(card.class_names))]
 
 
 def _default_folder(models: list[Opened], config: AttackConfig) -> Path:

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from core.errors import InputError
 from data.columns import fixed_features
-from data.copies import array_copies
 from data.dataset import TEST, Dataset, check_size
 from data.labels import UNLABELED, as_labels
 from data.markers import refuse_marked_test_rows
@@ -43,14 +42,20 @@ def from_arrays(x: ArrayLike, y: ArrayLike, bounds: Bounds, fixed: ArrayLike | N
     labels = as_labels(y, len(inputs))
     if np.any(labels == UNLABELED):
         raise InputError("An evaluation needs a label for every row, and y holds -1.")
-    return Examples("the given data", inputs.__getitem__, labels, None, bounds, fixed)
+    is_stated = bounds is not UNSTATED
+    bounds = bounds if is_stated else (0.0, 1.0)
+    fetch = inputs.__getitem__
+    return Examples(
+        "the given data", fetch, labels, None, bounds, fixed, has_stated_bounds=is_stated
+    )
 
 
 def unseen_examples(examples: Examples, models: Sequence[Opened]) -> Examples:
-    """Without the arrays' rows that one of the models was trained on."""
-    if not len(seen := np.concatenate([opened.trained_on for opened in models])):
-        return examples
-    is_seen = array_copies(examples.fetch(np.arange(len(examples.labels))), seen)
+    """Without the arrays' rows that one of the models was trained on. Copies count once."""
+    rows = np.arange(len(examples.labels))
+    dataset = Dataset.of_arrays(examples.fetch(rows), examples.labels)
+    examples = dataclasses.replace(examples, identities=dataset.identities)
+    is_seen = _seen_by(models, dataset, rows)
     if not is_seen.all():
         note = f"{is_seen.sum():,} rows are left out: they were trained on."
         return examples.only(np.flatnonzero(~is_seen), note) if is_seen.any() else examples
@@ -119,7 +124,8 @@ def from_source(
             "Name the data to evaluate on with --dataset."
         )
     rows, notes, warnings = _test_rows(dataset, models, any(is_own_data))
-    if bounds is UNSTATED:
+    has_stated_bounds = bounds is not UNSTATED
+    if not has_stated_bounds:
         bounds = (0.0, 1.0) if dataset.is_pixels else None
     elif source.threat:
         raise InputError("--bounds does nothing beside --threat. State the limits in that file.")
@@ -140,8 +146,10 @@ def from_source(
             held,
             notes,
             warnings,
+            has_stated_bounds=has_stated_bounds,
             columns=dataset.columns,
             identities=dataset.identities[rows],
+            file_shapes=dataset.file_shapes_of(rows),
         )
 
     run, training = models[0].run, None
@@ -157,27 +165,34 @@ def _test_rows(
     dataset: Dataset, models: Sequence[Opened], is_own_data: bool
 ) -> tuple[np.ndarray, tuple[str, ...], tuple[str, ...]]:
     """The rows, what was decided about them, and why errors on them may be too low."""
-    seen = np.concatenate([opened.trained_on for opened in models])
     notes, warnings = list(dataset.notes), []
     if is_own_data or len(dataset.labeled_rows(TEST)):
         labeled = rows_for_testing(dataset)
         # A teacher and its student share the split of one of their sizes of the images.
-        if not len(dataset.labeled_rows(TEST)) and dataset.are_copies(labeled, seen).mean() > 0.5:
+        if not len(dataset.labeled_rows(TEST)) and _seen_by(models, dataset, labeled).mean() > 0.5:
             labeled = random_labeled_rows(dataset)
     else:
         labeled = random_labeled_rows(dataset)
-        refuse_marked_test_rows(dataset, ~np.isin(dataset.fingerprints, seen))
-        if not all(len(opened.trained_on) for opened in models):
+        if dataset.marked:
+            seen = np.concatenate([opened.trained_on.fingerprints for opened in models])
+            refuse_marked_test_rows(dataset, ~np.isin(dataset.fingerprints, seen))
+        if not all(opened.trained_on for opened in models):
             warnings.append(
                 "The data has no test part, so its labelled rows were used. If the model was "
                 "trained on any of them, these errors are too low."
             )
-    rows = unseen_rows(dataset, labeled, seen)
+    rows = unseen_rows(labeled, _seen_by(models, dataset, labeled))
+    if not len(rows):
+        raise InputError("The data has no labelled rows to test on. Name some with --test_dataset.")
     if left_out := len(labeled) - len(rows):
         notes.append(f"{left_out:,} labelled rows are left out: they were trained on.")
     if blank := np.sum((dataset.parts == TEST) & (dataset.y == UNLABELED)):
         notes.append(f"{blank:,} test rows have no label, and do not count.")
     return rows, tuple(notes), (*warnings, *warnings_about(dataset, rows))
+
+
+def _seen_by(models: Sequence[Opened], dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    return np.any([opened.has_seen(dataset, rows) for opened in models], axis=0)
 
 
 def refuse_other_spaces(models: Sequence[Opened], in_pixels: bool) -> None:

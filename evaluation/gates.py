@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from evaluation.checks import HAS_ROOM
+from evaluation.checks import HAS_ROOM, is_about_the_attack
 from evaluation.intervals import rows_to_show, upper_limit
 from flags.evaluation import CommandFlags
 
@@ -41,11 +41,25 @@ def objections(
                     f"{model['name']} has a {key.replace('_', ' ')} of {error:.2%} at epsilon "
                     f"{row['epsilon']:.4g}, {reason.format(f'--max_{key}={limit:g}')}"
                 )
+        if len(model["classes"]) < 2:
+            yield (
+                f"Every example is of the class {model['classes'][0]['name']}, so they cannot show "
+                f"that {model['name']} is better than a constant answer. Add other classes."
+            )
+        is_proved = _rests_on_proofs(row, command.limits, report["independent_examples"])
         for check in model["checks"]:
-            if check["status"] == "fail":
-                yield f"{model['name']} fails the check that {check['name']}."
+            if check["status"] == "fail" and not (is_proved and is_about_the_attack(check)):
+                yield f"{model['name']} fails the check that {check['name']}. {check['detail']}"
             elif check["status"] == "warn" and check["name"] == HAS_ROOM:
                 yield f"{model['name']} met next to no adversary. {check['detail']}"
+
+
+def _rests_on_proofs(row: dict[str, Any], limits: dict[str, float], rows: int) -> bool:
+    """Whether the verdict would be the same under a perfect attack."""
+    if "robust_error" not in limits or row.get("undecided") == 0:
+        return True
+    certified = row.get("certified_error")
+    return certified is not None and not _shortfall(certified, limits["robust_error"], rows)
 
 
 def _shortfall(error: float, limit: float, rows: int) -> str | None:

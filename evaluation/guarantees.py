@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from attacks.attacker import Attacker, Rows
-from certificates.certifier import Certifier
 from certificates.lipschitz import LIPSCHITZ, LipschitzVerifier
 from evaluation.attack_result import AttackResult
+from evaluation.certification import certifier_for
 from evaluation.subject import Subject
 from graph.builder import NotCertifiable
 from models.lipschitz.network import is_lipschitz
@@ -24,7 +24,7 @@ def lipschitz_verifier(subject: Subject) -> LipschitzVerifier | None:
     if not is_worth_bounding(subject.classifier.network):
         return None
     try:
-        return Certifier(subject.classifier, subject.sample, L2, LIPSCHITZ).lipschitz(subject.box)
+        return certifier_for(subject, L2, LIPSCHITZ).lipschitz(subject.box)
     except NotCertifiable:
         return None
 
@@ -51,7 +51,8 @@ def proved_radii(result: AttackResult, verifier: LipschitzVerifier, attacker: At
     """In the attacker's norm; 0 for a wrong answer. None if they prove no row at any strength."""
     subject = result.subject
     radii = verifier.radii(subject.pieces(), subject.labels) * ~result.wrong
-    radii /= verifier.stretch(attacker.threat.norm)
+    norm = attacker.threat.norm
+    radii = subject.radii_as_given(radii / verifier.stretch(norm), norm)
     least = min(filter(None, result.strengths), default=np.inf)
     is_of_use = is_lipschitz(subject.classifier.network) or np.any(radii > least)
     return radii if verifier.bound and is_of_use else None

@@ -4,14 +4,16 @@ import bisect
 import math
 
 import numpy as np
-from scipy.stats import beta, binomtest
+from scipy.stats import beta
 
 _MOST_ROWS = 10**9
 
 
 def interval(error: float, examples: int) -> tuple[float, float]:
     """The Clopper-Pearson interval: it covers the truth at least 95% of the time."""
-    low, high = binomtest(round(error * examples), examples).proportion_ci()
+    wrong, right = error * examples, (1 - error) * examples
+    low = beta.ppf(0.025, wrong, right + 1) if error > 0 else 0.0
+    high = beta.ppf(0.975, wrong + 1, right) if error < 1 else 1.0
     return float(low), float(high)
 
 

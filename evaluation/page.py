@@ -14,6 +14,7 @@ from PIL import Image
 from evaluation.attack_result import AttackResult, Exhibit
 from evaluation.choice import choice_table
 from evaluation.figures import as_png, as_svg, has_every_glyph
+from evaluation.plain_words import alarms
 from evaluation.plots import (
     MOST_CLASSES_DRAWN,
     exhibit_images,
@@ -43,6 +44,7 @@ def render_report(
             "band_plot": header["settings"]["certify"]
             and model.get("certificates")
             and plot_band(model["results"][model["main_result"]]),
+            "alarm": " ".join(alarms(model)),
             "scores": scores_in_words(model),
             "attacked_rows": _attacked_rows(result),
             "gallery": _gallery(result),

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from data.columns import is_number
+from evaluation.checks import NOT_CONSTANT, is_about_the_attack
 from evaluation.subject import Subject
+from evaluation.tables import strength_of
 from flags.evaluation import AttackConfig
 from threat.norms import LINF, Norm
 
@@ -44,6 +46,23 @@ def plain_summary(
         f"{worst['attacked_recall']:.0%} under attack.",
         next(_advice(record, row, worst, config.certify)),
     ]
+
+
+def alarms(record: dict[str, Any]) -> Iterator[str]:
+    """What the checks that did not pass mean for each figure. None of them can touch a proof."""
+    unmet = [check for check in record["checks"] if check["status"] != "pass"]
+    on_the_attack = "; ".join(check["name"] for check in unmet if is_about_the_attack(check))
+    if on_the_attack:
+        open_rows = [row for row in record["results"] if row.get("undecided") != 0]
+        yield (
+            f"The true error under attack may be higher at {', '.join(map(strength_of, open_rows))}"
+            f". These checks on the attack did not pass: {on_the_attack}."
+        )
+        if record.get("certificates"):
+            yield "The certified error does not depend on the attack, and stands."
+    for check in unmet:
+        if not is_about_the_attack(check):
+            yield f"The check that {check['name']} did not pass. {check['detail']}"
 
 
 def shift_words(row: dict[str, Any]) -> list[str]:
@@ -98,10 +117,13 @@ def _advice(
 ) -> Iterator[str]:
     """The most pressing first."""
     clean, attacked = record["clean_error"], row["robust_error"]
-    if any(check["status"] == "fail" for check in record["checks"]):
+    failed = [check for check in record["checks"] if check["status"] == "fail"]
+    if any(check["name"] == NOT_CONSTANT for check in failed):
+        yield "Over the classes, it does little better than a constant. See the check's advice."
+    if not all(map(is_about_the_attack, failed)) or (failed and row.get("certified_error") is None):
         yield "A check failed, so do not rely on these figures. Follow its advice below first."
-    if clean >= 0.9 * record["majority_error"] > 0:
-        yield "It does little better than that constant answer. Try more labels, or other inputs."
+    if failed and row["undecided"]:
+        yield "A check on the attack failed, so rely on the certified error alone."
     if worst["clean_recall"] < 0.5:
         yield "Next, label more of that class, or train with --class_weights=balanced."
     if attacked > clean + 0.25:

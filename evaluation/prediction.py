@@ -11,13 +11,12 @@ import pandas as pd
 
 from attacks.suite import attack_for
 from certificates.cache import proved_among
-from certificates.certifier import Certifier
 from core.errors import InputError
 from core.progress import log, short_path
 from data.columns import fixed_features
 from data.new_inputs import NewInputs, new_inputs, read_new_inputs
 from evaluation.adapters import with_pixel_scale
-from evaluation.certification import certify_radii
+from evaluation.certification import certifier_for, certify_radii
 from evaluation.checks import HAS_ROOM, Checks
 from evaluation.evaluate import Model
 from evaluation.guarantees import lipschitz_verifier
@@ -34,6 +33,7 @@ from models.lipschitz.radius import RADIUS
 from storage.csv_files import write_columns
 from storage.opening import Opened, open_model
 from storage.outputs import predictions_file
+from threat.norms import L2
 
 _CLASSES_SHOWN = 8
 
@@ -99,6 +99,7 @@ def _answers(
         fixed_features(dataset.columns),
         columns=dataset.columns,
         output_names=config.class_names,
+        file_shapes=dataset.file_shapes,
     )
     opened = with_pixel_scale(opened, config.pixel_scale, examples)
     subject = make_subject(opened, examples)
@@ -126,33 +127,38 @@ def _answers(
 def _radii(opened: Opened, examples: Examples, subject: Subject) -> np.ndarray:
     """Rounded down. Without a bound, each is 0."""
     card, radii = opened.card, np.zeros(len(subject.labels))
-    # Without a card nobody knows what a SavedModel's own radius covers.
-    is_as_exported = card and (
-        subject.space in (card.input_space, "stated")
+    # Without a card or a threat, nobody knows what a SavedModel's own radius covers.
+    is_as_exported = opened.fitted or (
+        card
+        and subject.space in (card.input_space, "stated")
         and list(subject.columns or ()) == list(card.columns or ())
     )
-    if opened.radii and is_as_exported:
+    if opened.radii and is_as_exported and subject.can_move:
         blocks = (examples.fetch(positions) for positions, _ in subject.blocks())
         radii = np.concatenate([opened.radii(x) for x in blocks], dtype=float)
     elif verifier := lipschitz_verifier(subject):
         radii = verifier.radii(subject.pieces(), subject.labels)
+    radii = subject.radii_as_given(radii, L2)
     if median := np.floor(np.median(radii) * 1e4) / 1e4:
         words = "Half of the answers are proved to stand within l2 radius %g, in %s."
         log.info(words, median, UNITS[subject.space])
-    else:
+    elif subject.can_move:
         log.info("Most answers have no proof. A run with --network=lipschitz proves its own.")
+    else:
+        log.info("No answer has a proof: the attacker may move no column.")
+    held = [c.name for c in subject.columns or () if c.categories is not None or c.is_fixed]
+    if held:
+        log.info("Held fixed, so that no radius covers a change there: %s.", ", ".join(held))
     return np.floor(radii * 1e6) / 1e6
 
 
 def _robustness(subject: Subject, config: AttackConfig) -> dict[str, np.ndarray]:
     """The attack tries to change the model's own answer, right or wrong."""
-    if not (config.epsilon or subject.card or subject.space == "stated"):
+    if not (config.epsilon or subject.card or subject.fitted_threat or subject.space == "stated"):
         raise InputError("This model has no radius of its own. Pass --epsilon.")
     threat = sweep_for(subject, config).threat
     sweep = Sweep(threat, [threat.radius])
-    certifier = (
-        Certifier(subject.classifier, subject.sample, threat.norm) if config.certify else None
-    )
+    certifier = certifier_for(subject, threat.norm) if config.certify else None
     result, attacker = attack_subject(subject, sweep, config)
     for check in Checks(result, attacker, attack_for(config), sweep).run():
         if check.status == "fail" or (check.status == "warn" and check.name == HAS_ROOM):

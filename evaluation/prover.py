@@ -9,10 +9,10 @@ import numpy as np
 from attacks.attacker import Attacker
 from attacks.suite import attack_for
 from certificates.cache import ProofCache
-from certificates.certifier import Certifier
 from certificates.lipschitz import LIPSCHITZ
 from evaluation.attack_result import AttackResult
-from evaluation.certification import certify_radii, proof_check, proof_records
+from evaluation.certification import certifier_for, certify_radii, proof_check, proof_records
+from evaluation.checks import overruled
 from evaluation.guarantees import add_guarantees, proved_radii
 from evaluation.record import add_refusal, model_record
 from evaluation.subject import Subject
@@ -41,8 +41,7 @@ class Prover:
         try:
             if config.certify or is_worth_bounding(network):
                 name = config.certificate if config.certify else cheap
-                norm = sweep.threat.norm
-                self._certifier = Certifier(subject.classifier, subject.sample, norm, name)
+                self._certifier = certifier_for(subject, sweep.threat.norm, name)
         except NotCertifiable as refusal:
             self.refusal = str(refusal) * config.certify
 
@@ -72,6 +71,8 @@ class Prover:
             strict=True,
         ):
             row |= errors | proofs | {"shift_error": row["shift_error"]}
+        if not any(row["undecided"] for row in record["results"]):
+            record["checks"][:] = map(overruled, record["checks"])
         record |= {
             "classes": fresh["classes"],
             "certificates": self._certifier.certificates,

@@ -25,12 +25,13 @@ UNITS = {
 
 def model_record(result: AttackResult, checks: list[Check], attack: Attack) -> dict[str, Any]:
     labels, names = result.subject.labels, result.subject.class_names
+    independent = result.subject.independent
     present, by_class = np.unique(labels), result.by_class
     results: list[dict[str, Any]] = [
         ({"epsilon": None, "gamma": strength} if attack.is_penalized else {"epsilon": strength})
         | {
             "robust_error": broken.mean().item(),
-            "interval": list(interval(broken.mean(), len(labels))),
+            "interval": list(interval(broken.mean(), independent)),
             "shift_error": None,
             "balanced_error": by_class(broken).mean().item(),
             "class_errors": by_class(broken).tolist(),
@@ -44,7 +45,7 @@ def model_record(result: AttackResult, checks: list[Check], attack: Attack) -> d
     return {
         "name": result.subject.name,
         "clean_error": result.wrong.mean().item(),
-        "clean_interval": list(interval(result.wrong.mean(), len(labels))),
+        "clean_interval": list(interval(result.wrong.mean(), independent)),
         "balanced_clean_error": clean.mean().item(),
         "main_result": result.main,
         "results": results,
@@ -96,7 +97,7 @@ def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack, has_pr
         "An example counts as an error if it is misclassified when clean, or if a separate test "
         "finds its attacked form finite, allowed and misclassified. The robust error is "
         f"therefore a lower bound on the true one.{certified * has_proofs} Intervals are 95% "
-        "Clopper-Pearson intervals over the examples."
+        "Clopper-Pearson intervals over the examples, in which copies count once."
     )
 
 

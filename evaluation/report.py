@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from core.atomic import replacing, write_text
+from core.formats import FORMAT_VERSION, write_json
 from evaluation.attack_result import AttackResult
 from evaluation.choice import choice_table
 from evaluation.page import render_report
 from evaluation.tables import aligned, result_table, scores_in_words, title_of, verifier_words
-from storage.formats import FORMAT_VERSION, write_json
 from storage.outputs import check_report_folder, remove_attacked_inputs
 from storage.ownership import held
 from threat.norms import norm_named

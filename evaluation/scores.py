@@ -1,5 +1,6 @@
 """How good a model's probabilities are on the clean examples."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,18 @@ from evaluation.attack_result import AttackResult
 from evaluation.subject import Subject
 
 _BINS = 10
+_LEAST_GAIN = 0.1
 _LEAST_FOR_CALIBRATION = 100
 _MOST_ENTRIES = 2**25
+
+
+def beats_a_constant(recalls: Collection[float]) -> bool:
+    """By balanced accuracy, of which a constant answer has one over the number of classes.
+
+    A model must double that, or go a tenth of the way from there to no mistakes.
+    """
+    chance = 1 / len(recalls)
+    return sum(recalls) / len(recalls) >= min(2 * chance, chance + _LEAST_GAIN * (1 - chance))
 
 
 def probabilities_of(subject: Subject) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from data.columns import Column, is_number
+from data.columns import Column, is_number, starts_of
 from evaluation.intervals import upper_limit
 from evaluation.plain_words import amount, columns_move, what_it_means
 from evaluation.subject import Subject
@@ -20,7 +20,7 @@ def threat_record(subject: Subject, threat: Threat) -> dict[str, Any]:
         limits = f" Every value stays within {subject.box}." * subject.box.is_bounded
         held = np.broadcast_to(subject.box.fixed, (1, *subject.input_shape)).sum()
         return {"words": words + limits + f" {held} features are fixed." * bool(held)}
-    starts = np.cumsum([0, *(column.width for column in columns[:-1])])
+    starts = starts_of(columns)
     is_free = is_number(columns) & ~subject.box.fixed
     changes = (threat.radius * subject.unit * is_free)[starts].tolist()
     how = columns_move(threat.norm)

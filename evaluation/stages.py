@@ -59,7 +59,7 @@ class Evaluation:
         self._adds_strong_attack = "robust_error" in gated and not is_strong
         if config.target is not None:
             self._subjects = [aimed_at(subject, config.target) for subject in self._subjects]
-        self._objectives = [one.run.result()["objective"] if one.run else None for one in models]
+        self._objectives = [opened.objective for opened in models]
         self._flags = [_last_flags(opened) for opened in models]
         kappa = config.kappa or self._flags[0].get("kappa", 1.0)
         self._config = dataclasses.replace(config, kappa=kappa)
@@ -84,7 +84,7 @@ class Evaluation:
         self._header: dict[str, Any] = {
             "dataset": self._examples.name,
             "examples": len(first.labels),
-            "independent_examples": self._examples.independent,
+            "independent_examples": first.independent,
             "adds_strong_attack": self._adds_strong_attack,
             "norm": sweep.threat.norm.name,
             "input_space": first.space,
@@ -98,6 +98,11 @@ class Evaluation:
             "notes": [*self._examples.notes, *filter(None, (one.note for one in self._subjects))],
             "warnings": [*self._examples.warnings, *filter(None, [warning])],
         }
+        if first.enlargement:
+            self._header["notes"].append(
+                f"{np.sum(first.enlargement.gain > 1):,} files were enlarged. Their proofs cover "
+                "each radius in the file, which is a larger one in the network's input."
+            )
         trials = (one.run.result().get("teacher") for one in self._models if one.run)
         self._header["notes"] += [words_on_trial(t) for t in trials if t and not t["is_used"]]
         if self._adds_strong_attack:
@@ -169,7 +174,7 @@ class Evaluation:
             record |= scores_of(result)
         record |= {"objective": objective, "seconds": round(time.monotonic() - started, 1)}
         if not attack_for(self._config).is_penalized:
-            prover.add_one_pass(record, result, attacker, self._examples.independent)
+            prover.add_one_pass(record, result, attacker, subject.independent)
         return result, record
 
     def _sweep_of(self, subject: Subject) -> Sweep:

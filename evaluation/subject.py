@@ -12,6 +12,7 @@ from attacks.classifier import Classifier
 from core.errors import InputError
 from data.columns import Column, fixed_features
 from data.copies import independent_count
+from data.enlargement import Enlargement, grey_level_in
 from data.spaces import units_of
 from evaluation.adapters import cut_at_space, fitted, stretched
 from evaluation.class_order import as_outputs, output_names
@@ -19,7 +20,9 @@ from evaluation.sampling import looks_shuffled, sample_of
 from storage.model_card import ModelCard
 from storage.opening import Opened
 from threat.box import Bounds, Box
+from threat.norms import Norm
 from threat.tables import box_of, is_stated
+from threat.threat import Threat
 
 _BLOCK_VALUES, _SAMPLE_VALUES = 2**20, 2**23
 _SAMPLE_SIZE = 16
@@ -32,7 +35,7 @@ class Examples:
     Attributes:
         fetch: from positions to raw float32 inputs.
         class_names: the names that `labels` index; None if they index the model's outputs.
-        bounds: those of the raw inputs.
+        bounds: those of the raw inputs. Unless `has_stated_bounds`, a fitted method has its own.
         warnings: why errors on them may be too low.
         training: the labelled rows that the first model was trained on, where they are known.
     """
@@ -46,14 +49,12 @@ class Examples:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     training: "Examples | None" = None
+    has_stated_bounds: bool = False
     source: str = ""  # --dataset, which may name a set that has a customary radius.
     columns: Sequence[Column] | None = None
     output_names: tuple[str, ...] = ()  # --class_names.
     identities: np.ndarray | None = None  # Copies share theirs.
-
-    @property
-    def independent(self) -> int:
-        return len(self.labels) if self.identities is None else independent_count(self.identities)
+    file_shapes: np.ndarray | None = None  # Of the image files that they were read from.
 
     def limited_to(self, count: int | None, seed: int = 0, first: bool = False) -> "Examples":
         """The first `count` if they are asked for or their order is random; else a sample."""
@@ -74,6 +75,7 @@ class Examples:
             fetch=lambda i: self.fetch(kept[i]),
             labels=self.labels[kept],
             identities=None if self.identities is None else self.identities[kept],
+            file_shapes=None if self.file_shapes is None else self.file_shapes[kept],
             notes=(*self.notes, note),
         )
 
@@ -97,6 +99,30 @@ class Subject:
     mean: Any = 0.0
     unit: Any = 1.0
     note: str | None = None
+    identities: np.ndarray | None = None
+    enlargement: Enlargement | None = None  # Where some of the examples' files were enlarged.
+    fitted_threat: Threat | None = None
+
+    @property
+    def can_move(self) -> bool:
+        return not self.box.fixed.all()
+
+    def radii_to_prove(self, threat: Threat) -> np.ndarray:
+        """For each example. An enlarged file needs more than the threat's own."""
+        if self.enlargement is None:
+            return np.full(len(self.labels), threat.radius)
+        return self.enlargement.in_the_network(threat.radius, threat.norm.order)
+
+    def radii_as_given(self, radii: np.ndarray, norm: Norm) -> np.ndarray:
+        """From proved radii around the network's inputs, to those around the user's."""
+        if self.enlargement is None:
+            return radii
+        return np.asarray(self.enlargement.in_the_file(np.float32(radii), norm.order), float)
+
+    @property
+    def independent(self) -> int:
+        """How many examples without copies would say as much as these."""
+        return len(self.labels) if self.identities is None else independent_count(self.identities)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -141,7 +167,13 @@ def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) ->
     fixed = examples.fixed_features
     if card and card.columns and not examples.columns:
         fixed = fixed_features(card.columns) | Box.of(None, fixed).fixed
-    box = Box.of(examples.bounds, fixed)
+    bounds, own = examples.bounds, opened.fitted.threat if opened.fitted else None
+    if own:
+        sides = own.box.low, own.box.high, own.box.fixed
+        low, high, own_fixed = (_shaped_like(side, sample.shape[1:]) for side in sides)
+        bounds = bounds if examples.has_stated_bounds else (low, high)
+        fixed = own_fixed if fixed is None else fixed
+    box = Box.of(bounds, fixed)
     space = "pixel" if str(box) == "[0, 1]" else "raw"
     if card and card.input_space == "standard" and in_pixels:
         raise InputError(f"{opened.name} does not take pixels. Drop --input_space=pixel.")
@@ -170,11 +202,39 @@ def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) ->
     classifier = Classifier.of(model, inputs(np.arange(len(sample))))
     labels, names, note = _matched_labels(opened, examples, classifier)
     subject = Subject(
-        opened.name, classifier, inputs, labels, names, box, space, card, columns, mean, unit, note
+        opened.name,
+        classifier,
+        inputs,
+        labels,
+        names,
+        box,
+        space,
+        card,
+        columns,
+        mean,
+        unit,
+        note,
+        examples.identities,
+        enlargement_of(examples.file_shapes, sample.shape[1:], grey_level_in(space, deviation)),
+        own,
     )
     for _, rows in subject.blocks():
         box.check(rows.x)
     return subject
+
+
+def _shaped_like(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The model may take the same inputs flat."""
+    return values.reshape(shape) if values.size == math.prod(shape) else values
+
+
+def enlargement_of(
+    file_shapes: np.ndarray | None, shape: tuple[int, ...], level: float | None
+) -> Enlargement | None:
+    if file_shapes is None or level is None:
+        return None
+    enlargement = Enlargement.of(file_shapes, shape, level)
+    return enlargement if np.max(enlargement.gain) > 1 else None
 
 
 def _matched_labels(

@@ -33,10 +33,14 @@ def sweep_for(subject: Subject, config: AttackConfig, dataset: str = "") -> Swee
     # A threat file's own radius is 1, unless the model was trained under this very file.
     has_these_columns = card and card.columns == list(subject.columns or ())
     is_new = subject.space == "stated" and not has_these_columns
-    name = config.norm or (card.eval_norm if card and not is_new else "linf")
+    fitted = subject.fitted_threat
+    usual = card.eval_norm if card and not is_new else fitted.norm.name if fitted else "linf"
+    name = config.norm or usual
     norm = L2 if config.attack in PAPER_ATTACKS else norm_named(name, "--norm")
     is_own = card and (card.input_space, card.eval_norm) == (subject.space, norm.name)
     own = card.eval_epsilon if card and is_own else None
+    if fitted and fitted.norm is norm:
+        own = fitted.radius
     if subject.space == "stated":
         own = card.eval_epsilon if card and not is_new and card.eval_norm == norm.name else 1.0
     if radii := sorted(set(config.epsilon)):

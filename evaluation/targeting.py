@@ -38,6 +38,8 @@ def aimed_at(subject: Subject, target: str, keeps_all: bool = False) -> Subject:
         ),
         inputs=lambda positions: subject.inputs(rows[positions]),
         labels=np.zeros(len(rows), np.int32),
+        identities=None if subject.identities is None else subject.identities[rows],
+        enlargement=None,
         class_names=(f"not {target}", target),
         note=f"The attack aims at the class {target}. An error here is an example of another "
         "class that is taken for it, so it is lower than the robust error.",

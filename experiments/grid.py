@@ -9,6 +9,7 @@ from typing import Any
 import filelock
 import pandas as pd
 
+from core.formats import read_json, write_json
 from core.progress import progress_bar, silence
 from core.resolver import Facts
 from data.dataset import digest_of
@@ -17,7 +18,6 @@ from flags.methods import METHOD_FLAGS
 from flags.parsing import as_words
 from flags.reproduction import ReproduceConfig
 from flags.resolving import resolve
-from storage.formats import read_json, write_json
 from training.plan import by_content
 from training.reading import read_data
 from training.request import RunRequest

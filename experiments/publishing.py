@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from core.atomic import write_text
+from core.formats import write_json
 from evaluation.figures import as_png
 from evaluation.page import render
 from experiments.experiment import NOT_THE_PAPERS, Findings, portable
@@ -16,7 +17,6 @@ from experiments.verdicts import FAILS, HOLDS, UNCLEAR
 from flags.parsing import as_words
 from flags.reproduction import ReproduceConfig, Variant
 from storage.csv_files import write_csv
-from storage.formats import write_json
 
 _PLACES = ("out", "grid_dir", "shard", "data_dir")
 _FOOT_WIDTH = 80

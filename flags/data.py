@@ -4,7 +4,7 @@ import codecs
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,7 +24,22 @@ _IMAGE_SIZE = Rule("from 4 to 1024", lambda size: 4 <= size <= 1024)
 
 def absolute(text: str) -> str:
     """A run records absolute paths, so that it can be opened from any folder."""
-    return os.path.abspath(os.path.expanduser(text)) if text else text
+    path = os.path.abspath(os.path.expanduser(text)) if text else text
+    check_names([path])
+    return path
+
+
+def check_names(paths: Iterable[str | Path]) -> None:
+    """For paths that will be written down. Archives from Windows often unpack to a code page."""
+    for path in paths:
+        try:
+            str(path).encode()
+        except UnicodeError:
+            shown = os.fsencode(path).decode(errors="backslashreplace")
+            raise InputError(
+                f"The name {shown} is not UTF-8. Rename it, or unpack its archive again with the "
+                "names' encoding, as in unzip -O cp437."
+            ) from None
 
 
 def existing_path(text: str) -> str:

@@ -52,9 +52,7 @@ class _CommandFlags:
     ] = None
     init_from: Annotated[
         str | None,
-        Option(
-            "Starts from a finished run's weights and, on the same data, its flags.", read=absolute
-        ),
+        Option("Starts from a finished run's weights, and keeps its flags.", read=absolute),
     ] = None
     out: Annotated[
         str | None,

@@ -1,7 +1,7 @@
 """Exports a network as a SavedModel that needs nothing but TensorFlow."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -9,14 +9,17 @@ import numpy as np
 import tensorflow as tf
 
 from attacks.classifier import Classifier, logits_in
+from attacks.layer_swaps import all_layers, swapped
 from core.errors import InputError
-from data.columns import WHOLE_NUMBER, Column, feature_limits, input_names
+from data.columns import WHOLE_NUMBER, Column, feature_ranges, input_names
 from data.decoding import checked_for_serving, decode_image
+from data.enlargement import Enlargement
 from data.numbers import MISSING
 from models.checked_graph import checked_graph
 from models.lipschitz.radius import RADIUS, LipschitzBound, is_worth_bounding
 from threat.box import Box
 
+_FILE_SHAPES = "file_shapes"
 Outputs = dict[str, tf.Tensor]
 Encode = Callable[..., tuple[tf.Tensor, Outputs]]
 
@@ -28,6 +31,7 @@ def export_saved_model(
     class_names: Sequence[str] | None = None,
     columns: Sequence[Column] | None = None,
     behind_space: keras.Model | None = None,
+    grey_level: float | None = None,
 ) -> None:
     """`serving_default` takes `inputs`, and gives `logits`, `probabilities`, `certified_radius`.
 
@@ -35,13 +39,15 @@ def export_saved_model(
     an input space and then that model.
 
     With class names, `classify` also takes image files' bytes or a table's raw columns, and
-    adds each row's `class_name`; for a table also `unknown_category` and `out_of_range`.
+    adds each row's `class_name`; for a table also `unknown_category` and `out_of_range`. Its
+    radius is about the file, if `grey_level` gives the size of one in the input space.
     """
     shape, body = input_shape_of(network), behind_space or network
     bound = _bound_of(body, shape, box)
 
     def logits_of(x: tf.Tensor) -> tf.Tensor:
-        return logits_in(body(x, training=False))
+        with swapped("call", {one: _by_products(one) for one in _unusual_resizings(body)}):
+            return logits_in(body(x, training=False))
 
     def serve(inputs: tf.Tensor) -> Outputs:
         x = inputs if body is network else network.layers[0](inputs)
@@ -58,6 +64,10 @@ def export_saved_model(
         def classify(*raw: tf.Tensor) -> Outputs:
             inputs, flags = encode(*raw)
             outputs = serve(inputs)
+            file_shapes = flags.pop(_FILE_SHAPES, None)
+            if file_shapes is not None and grey_level:
+                enlargement = Enlargement.of(file_shapes, shape, grey_level)  # type: ignore[arg-type]
+                outputs[RADIUS] = enlargement.in_the_file(outputs[RADIUS], 2)
             return (
                 outputs
                 | flags
@@ -88,21 +98,52 @@ def _bound_of(network: keras.Model, shape: Any, box: Box) -> LipschitzBound | No
     except InputError:
         return None
     has_a_logit_each = classifier.scores(sample).shape[1] > 1
-    return (
-        LipschitzBound.of(network, checked, box)
-        if checked.shows_logits and has_a_logit_each
-        else None
-    )
+    if not (checked.shows_logits and has_a_logit_each):
+        return None
+    # The served radius is for float32, whatever the device that exports it computes in.
+    return LipschitzBound.of(network, checked, box, in_tf32=False)
+
+
+def _unusual_resizings(network: keras.Model) -> Iterator[keras.layers.Resizing]:
+    """LiteRT and ONNX have no bicubic resize, and none with antialiasing."""
+    for layer in all_layers(network):
+        if type(layer) is keras.layers.Resizing and layer.data_format == "channels_last":
+            only_stretches = not (layer.crop_to_aspect_ratio or layer.pad_to_aspect_ratio)
+            is_usual = layer.interpolation in ("bilinear", "nearest") and not layer.antialias
+            if only_stretches and not is_usual:
+                yield layer
+
+
+def _by_products(layer: keras.layers.Resizing) -> Callable[..., tf.Tensor]:
+    """The same resize as one matrix product along each axis."""
+
+    def matrix(old: int, new: int) -> np.ndarray:
+        with tf.init_scope():
+            units = tf.eye(old)[..., None]
+            resized = tf.image.resize(
+                units, (new, old), layer.interpolation, False, layer.antialias
+            )
+            return resized[..., 0].numpy()
+
+    def resize(x: tf.Tensor, **options: Any) -> tf.Tensor:
+        if None in x.shape[1:]:
+            return type(layer).call(layer, x, **options)
+        height, width = x.shape[1:3]
+        x = tf.tensordot(x, matrix(height, layer.height), [[1], [1]])
+        x = tf.tensordot(x, matrix(width, layer.width), [[1], [1]])
+        return tf.transpose(x, [0, 2, 3, 1])
+
+    return resize
 
 
 def _from_files(shape: Any) -> tuple[Encode, list[tf.TensorSpec]]:
     def encode(files: tf.Tensor) -> tuple[tf.Tensor, Outputs]:
-        pixels = tf.map_fn(
+        pixels, file_shapes = tf.map_fn(
             lambda file: decode_image(checked_for_serving(file), shape),
             files,
-            fn_output_signature=tf.TensorSpec(shape, tf.uint8),
+            fn_output_signature=(tf.TensorSpec(shape, tf.uint8), tf.TensorSpec([3], tf.int32)),
         )
-        return tf.cast(pixels, tf.float32) / 255, {}
+        return tf.cast(pixels, tf.float32) / 255, {_FILE_SHAPES: file_shapes}
 
     # A JSON request gives each file as {"b64": ...}, which TF Serving decodes for any string input.
     return encode, [tf.TensorSpec([None], tf.string, "image_bytes")]
@@ -112,9 +153,10 @@ def _from_columns(columns: Sequence[Column]) -> tuple[Encode, list[tf.TensorSpec
     def encode(*raw: tf.Tensor) -> tuple[tf.Tensor, Outputs]:
         pairs = zip(columns, raw, strict=True)
         found = [(_number if c.categories is None else _category)(c, cells) for c, cells in pairs]
-        features, unknown = zip(*found, strict=True)
-        x, (low, high) = tf.concat(features, axis=1), feature_limits(columns, or_seen=True)
-        is_outside = tf.reduce_any((x < low) | (x > high), axis=1)
+        features, unknown, blanks = zip(*found, strict=True)
+        x, (low, high) = tf.concat(features, axis=1), feature_ranges(columns)
+        is_first_blank = tf.stack(blanks, axis=1) & [column.was_never_blank for column in columns]
+        is_outside = tf.reduce_any(tf.concat([x < low, x > high, is_first_blank], axis=1), axis=1)
         return x, {"unknown_category": tf.reduce_any(unknown, axis=0), "out_of_range": is_outside}
 
     numbers = [tf.float64 if column.origin else tf.float32 for column in columns]
@@ -125,14 +167,14 @@ def _from_columns(columns: Sequence[Column]) -> tuple[Encode, list[tf.TensorSpec
     return encode, [tf.TensorSpec([None], *pair) for pair in pairs]
 
 
-def _number(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _number(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, ...]:
     values, is_missing = tf.cast(values - column.origin, tf.float32), tf.math.is_nan(values)
     both = [tf.where(is_missing, np.float32(column.fill), values), tf.cast(is_missing, tf.float32)]
-    return tf.stack(both[: column.width], axis=1), tf.zeros_like(is_missing)
+    return tf.stack(both[: column.width], axis=1), tf.zeros_like(is_missing), is_missing
 
 
-def _category(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """As data/encoding.py does. The second tensor says which rows hold an unknown one."""
+def _category(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """As data/encoding.py does. Also which rows hold an unknown one, and which a blank."""
     spaced = tf.strings.strip(tf.strings.regex_replace(values, r"[\s\pZ]+", " "))
     plain, spellings = tf.strings.regex_replace(spaced, WHOLE_NUMBER, r"\1"), column.spellings()
     lowered, places = tf.strings.lower(plain, "utf-8"), np.array(list(spellings.values()), np.int32)
@@ -141,4 +183,4 @@ def _category(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         matches = tf.where(form[:, None] == tf.constant(list(spellings)), places, -1)
         place = tf.where(place < 0, tf.reduce_max(matches, axis=1), place)
     is_missing = tf.reduce_any(lowered[:, None] == tf.constant(sorted(MISSING)), axis=1)
-    return tf.one_hot(place, column.width), (place < 0) & ~is_missing
+    return tf.one_hot(place, column.width), (place < 0) & ~is_missing, (place < 0) & is_missing

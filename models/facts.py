@@ -11,7 +11,7 @@ import numpy as np
 
 from attacks.layer_swaps import all_layers
 from core.resolver import Facts, Signature
-from data.dataset import TRAIN, Dataset, Stacked
+from data.dataset import Dataset
 from data.kinds import mirrors_look_alike
 from data.labels import UNLABELED
 from models.lipschitz.network import is_lipschitz
@@ -38,7 +38,7 @@ def facts_of_arrays(facts: Facts, x: np.ndarray, y: np.ndarray) -> Facts:
         labeled = y = np.arange(len(y))
     # The rows may be sorted by class.
     rows = np.random.default_rng(0).permutation(labeled)[:_MOST_ROWS]
-    sample = Dataset(Stacked([x[rows]]), y[rows], np.full(len(rows), TRAIN), (), "")
+    sample = Dataset.of_arrays(x[rows], y[rows])
     return measured(facts, sample, np.arange(len(rows)))
 
 

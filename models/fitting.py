@@ -14,10 +14,12 @@ from numpy.typing import ArrayLike
 
 from core.errors import InputError
 from core.progress import log
+from core.ranges import FRACTION
 from core.resolver import Facts, Resolver
 from data.augment import Augmentation
-from data.copies import fingerprints_of
+from data.dataset import Dataset
 from data.labels import UNLABELED, as_labels
+from data.seen_rows import SeenRows
 from data.streams import batches
 from models.facts import facts_of_arrays, facts_of_network
 from models.input_checks import batch_labels, check_network, checked_stream
@@ -36,12 +38,12 @@ COLLAPSED = (
 
 _BATCHES_LOOKED_AT, _ROWS_FOR_THE_SPREAD, _ROWS_FOR_A_COLLAPSE = 8, 10_000, 256
 
-_fitted_to = weakref.WeakKeyDictionary[keras.Model, np.ndarray]()
+_fitted_to = weakref.WeakKeyDictionary[keras.Model, SeenRows]()
 
 
-def fitted_to(network: keras.Model) -> np.ndarray:
-    """The fingerprints of the arrays that `fit` has trained this very network on."""
-    return _fitted_to.get(network, fingerprints_of())
+def fitted_to(network: keras.Model) -> SeenRows:
+    """The arrays that `fit` has trained this very network on."""
+    return _fitted_to.get(network, SeenRows())
 
 
 def from_arrays(
@@ -63,8 +65,8 @@ def from_arrays(
     if size:
         half = has_unlabeled * (size // 2 if facts.labeled else size)
         sizes = size - half, half
-    used = (x[row] for row in np.flatnonzero((y != UNLABELED) | has_unlabeled))
-    _fitted_to[method.network] = np.union1d(fitted_to(method.network), fingerprints_of(used))
+    used = SeenRows.of(Dataset.of_arrays(x, y), np.flatnonzero((y != UNLABELED) | has_unlabeled))
+    _fitted_to[method.network] = fitted_to(method.network) | used
     options["callbacks"].append(_CollapseWarning(x, y))
     options["shuffle"], moved = False, Augmentation(run.shift, run.flip)
     return batches(
@@ -111,6 +113,7 @@ def prepare(method: "Method", facts: Facts, x: np.ndarray | None, **given: Any) 
     """Chooses the defaults, and checks the network: on `x`, or else on made-up inputs."""
     run, box = method.resolver(facts, **given), method.box
     method.choose_defaults(facts, **given)
+    method.remember_threat(run)
     if x is not None and _lacks_spread(method):
         spread = x[:_ROWS_FOR_THE_SPREAD].std(axis=tuple(range(x.ndim - 1)))
         method.box = dataclasses.replace(box, spread=spread)
@@ -131,11 +134,28 @@ def _training_rows(
     weights = np.ones(len(y)) if weights is None else np.ravel(weights).astype(float)
     for label, weight in options.pop("class_weight", {}).items():
         weights[y == label] *= weight
-    kept = int(len(y) * (1 - options.pop("validation_split", 0)))
-    if kept == len(y) or "validation_data" in options:
+    share = FRACTION.check("validation_split", options.pop("validation_split", 0))
+    if not share or "validation_data" in options:
         return x, y, weights
-    options["validation_data"] = x[kept:], y[kept:], weights[kept:]
-    return x[:kept], y[:kept], weights[:kept]
+    is_held_out = np.isin(np.arange(len(y)), _validation_rows(y, share))
+    options["validation_data"] = x[is_held_out], y[is_held_out], weights[is_held_out]
+    return x[~is_held_out], y[~is_held_out], weights[~is_held_out]
+
+
+def _validation_rows(y: np.ndarray, share: float) -> np.ndarray:
+    """The last of the labelled rows, as in Keras; of each class, if that would leave one out."""
+
+    def last_of(rows: np.ndarray) -> np.ndarray:
+        return rows[max(int(len(rows) * (1 - share)), 1) :]
+
+    labeled = np.flatnonzero(y != UNLABELED)
+    rows, classes = last_of(labeled), np.unique(y[labeled])
+    parts = y[rows], y[labeled[: len(labeled) - len(rows)]]
+    if any(len(np.unique(part)) < len(classes) for part in parts):
+        rows = np.concatenate([last_of(labeled[y[labeled] == label]) for label in classes])
+    if not len(rows):
+        raise InputError(f"validation_split takes labelled rows, and {len(labeled)} are too few.")
+    return rows
 
 
 def _first_rows(stream: Any) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -169,18 +189,18 @@ class _CollapseWarning(keras.callbacks.Callback):
 
 
 class AsInARun(keras.callbacks.Callback):
-    """Schedules the learning rate, and ends on the moving average of the weights."""
+    """Schedules the learning rate over `steps`, and ends on the moving average of the weights."""
 
-    def __init__(self, run: Resolver) -> None:
+    def __init__(self, run: Resolver, steps: range) -> None:
         super().__init__()
-        self._run = run
+        self._run, self._steps = run, steps
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._rate, self._averages = float(self.model.optimizer.learning_rate), list[Any]()
-        self._schedule = scheduled(self._rate, self._run.schedule, self._run.steps)
+        self._schedule = scheduled(self._rate, self._run.schedule, len(self._steps))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._first_step = epoch * self.params["steps"]
+        self._first_step = epoch * self.params["steps"] - self._steps.start
         if not self._averages:  # Only now, since BackupAndRestore may have replaced both.
             weights, self._last_rate = self.model.network.weights, self._current_rate()
             self._averages = [keras.Variable(w.numpy(), dtype=w.dtype) for w in weights]

@@ -5,6 +5,7 @@ import inspect
 import os
 import random
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import keras
@@ -24,6 +25,7 @@ from models.ball_adversary import BallAdversary
 from models.devices import is_under_xla
 from models.export import export_saved_model
 from models.facts import facts_of_arrays, facts_of_network, signature_of
+from models.fitted_threat import FittedThreat
 from models.fitting import AsInARun, checked_arrays, from_arrays, from_stream, prepare
 from models.input_checks import batch_labels, checked_inputs
 from models.lipschitz.network import is_lipschitz
@@ -33,9 +35,11 @@ from models.steering import Steering
 from models.step import Step
 from models.term_means import TermMeans
 from threat.box import Bounds, Box
+from threat.norms import norm_named
 from threat.threat import Threat
 
 _CONFIG_VERSION = 2
+_OF_THE_FITTED_THREAT = "_eval_norm", "_eval_epsilon", "_objective"
 _FIT_ARGUMENTS = tuple(inspect.signature(keras.Model.fit).parameters)[3:]
 
 
@@ -112,6 +116,8 @@ class Method(keras.Model):
         self.steering, self._terms = Steering(), TermMeans()
         self._has_defaults = self._has_usual_optimizer = False
         self._has_usual_augment, self._output_size = augment is None, 0
+        self._eval_norm, self._eval_epsilon, self._objective = "", 0.0, ""
+        self._scheduled_steps = 0
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.network(inputs, training=training)
@@ -123,6 +129,24 @@ class Method(keras.Model):
         """What its gradient ascent may do, if it has one. Then the network must give gradients."""
         adversary = getattr(self, "adversary", None)
         return adversary.threat(self.box) if isinstance(adversary, BallAdversary) else None
+
+    def threat_to_judge_by(self, run: Resolver) -> Threat | None:
+        """The one that a run with these settings would be judged by, if there is an adversary."""
+        threat = self.training_threat()
+        if threat is None or (hasattr(self, "adversary") and not run.ball_norm):
+            return threat
+        return threat.at(run.eval_epsilon)
+
+    def remember_threat(self, run: Resolver) -> None:
+        if not self._eval_norm and (threat := self.threat_to_judge_by(run)):
+            self._eval_norm, self._eval_epsilon = threat.norm.name, float(threat.radius)
+            self._objective = self.objective(self, bool(run.facts.unlabeled))
+
+    def fitted_threat(self) -> FittedThreat | None:
+        if not self._eval_norm:
+            return None
+        threat = Threat(norm_named(self._eval_norm), self._eval_epsilon, self.box)
+        return FittedThreat(threat, self._objective)
 
     @classmethod
     def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
@@ -252,9 +276,23 @@ class Method(keras.Model):
         if not self.compiled:
             self.compile()
         x, run = from_stream(self, x, options) if y is None else from_arrays(self, x, y, options)
-        if self._has_usual_optimizer and "steps" in run.given:
-            options["callbacks"].insert(0, AsInARun(run))
+        if not (self._has_usual_optimizer and "steps" in run.given):
+            return super().fit(x, **options)
+        steps = range(
+            options.get("initial_epoch", 0) * run.steps // options.get("epochs", 1), run.steps
+        )
+        if not 0 < self._scheduled_steps <= steps.start:  # It takes up a schedule that was cut off.
+            steps = range(run.steps)
+        options["callbacks"].insert(0, AsInARun(run, steps))
+        self._scheduled_steps = run.steps
         return super().fit(x, **options)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras, on the labelled rows."""
+        logs = super().evaluate(*args, **kwargs)
+        if not float(self._loss_tracker.count):
+            raise InputError("No row of the validation or test data has a label: all are -1.")
+        return logs
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         x, y = checked_arrays(self, x, y)
@@ -268,12 +306,16 @@ class Method(keras.Model):
         """Exports the bare network, with the outputs that docs/serving.md lists."""
         if format == "tf_saved_model":
             export_saved_model(self.network, filepath, self.box)
+            FittedThreat.remove_from(Path(filepath))
+            if fitted := self.fitted_threat():
+                fitted.write_into(Path(filepath))
         else:
             self.network.export(filepath, format, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         """The arguments that were passed, and the value of each setting, passed or not."""
-        config = {"format_version": _CONFIG_VERSION, "settings": self._settings()}
+        remembered = {name: getattr(self, name) for name in _OF_THE_FITTED_THREAT}
+        config = {"format_version": _CONFIG_VERSION, "settings": self._settings() | remembered}
         return keras.saving.serialize_keras_object(self._arguments() | config)
 
     @classmethod

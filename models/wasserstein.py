@@ -9,6 +9,7 @@ import tensorflow as tf
 from attacks.ascent import Probe, WassersteinAdversary
 from core.errors import InputError
 from core.ranges import ABOVE_ONE, COUNT, NOT_NEGATIVE, POSITIVE
+from core.resolver import Resolver
 from graph.reading import read_graph
 from graph.tensors import interval_margins_by_label
 from losses.classification import label_entry
@@ -140,6 +141,12 @@ class Wasserstein(Method):
 
     def training_threat(self) -> Threat | None:
         return Threat(L2, math.inf, self.box) if self.ascent_steps else None
+
+    def threat_to_judge_by(self, run: Resolver) -> Threat | None:
+        if self.linf_radius is not None:
+            return Threat(LINF, self.linf_radius, self.box)
+        has_adversary = self.ascent_steps or self.proved_phi
+        return Threat(L2, run.eval_epsilon, self.box) if has_adversary else None
 
     def after_training(self, run: Run, network: keras.Model) -> dict[str, Any]:
         return {"final_gamma": self._gamma().numpy().item()}

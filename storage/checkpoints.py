@@ -10,8 +10,8 @@ import numpy as np
 
 from core.atomic import replacing
 from core.errors import InputError
+from core.formats import as_json, from_json
 from core.progress import log
-from storage.formats import as_json, from_json
 
 _KEPT = 2
 

@@ -20,11 +20,11 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 def write_columns(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
     table, lines = io.StringIO(), [columns, *zip(*columns.values(), strict=True)]
-    csv.writer(table, lineterminator="\n").writerows(map(_inert, cells) for cells in lines)
+    csv.writer(table, lineterminator="\n").writerows(map(inert, cells) for cells in lines)
     text = table.getvalue()
     write_text(path, text if text.isascii() else f"\ufeff{text}")  # Excel needs the mark.
 
 
-def _inert(cell: Any) -> Any:
+def inert(cell: Any) -> Any:
     is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if is_formula and not _SIGNED_NUMBER.fullmatch(cell) else cell

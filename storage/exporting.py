@@ -5,6 +5,7 @@ import shutil
 import keras
 
 from core.atomic import PARTIAL
+from data.enlargement import grey_level_in
 from data.spaces import InputSpace
 from models.export import export_saved_model
 from storage.model_card import ModelCard
@@ -23,7 +24,8 @@ def export_model(
     file.replace(folder.model_file)
 
     saved_model = folder.path / f"saved_model{PARTIAL}"
-    export_saved_model(model, saved_model, box, card.class_names, card.columns, network)
+    level = grey_level_in(space.name, space.deviation)
+    export_saved_model(model, saved_model, box, card.class_names, card.columns, network, level)
     card.write_into(saved_model)
     shutil.rmtree(folder.saved_model, ignore_errors=True)
     saved_model.replace(folder.saved_model)

@@ -1,4 +1,4 @@
-"""Turns a record of format 1 into one of today's. No other code knows of earlier releases.
+"""Turns a record of an older format into one of today's. No other code knows of earlier releases.
 
 Two releases wrote format 1. The first lacks the settings that came later, and the second left
 those out of a folder's identity while they did nothing. Stored files are never rewritten.
@@ -19,6 +19,7 @@ from core.progress import log
 from core.resolver import Facts
 from core.words import HUB
 from data.columns import Column, name_key
+from data.copies import Copies
 from data.dataset import file_hash
 from data.numbers import MISSING
 from data.threat_file import with_stated_threat
@@ -60,14 +61,14 @@ class Remainder(NamedTuple):
         fill_in: gives a user's subclass of a built-in method the defaults that it had.
         typed: those of the settings that pass for defaults which, on this data, were none.
         note: says which of its settings is gone, and what takes its place.
-        scatters_copies: its split took equal rows for separate examples.
+        copies: which rows its split kept together, if fewer than today's does.
     """
 
     recode: Callable[[Sequence[Column]], list[Column]] | None = None
     fill_in: Callable[[Method], None] | None = None
     typed: Callable[[Facts], set[str]] | None = None
     note: str = ""
-    scatters_copies: bool = False
+    copies: Copies | None = None
 
 
 def flagfile(lines: list[str], say: Callable[[str], object] = log.warning) -> list[str]:
@@ -87,7 +88,9 @@ def flagfile(lines: list[str], say: Callable[[str], object] = log.warning) -> li
 
 
 def claim(record: dict[str, Any]) -> tuple[dict[str, Any], Remainder]:
-    """The file that says whose a folder is. It did not say which settings were defaults."""
+    """The file that says whose a folder is. Format 1 did not say which settings were defaults."""
+    if record["format_version"] > 1:
+        return record, Remainder(copies=Copies.EXACT if record["format_version"] == 2 else None)
     old = {key[2:]: text for key, text in record["identity"].items() if key.startswith("--")}
     if "steps" not in old:  # An experiment's.
         return record | {"defaults": []}, Remainder()
@@ -105,11 +108,15 @@ def claim(record: dict[str, Any]) -> tuple[dict[str, Any], Remainder]:
             for name, text in new.items()
             if text in map(str, usual.get(name, ())) or (not old.get(name) and name not in usual)
         ],
-    }, Remainder(recode, _fill_in, typed, _note_on_warp(old), True)
+    }, Remainder(recode, _fill_in, typed, _note_on_warp(old), Copies.NONE)
 
 
-def result(record: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+def result(record: dict[str, Any], read_flags: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """A run's result.json, which named the method that was asked for and not what it minimised."""
+    record = {"independent_examples": record["test_examples"]} | record
+    if record["format_version"] > 1:
+        return record
+    flags = read_flags()
     is_taught = bool(record["unlabeled"]) and flags.get("teacher", "none") != "none"
     guesses = bool(record["unlabeled"]) and not is_taught
     kind, idle = METHODS.get(record["method"]), () if guesses else ("steering", "label skipping")
@@ -121,6 +128,16 @@ def result(record: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def card(record: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if record["format_version"] == 1:
+        record = _card_of_format_1(record, folder)
+    if record["format_version"] <= 2:
+        for column in record["columns"] or ():
+            is_number = column.get("categories") is None
+            column["was_never_blank"] = is_number and not column["flags_missing"]
+    return record
+
+
+def _card_of_format_1(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     """A table's limits were the training rows' range, unless a threat file had stated others."""
     for column in record["columns"] or ():
         column["flags_missing"] = column.pop("flags_gaps")

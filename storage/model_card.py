@@ -4,9 +4,9 @@ import dataclasses
 import zipfile
 from pathlib import Path
 
+from core.formats import as_json, read_json
 from data.columns import Column
 from storage import migration
-from storage.formats import as_json, read_fields
 
 _MEMBER = "robustlab.json"
 _IN_SAVED_MODEL = Path("assets.extra") / _MEMBER
@@ -51,7 +51,8 @@ class ModelCard:
         inside = model / _IN_SAVED_MODEL if model.is_dir() else zipfile.Path(model, _MEMBER)
         if not inside.exists():
             return None
-        record = read_fields(inside, lambda old: migration.card(old, model.resolve().parent))
+        record = migration.card(read_json(inside), model.resolve().parent)
+        del record["format_version"]
         if record["columns"]:
             record["columns"] = [Column(**column) for column in record["columns"]]
         return cls(**record)

@@ -14,10 +14,12 @@ import numpy as np
 import tensorflow as tf
 
 from core.errors import InputError
-from data.copies import fingerprints_of
+from data.dataset import Dataset
+from data.seen_rows import SeenRows
 from data.sources import Expected
 from flags.data import MODEL_ENDINGS
 from models.export import input_shape_of
+from models.fitted_threat import FittedThreat
 from models.fitting import fitted_to
 from models.lipschitz.radius import RADIUS
 from models.method import Method
@@ -32,7 +34,7 @@ Method.migrate = staticmethod(migration.method)  # Keras loads a saved method wi
 class Opened:
     """A model that takes raw inputs, and what is known about it.
 
-    `trained_on` holds the fingerprints of its training inputs, while it lies in its run folder
+    `trained_on` knows its training inputs, while it lies in its run folder
     or is the very object that `fit` trained. `radii` is a SavedModel's own `certified_radius`.
     """
 
@@ -41,14 +43,26 @@ class Opened:
     input_shape: tuple[int | None, ...] | None
     card: ModelCard | None = None
     run: RunFolder | None = None
-    trained_on: np.ndarray = dataclasses.field(default_factory=fingerprints_of)
+    trained_on: SeenRows = dataclasses.field(default_factory=SeenRows)
     radii: Callable[[np.ndarray], tf.Tensor] | None = None
+    fitted: FittedThreat | None = None
 
     @property
     def expected(self) -> Expected:
         if not self.card:
             return Expected(self.input_shape)
         return Expected(self.input_shape, self.card.columns, len(self.input_shape or ()) == 2)
+
+    @property
+    def objective(self) -> str | None:
+        """What it was trained to minimise, where that is known."""
+        if self.run:
+            return self.run.result()["objective"]
+        return self.fitted.objective if self.fitted else None
+
+    def has_seen(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+        """Which of these rows it was trained on, or on a copy of."""
+        return self.trained_on.among(dataset, rows, self.expected.columns)
 
     def keeps_its_space(self, in_pixels: bool) -> bool:
         """A run does unless pixels are asked for. A table's raw columns have no common unit."""
@@ -81,10 +95,10 @@ def open_model(source: keras.Model | str | os.PathLike[str]) -> Opened:
         raise InputError(
             f"{path} is not a run folder, a .keras or .h5 file, or a SavedModel folder."
         )
-    if card := ModelCard.read_from(path):
-        trained_on = RunFolder(path.resolve().parent).trained_on()
-        return dataclasses.replace(opened, card=card, trained_on=trained_on)
-    return opened
+    card, folder = ModelCard.read_from(path), RunFolder(path.resolve().parent)
+    is_at_home = card or path.resolve() == folder.model_file
+    trained_on = folder.trained_on() if is_at_home else SeenRows()
+    return dataclasses.replace(opened, card=card, trained_on=trained_on)
 
 
 def load_keras(path: Path) -> keras.Model:
@@ -118,10 +132,11 @@ def _from_keras(name: str, model: keras.Model) -> Opened:
     network = model.network if isinstance(model, Method) else model
     if hasattr(network, "operations"):
         network = _plain(name, network)
+    fitted = model.fitted_threat() if isinstance(model, Method) else None
     try:
-        return Opened(name, network, input_shape_of(network))
+        return Opened(name, network, input_shape_of(network), fitted=fitted)
     except InputError:
-        return Opened(name, network, None)  # The first call will tell whether the data fits.
+        return Opened(name, network, None, fitted=fitted)  # The first call will tell.
 
 
 def _plain(name: str, model: keras.Model) -> keras.Model:
@@ -168,7 +183,8 @@ def _from_saved_model(path: Path) -> Opened:
 
     model = functools.partial(output, (known or outputs)[0])
     radii = functools.partial(output, RADIUS) if RADIUS in outputs else None
-    return Opened(path.resolve().name, model, tuple(spec.shape[1:]), radii=radii)
+    fitted = FittedThreat.read_from(path)
+    return Opened(path.resolve().name, model, tuple(spec.shape[1:]), radii=radii, fitted=fitted)
 
 
 def _first_sentence(error: Exception) -> str:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from core.atomic import write_text
 from core.errors import InputError
+from core.formats import read_json
 from core.progress import short_path
 from data.dataset import file_hash
-from storage.formats import read_json
 from storage.ownership import held
 
 

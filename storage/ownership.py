@@ -10,9 +10,9 @@ import filelock
 
 from core.atomic import PARTIAL, check_writable
 from core.errors import InputError
+from core.formats import read_json, write_json
 from flags.options import as_text
 from storage import migration
-from storage.formats import FORMAT_VERSION, read_json, write_json
 from storage.migration import Remainder
 
 _LOCK = ".lock"
@@ -33,9 +33,7 @@ class Owner(NamedTuple):
 
     @classmethod
     def of(cls, identity_file: Path) -> "Owner":
-        record, remainder = read_json(identity_file), Remainder()
-        if record["format_version"] < FORMAT_VERSION:
-            record, remainder = migration.claim(record)
+        record, remainder = migration.claim(read_json(identity_file))
         return cls(record["identity"], record["defaults"], remainder)
 
     def differences(self, identity: dict[str, Any]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from core.atomic import replacing, write_text
-from data.copies import fingerprints_of
+from core.formats import FORMAT_VERSION, read_json
+from data.seen_rows import SeenRows
 from flags.data import DataConfig
 from flags.options import Flag, flags_of
 from flags.parsing import as_words, read_flagfile
 from flags.training import RUN_FLAGS
 from storage import migration
-from storage.formats import FORMAT_VERSION, read_json
 from storage.ownership import claim
 
 
@@ -40,6 +41,7 @@ class RunFolder:
         self.teachers_trial = path / "teacher_trial.json"
         self.revisions_file = path / "revisions.json"
         self._trained_on_file = path / "trained_on.npy"
+        self._sketches_file = path / "trained_on_sketches.npy"
 
     @property
     def is_run(self) -> bool:
@@ -51,9 +53,7 @@ class RunFolder:
         return self.result_file.exists()
 
     def result(self) -> dict[str, Any]:
-        record = read_json(self.result_file)
-        is_old = record["format_version"] < FORMAT_VERSION
-        return migration.result(record, self.flags()) if is_old else record
+        return migration.result(read_json(self.result_file), self.flags)
 
     def flags(self) -> dict[str, Any]:
         return read_flagfile(
@@ -65,14 +65,17 @@ class RunFolder:
         lines = f"# format_version {FORMAT_VERSION}", *as_words(stated)
         write_text(self.flags_file, "".join(f"{line}\n" for line in lines))
 
-    def trained_on(self) -> np.ndarray:
-        """The fingerprints of all inputs that the model has seen, in an earlier run too."""
-        exists = self._trained_on_file.exists()
-        return np.load(self._trained_on_file) if exists else fingerprints_of()
+    def trained_on(self) -> SeenRows:
+        """All inputs that the model has seen, in an earlier run too."""
+        files = self._trained_on_file, self._sketches_file
+        return SeenRows(*(np.load(file) for file in itertools.takewhile(Path.exists, files)))
 
-    def write_trained_on(self, fingerprints: np.ndarray) -> None:
+    def write_trained_on(self, seen: SeenRows) -> None:
         with replacing(self._trained_on_file) as file:
-            np.save(file, fingerprints)
+            np.save(file, seen.fingerprints)
+        if len(seen.sketches):
+            with replacing(self._sketches_file) as file:
+                np.save(file, seen.sketches)
 
     def claim(
         self, identity: dict[str, Any], defaults: Collection[str]

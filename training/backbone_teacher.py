@@ -12,12 +12,12 @@ import tensorflow as tf
 
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
+from core.formats import read_fields, write_json
 from core.progress import log, progress_bar
 from core.words import NO_TEACHER
 from evaluation.choice import words_on_trial
 from evaluation.intervals import paired_difference
 from models.backbones import hub
-from storage.formats import read_fields, write_json
 from storage.opening import load_keras
 from storage.run_folder import RunFolder
 from training.assembly import make_network

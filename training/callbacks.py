@@ -71,7 +71,8 @@ class Validate(keras.callbacks.Callback):
             self._warn_if_all(broken, "validation")
         logs.update(validation_error=wrong.mean().item(), validation_pgd_error=broken.mean().item())
         aim = "validation_pgd_error"
-        if self._state.method.is_certified or self._plan.settings.proved_phi:
+        is_for_proofs = self._state.method.is_certified or settings.proved_phi
+        if is_for_proofs and not self._plan.box.fixed.all():
             aim, rows = "validation_certified_error", self._plan.split.validation[:_PROVED_ROWS]
             only = LIPSCHITZ if self._plan.facts.is_lipschitz else None
             logs[aim] = (

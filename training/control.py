@@ -6,9 +6,9 @@ import numpy as np
 
 from certificates.lipschitz import LIPSCHITZ
 from core.errors import InputError
+from core.formats import write_json
 from evaluation.intervals import paired_difference
 from models.method import Method
-from storage.formats import write_json
 from storage.opening import load_keras
 from storage.run_folder import RunFolder
 from training.plan import Plan
@@ -58,10 +58,10 @@ def _compare(plan: Plan, *runs: RunFolder) -> dict[str, Any]:
         network = model if plan.space.name == "pixel" else model.layers[-1]
         clean.append(predict(plan, network, test) != plan.dataset.y[test])
         attacked.append(attack_rows(plan, network, test, plan.threat, _ATTACKED_EXAMPLES).broken[0])
-        if plan.facts.is_lipschitz:
+        if plan.facts.is_lipschitz and not plan.box.fixed.all():
             unproved.append(unproved_rows(plan, network, test, 0, LIPSCHITZ))
     pairs = {"clean": _paired(*clean), "attacked": _paired(*attacked)}
-    if plan.facts.is_lipschitz:
+    if unproved:
         pairs["certified"] = _paired(*unproved)
     threat = {"norm": plan.threat.norm.name, "epsilon": plan.threat.radius}
     return pairs | threat | {"verdict": verdict(pairs)}

@@ -6,26 +6,30 @@ from typing import Any
 import numpy as np
 
 from evaluation.intervals import paired_difference
+from evaluation.scores import beats_a_constant
 from models.fitting import COLLAPSED
 from models.method import Method
 
-_NEAR = 0.9  # Of the majority class's error.
 _LEAST_RECALL, _LEAST_EXAMPLES = 0.4, 5
 _HIGH_LABELED_ERROR = 0.25
 _ALL = 0.97
 _NAMES_SHOWN = 8
 
 
-def diagnose(result: dict[str, Any], test_counts: dict[str, int]) -> Iterator[str]:
-    baseline = result["majority_error"]
+def diagnose(
+    result: dict[str, Any], test_counts: dict[str, int], is_weighted: bool
+) -> Iterator[str]:
+    """A run that `is_weighted` has traded some accuracy for its rare classes on purpose."""
+    recalls = result["recall"].values()
     if result["collapsed"]:
         yield COLLAPSED
         return
-    if baseline and result["clean_error"] >= _NEAR * baseline:
+    is_useless = len(recalls) > 1 and not beats_a_constant(recalls)
+    if is_useless:
         yield (
-            f"The error, {result['clean_error']:.1%}, is near or above the {baseline:.1%} of "
-            "always answering the commonest class. Try more labels or a smaller radius; where rare "
-            "classes matter, --class_weights=balanced."
+            f"The balanced error, {result['balanced_error']:.1%}, is near or above the "
+            f"{1 - 1 / len(recalls):.1%} of a constant answer. Try more labels or a smaller "
+            "radius; where a class is rare, --class_weights=balanced."
         )
     missed = [
         f"{name} ({recall:.0%})"
@@ -38,7 +42,7 @@ def diagnose(result: dict[str, Any], test_counts: dict[str, int]) -> Iterator[st
             f"The model misses most examples of a class. It finds: {names}. Try "
             "--class_weights=balanced, or label more of them."
         )
-    if result["labeled_error"] > min(_HIGH_LABELED_ERROR, _NEAR * baseline or 1):
+    if result["labeled_error"] > _HIGH_LABELED_ERROR and (is_useless or missed or not is_weighted):
         yield (
             f"The model is wrong on {result['labeled_error']:.0%} of the labelled rows that it was "
             "trained on. Try more --steps, a larger --network, a smaller radius or --augment=0."

@@ -13,8 +13,8 @@ from core.resolver import Facts
 from core.words import NO_TEACHER
 from data.augment import Augmentation
 from data.columns import fixed_features
-from data.copies import is_among
 from data.dataset import TEST, Dataset, file_hash
+from data.seen_rows import SeenRows
 from data.spaces import InputSpace, check_pixels
 from data.splits import Split, warnings_about
 from flags.data import DataConfig, is_on_hub, is_path
@@ -50,7 +50,7 @@ _OF_THE_SPLIT = "labels", "validation_labels", "stratify", "split_seed", "seed",
 class Plan:
     """Attributes:
     reasons: why each setting that was left open has its value.
-    trained_on: the fingerprints of the inputs that the finished model will have seen.
+    seen_before: the inputs that its network and its teacher were trained on.
     warnings: why its test error may be too low.
     teachers_view: the data at the size that a finished run as teacher takes.
     taught: the teacher's label for each unlabelled row, once it has given them.
@@ -64,7 +64,7 @@ class Plan:
     dataset: Dataset
     split: Split
     space: InputSpace
-    trained_on: np.ndarray
+    seen_before: SeenRows
     warnings: list[str]
     teachers_view: Dataset
     taught: np.ndarray | None = None
@@ -73,6 +73,14 @@ class Plan:
     @property
     def defaults(self) -> list[str]:
         return [name for name in self.settings.values() if name not in self.request.given]
+
+    @property
+    def trained_on(self) -> SeenRows:
+        """The inputs that the finished model will have seen, or been chosen by."""
+        rows = self.split.training
+        if self.settings.keep == "best" or self.request.is_searched:
+            rows = np.concatenate([rows, self.split.validation])
+        return self.seen_before | SeenRows.of(self.dataset, rows)
 
     @property
     def uses_unlabeled(self) -> bool:
@@ -176,12 +184,10 @@ def by_content(flags: dict[str, Any]) -> dict[str, Any]:
 def make_plan(request: RunRequest) -> Plan:
     dataset, split, space, facts, own, teacher, view = read_data(request)
     settings, reasons = resolve(request.values, facts, request.signature)
-    pasts = [model.trained_on for model in (own, teacher) if model]
+    seen = own.trained_on if own else SeenRows()
     if teacher:
-        pasts.append(dataset.fingerprints[is_among(view.fingerprints, teacher.trained_on)])
-    is_chosen = settings.keep == "best" or request.is_searched  # By the validation rows.
-    rows = np.concatenate([split.training, *[split.validation] * is_chosen])
-    seen = np.unique(np.concatenate([dataset.fingerprints[rows], *pasts]))
+        rows = np.arange(len(dataset.y))
+        seen |= teacher.trained_on | SeenRows.of(dataset, rows[teacher.has_seen(view, rows)])
     warnings = _warnings(own, dataset, split, facts.network == "new")
     plan = Plan(request, facts, settings, reasons, dataset, split, space, seen, warnings, view)
     _check(plan)
@@ -190,12 +196,8 @@ def make_plan(request: RunRequest) -> Plan:
 
 def _warnings(own: Opened | None, dataset: Dataset, split: Split, is_new: bool) -> list[str]:
     scored = split.test if len(split.test) else split.labeled
-    warnings, prints = warnings_about(dataset, scored), dataset.fingerprints
-    if not dataset.has_copies and (
-        seen := np.isin(prints[split.test], prints[split.training]).sum()
-    ):
-        warnings.append(f"{seen:,} test inputs are also training inputs. eval.py leaves them out.")
-    has_unknown_past = own and not len(own.trained_on) and not is_new
+    warnings = warnings_about(dataset, scored)
+    has_unknown_past = own and not own.trained_on and not is_new
     if has_unknown_past and not len(dataset.labeled_rows(TEST)):
         warnings.append(
             "The test rows were held out just now. If your network was trained on any of them "

@@ -47,15 +47,15 @@ def fit_probe(
             logits[is_out] = _self_trained(x[~is_out], y[~is_out], pool, weights).logits(x[is_out])
         return logits
 
-    def errors(logits: np.ndarray) -> float:
-        return weights[y] @ (logits.argmax(axis=1) != y)
-
     plain = held_out(pool[:0])
     taught = held_out(pool) if len(pool) else plain
-    self_trains = bool(errors(taught) < errors(plain))
+    gains = weights[y] * (1.0 * (plain.argmax(axis=1) != y) - (taught.argmax(axis=1) != y))
+    self_trains = bool(gains.sum() > 0)
+    # Each fold is scored by the choice that the other folds make, or the choice would flatter it.
+    others_gain = gains.sum() - np.bincount(folds, gains)[folds]
     kernel, bias = _self_trained(x, y, pool[: len(pool) * self_trains], weights)
     head = Head(axes @ kernel, bias - mean @ axes @ kernel)
-    return Fit(head, taught if self_trains else plain, self_trains)
+    return Fit(head, np.where(others_gain[:, None] > 0, taught, plain), self_trains)
 
 
 def folds_of(y: np.ndarray, identities: np.ndarray) -> np.ndarray:

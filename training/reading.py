@@ -10,6 +10,7 @@ from core.errors import InputError
 from core.resolver import Facts
 from core.words import ALL
 from data.columns import fixed_features
+from data.copies import Copies, is_among
 from data.dataset import VALIDATION, Dataset
 from data.kinds import looks_like_series
 from data.sources import Expected, is_table, load_dataset
@@ -66,10 +67,14 @@ def read_data(request: RunRequest) -> Reading:
     )
     if facts.network == "backbone" and not run.steps and run.labels == ALL and not request.split:
         split = without_test_rows(dataset, split)
+    is_seen = np.zeros(len(split.test), bool)
     for model, seen_as in ((own, dataset), (teacher, view)):
         if model:
-            unseen = unseen_rows(seen_as, split.test, model.trained_on)
-            split = dataclasses.replace(split, test=unseen)
+            is_seen |= model.has_seen(seen_as, split.test)
+    if dataset.copies is not Copies.NEAR:  # A stored run keeps a split that parted some copies.
+        identities = dataclasses.replace(dataset, copies=Copies.NEAR).identities
+        is_seen |= is_among(identities[split.test], identities[split.training])
+    split = dataclasses.replace(split, test=unseen_rows(split.test, is_seen))
     space = fit_space(run.input_space, dataset, split.training)
     if not run.clip:
         space = dataclasses.replace(space, bounds=None)
@@ -100,9 +105,8 @@ def _dataset(request: RunRequest, own: Opened | None, teacher: Opened | None) ->
         teacher, request
     ):  # Not its columns, which hold its threat.
         expected = teacher.expected._replace(columns=None)
-    expected = (own.expected if own else expected)._replace(
-        has_copies=not request.remainder.scatters_copies
-    )
+    expected = own.expected if own else expected
+    expected = expected._replace(copies=request.remainder.copies or Copies.NEAR)
     dataset = load_dataset(source, expected)
     if dataset.columns and not expected.columns and (recode := request.remainder.recode):
         dataset = load_dataset(source, expected._replace(columns=recode(dataset.columns)))
@@ -123,6 +127,7 @@ def _network_facts(request: RunRequest, own: Opened | None, dataset: Dataset) ->
         known_so_far = Facts(
             dataset.input_shape,
             len(dataset.class_names),
+            int(np.sum(fixed_features(dataset.columns))) if dataset.columns else 0,  # type: ignore[arg-type]
             has_threat_file=is_stated(dataset.columns),
         )
         name = resolver_for(request.values, known_so_far, request.signature).network

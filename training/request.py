@@ -8,19 +8,22 @@ from typing import Any, Self
 from core.errors import InputError
 from core.progress import short_path
 from core.resolver import Facts, Signature
+from data.sources import flags_for
 from data.splits import Split
 from flags.data import DataConfig, check_paths
 from flags.methods import METHOD_FLAGS, flags_taken
-from flags.options import Flag, values_for
+from flags.options import Flag, flags_of, values_for
 from flags.parsing import Arguments, parse_keywords
 from flags.resolving import resolve
 from flags.settings import Settings
 from flags.training import RECIPES, RUN_FLAGS, users_of
 from models.registry import SIGNATURES, signature_for
 from storage.migration import Remainder
+from storage.ownership import Owner
 from storage.run_folder import RunFolder, read_flags
 
 TYPED = "given"
+_OF_THE_THREAT = {"method", "input_space", "eval_norm", "eval_epsilon", "proved_phi"}
 
 Layer = tuple[str, Mapping[str, Any]]
 """Where some values came from, and those values."""
@@ -133,10 +136,17 @@ def _inherited(run: Path, given: dict[str, Any]) -> dict[str, Any]:
     dropped = {"pixel_scale", "new_head", "head_steps", "decay_steps", "validate_every"}
     dropped |= {"distribute", "freeze", "control", "step_size", *["steps"] * (not flags["steps"])}
     if given.get("dataset", flags["dataset"]) != flags["dataset"]:
-        dropped = flags.keys() - {"method"}
-    elif given.get("method", flags["method"]) != flags["method"]:
+        dropped |= _for_the_former_data(RunFolder(run), given["dataset"])
+    if given.get("method", flags["method"]) != flags["method"]:
         dropped |= METHOD_FLAGS.keys()
     elif "gamma" in given:
         dropped.add("target_radius")
     kept = {name: value for name, value in flags.items() if name not in dropped}
     return kept | {"network": str(run / "model.keras"), "warmup_steps": 0}
+
+
+def _for_the_former_data(run: RunFolder, dataset: str) -> set[str]:
+    """The settings that the former data chose, and those that only it can use."""
+    chosen = set(Owner.of(run.identity_file).defaults) - _OF_THE_THREAT
+    unusable = flags_of(DataConfig).keys() - flags_for(dataset)
+    return chosen | unusable | {"label_file"}

@@ -50,7 +50,8 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
         "collapsed": has_collapsed(own_predictions),
     }
     counts = dict(zip(names, np.bincount(labels, minlength=len(names)), strict=True))
-    warnings = [*plan.warnings, *diagnose(result, counts), *_harm(plan, state)]
+    is_weighted = plan.settings.class_weights != "none"
+    warnings = [*plan.warnings, *diagnose(result, counts, is_weighted), *_harm(plan, state)]
     if state.history and is_all_broken(
         state.method, state.history[-1].get("validation_pgd_error", 0)
     ):
@@ -63,6 +64,7 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
         | _proof(plan, network)
         | {
             "test_examples": len(split.test),
+            "independent_examples": independent_count(plan.dataset.identities[split.test]),
             "labels": len(split.labeled),
             "unlabeled": len(split.unlabeled) * (not plan.settings.labels_only),
             "validation_labels": len(split.validation),
@@ -121,6 +123,8 @@ def _probe_record(plan: Plan, state: RunState, test_answers: np.ndarray) -> dict
 def _proof(plan: Plan, network: keras.Model) -> dict[str, Any]:
     """For a network that comes with one, by the bound that it was trained for."""
     is_lipschitz, threat, rows = plan.facts.is_lipschitz, plan.threat, plan.split.test
+    if plan.box.fixed.all():
+        return {"certified_error": None}
     if not (is_lipschitz or plan.settings.proved_phi):
         return {}
     if not is_lipschitz:  # These proofs take one row at a time.
@@ -128,7 +132,7 @@ def _proof(plan: Plan, network: keras.Model) -> dict[str, Any]:
     is_unproved = unproved_rows(plan, network, rows, 0, LIPSCHITZ if is_lipschitz else "crown")
     return {
         "certified_error": is_unproved.mean().item(),
-        "certified_examples": len(rows),
+        "certified_examples": independent_count(plan.dataset.identities[rows]),
         "eval_norm": threat.norm.name,
         "eval_epsilon": threat.radius,
     }

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from core.errors import InputError, RunStopped
+from core.formats import read_fields, write_json
 from core.progress import log, short_path
 from core.words import OWN_TEACHER, SPREADING
 from data.columns import input_names
@@ -28,7 +29,6 @@ from models.backbones import hub
 from models.input_checks import check_network
 from storage.checkpoints import Checkpoint, load_checkpoint
 from storage.exporting import export_model
-from storage.formats import read_fields, write_json
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder
 from training.assembly import make_network, make_sampler, make_stream

@@ -1,13 +1,16 @@
 """Attacks and proofs on some of a plan's rows. The network takes inputs in the plan's space."""
 
+import dataclasses
+
 import keras
 import numpy as np
 
 from core.progress import silence
+from data.enlargement import grey_level_in
 from evaluation.attack_result import AttackResult
 from evaluation.certification import proved_rows
 from evaluation.stages import attack_subject
-from evaluation.subject import Examples, Subject, make_subject
+from evaluation.subject import Examples, Subject, enlargement_of, make_subject
 from evaluation.sweep import Sweep
 from flags.evaluation import AttackConfig
 from storage.opening import open_model
@@ -39,4 +42,9 @@ def _subject(
     plan: Plan, network: keras.Model, rows: np.ndarray, most: int | None = None
 ) -> Subject:
     examples = Examples("", lambda i: plan.inputs(rows[i]), plan.dataset.y[rows], None, plan.box)
-    return make_subject(open_model(network), examples.limited_to(most))
+    subject = make_subject(open_model(network), examples.limited_to(most))
+    if most:  # Only attacks take a sample.
+        return subject
+    level = grey_level_in(plan.space.name, plan.space.deviation)
+    enlargement = enlargement_of(plan.dataset.file_shapes_of(rows), subject.input_shape, level)
+    return dataclasses.replace(subject, enlargement=enlargement)

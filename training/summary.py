@@ -8,6 +8,7 @@ import numpy as np
 
 from core.progress import short_path
 from core.words import NO_TEACHER, OWN_TEACHER
+from data.copies import independent_count
 from data.dataset import TEST, VALIDATION
 from data.splits import FEW_TEST_ROWS
 from evaluation.choice import words_on_trial
@@ -96,7 +97,9 @@ def teacher_hint(plan: Plan) -> list[str]:
 def _interval_lines(plan: Plan) -> list[str]:
     """What the test will be able to say, while there is time to label more."""
     test, labeled = plan.split.test, plan.split.labeled
-    low, high = interval(0.1, len(test) or len(labeled))
+    low, high = interval(
+        0.1, independent_count(plan.dataset.identities[test if len(test) else labeled])
+    )
     kind = "test" if len(test) else "cross-validated"
     lines = [f"Interval: a {kind} error of 10% would be known to lie from {low:.1%} to {high:.1%}"]
     if not len(test):
@@ -151,7 +154,10 @@ def describe_result(result: dict[str, Any], folder: Path) -> str:
 
 def _error_lines(result: dict[str, Any]) -> list[str]:
     kinds = {
-        "Clean test error": (result["clean_error"], result["test_examples"]),
+        "Clean test error": (
+            result["clean_error"],
+            result["independent_examples"],
+        ),
         "Cross-validated error": (
             result.get("cross_validated_error"),
             result.get("cross_validated_examples"),
@@ -173,6 +179,8 @@ def _proof_line(result: dict[str, Any]) -> str:
     if "certified_error" not in result:
         is_for_proofs = result["method"] in ("ibp", "sdp")
         return f"Nothing is proved yet. {'Evaluate with --certify.' if is_for_proofs else PROVABLE}"
+    if result["certified_error"] is None:
+        return "Nothing is proved: every feature is fixed, as categories are."
     error, examples = result["certified_error"], result["certified_examples"]
     return (
         f"Certified error:  {with_interval(error, examples)} on {examples:,} examples, at "

@@ -8,6 +8,7 @@ import numpy as np
 from attacks.classifier import Classifier
 from core.atomic import replacing
 from core.errors import InputError
+from core.formats import read_fields
 from core.progress import log
 from core.words import OWN_TEACHER, SPREADING
 from data.dataset import Dataset
@@ -16,14 +17,13 @@ from data.sources import cache_of
 from flags.data import is_on_hub
 from models.backbones.hub import at_revision
 from storage.features import Features
-from storage.formats import read_fields
 from storage.opening import open_model
 from storage.run_folder import RunFolder
 from training.backbone_teacher import backbone_request, suits_the_data
 from training.frozen import answers
 from training.plan import Plan, make_plan
 from training.request import RunRequest
-from training.spreading import MOST_ROWS, cross_validated_error, neighbour_graph, spread
+from training.spreading import MOST_ROWS, Spreading
 
 Train = Callable[[RunRequest], RunFolder]
 
@@ -58,15 +58,15 @@ def _by_spreading(plan: Plan) -> np.ndarray | None:
     labeled, rows = plan.split.labeled, np.concatenate([plan.split.labeled, plan.split.unlabeled])
     if len(rows) > MOST_ROWS:
         return None
-    graph = neighbour_graph((plan.inputs(rows) / plan.space.spread).reshape(len(rows), -1))
+    spreading = Spreading((plan.inputs(rows) / plan.space.spread).reshape(len(rows), -1))
     y = np.concatenate([plan.dataset.y[labeled], np.full(len(rows) - len(labeled), UNLABELED)])
-    error = cross_validated_error(graph, y)
+    error = spreading.cross_validated_error(y)
     commonest = np.bincount(plan.dataset.y[labeled]).max() / len(labeled)
     log.info(
         "\nLabel spreading is wrong on %.0f%% of the labels that it is not shown.", 100 * error
     )
     is_trusted = error <= min(_MOST_SPREADING_ERROR, (1 - commonest) / 2)
-    return spread(graph, y)[len(labeled) :] if is_trusted else None
+    return spreading.labels(y)[len(labeled) :] if is_trusted else None
 
 
 def _own_teacher(plan: Plan) -> RunRequest:

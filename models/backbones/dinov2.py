@@ -4,11 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
-from keras import layers
+from keras import layers, ops
 
+from core.errors import InputError
 from models.backbones.hub import Pretrained
 
 _SHARPNESS = -0.75  # Of PyTorch's bicubic kernel. TensorFlow's has -0.5.
+_GELU_BY_TANH = "gelu_new"
+_ACTIVATIONS = {name: name for name in ("gelu", "relu", "silu", "swish")}
+_ACTIVATIONS |= dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), _GELU_BY_TANH)
 
 
 def dinov2(pretrained: Pretrained, x: Any) -> Any:
@@ -18,7 +22,8 @@ def dinov2(pretrained: Pretrained, x: Any) -> Any:
     width, heads, patch = (config[k] for k in ("hidden_size", "num_attention_heads", "patch_size"))
 
     def affine(name: str) -> list[np.ndarray]:
-        return [weights[f"{name}.weight"].T, weights[f"{name}.bias"]]
+        kernel = weights[f"{name}.weight"].T
+        return [kernel, weights.get(f"{name}.bias", np.zeros(kernel.shape[-1], np.float32))]
 
     def norm(x: Any, name: str) -> Any:
         return _filled(layers.LayerNormalization(epsilon=config["layer_norm_eps"]), affine(name), x)
@@ -38,7 +43,11 @@ def dinov2(pretrained: Pretrained, x: Any) -> Any:
 
     def mlp(x: Any, name: str, scale: np.ndarray) -> Any:
         if not config.get("use_swiglu_ffn"):
-            hidden = dense(x, affine(f"{name}.fc1"), config["hidden_act"])
+            activation = _activation(config.get("hidden_act", "gelu"))
+            if activation == _GELU_BY_TANH:
+                hidden = ops.gelu(dense(x, affine(f"{name}.fc1")), approximate=True)
+            else:
+                hidden = dense(x, affine(f"{name}.fc1"), activation)
             return dense(hidden, [scale * w for w in affine(f"{name}.fc2")])
         gate, value = zip(*(np.split(w, 2, -1) for w in affine(f"{name}.weights_in")), strict=True)
         hidden = layers.Multiply()([dense(x, [*gate], "silu"), dense(x, [*value])])
@@ -59,6 +68,15 @@ def dinov2(pretrained: Pretrained, x: Any) -> Any:
     x = norm(x, "layernorm")
     token, patches = layers.Cropping1D((0, side**2))(x), layers.Cropping1D((1, 0))(x)
     return layers.Concatenate()([layers.Flatten()(token), layers.GlobalAveragePooling1D()(patches)])
+
+
+def _activation(name: str) -> str:
+    if name not in _ACTIVATIONS:
+        raise InputError(
+            f"This DINOv2 has the activation {name}, and robustlab builds "
+            f"{', '.join(_ACTIVATIONS)}. Save it as a .keras file."
+        )
+    return _ACTIVATIONS[name]
 
 
 def _filled(layer: layers.Layer, values: list[np.ndarray], *inputs: Any) -> Any:

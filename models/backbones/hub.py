@@ -1,8 +1,10 @@
 """Downloads a backbone. Only JSON and safetensors are read, so nothing is run."""
 
+import errno
 import functools
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,10 @@ from core.extras import import_extra
 DINOV2 = "dinov2"
 
 _HARMLESS_ARGUMENTS = {"num_classes", "drop_rate", "drop_path_rate", "drop_block_rate"}
+_OF_THE_DISK = {
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT),
+    *(errno.ENOENT, errno.ENOTDIR, errno.EEXIST),
+}
 _RESNETS = re.compile(r"(wide_)?resnet(18|34|50|101|152)(_2)?")
 
 
@@ -33,18 +39,38 @@ class Pretrained(NamedTuple):
 
 @functools.cache
 def download(name: str) -> Pretrained:
-    """`name` may end in @revision."""
-    config = json.loads((file := _fetch(name, "config.json")).read_bytes())
-    revision = file.parent.name  # The hub's cache has a folder for each commit.
-    pinned = at_revision(name, revision)
+    """`name` may end in @revision. However a commit is named, its weights are held once."""
+    revision = _fetch(name, "config.json").parent.name  # The hub's cache has a folder for each.
+    return _at_commit(at_revision(name, revision))
+
+
+@functools.cache
+def _at_commit(name: str) -> Pretrained:
+    config = _read(name, "config.json", _load_json)
     if config.get("model_type") == DINOV2:
-        pixels = json.loads(_fetch(pinned, "preprocessor_config.json").read_bytes())
+        pixels = _read(name, "preprocessor_config.json", _load_json)
         scaling = pixels["image_mean"], pixels["image_std"]
     else:
         _check_resnet(name, config)
         scaling = config["pretrained_cfg"]["mean"], config["pretrained_cfg"]["std"]
     load = import_extra("safetensors.numpy", "backbones", name).load_file
-    return Pretrained(config, load(_fetch(pinned, "model.safetensors")), *scaling, revision)
+    weights = _read(name, "model.safetensors", load)
+    return Pretrained(config, weights, *scaling, name.partition("@")[2])
+
+
+def _read(name: str, file: str, load: Callable[[Path], Any]) -> Any:
+    path = _fetch(name, file)
+    try:
+        return load(path)
+    except Exception as error:  # safetensors has a kind of its own.
+        raise InputError(
+            f"The cached {file} of {name} is cut off or damaged: {error}. Delete {path.resolve()}, "
+            "and it is downloaded again."
+        ) from None
+
+
+def _load_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
 
 
 def at_revision(name: str, revision: str) -> str:
@@ -76,6 +102,11 @@ def _fetch(name: str, file: str) -> Path:
             f"{name} is gated. Accept its terms on its page at the hub, and set HF_TOKEN."
         ) from None
     except Exception as error:  # The hub's client raises its own kinds, httpx's and the OS's.
+        if isinstance(error, OSError) and error.errno in _OF_THE_DISK:
+            raise InputError(
+                f"Cannot keep {file} of {name} in the hub's cache, {hub.constants.HF_HUB_CACHE}: "
+                f"{error.strerror}. Mend that, or name another folder in HF_HOME."
+            ) from None
         raise InputError(
             f"Cannot get {file} of {name} ({type(error).__name__}). Check the name, and that this "
             "machine reaches the Hugging Face hub."

@@ -53,7 +53,13 @@ def backbone(pretrained: hub.Pretrained, shape: tuple[int, ...]) -> keras.Model:
     pixels = keras.Input(shape)
     x = layers.Concatenate()([pixels] * 3) if shape[2] == 1 else pixels
     x = layers.Normalization(mean=pretrained.mean, variance=[s**2 for s in pretrained.deviation])(x)
-    features = (dinov2 if pretrained.is_dinov2 else resnet)(pretrained, x)
+    try:
+        features = (dinov2 if pretrained.is_dinov2 else resnet)(pretrained, x)
+    except KeyError as missing:
+        raise InputError(
+            f"The backbone's files lack {missing}, so it is no plain DINOv2 or ResNet. Save it as "
+            "a .keras file."
+        ) from None
     return keras.Model(pixels, features, name="backbone")
 
 

@@ -92,7 +92,9 @@ class Stack:
         kernel = np.zeros((*[3] * self._axes, self._width, 1))
         kernel[(*taps.T, np.arange(self._width))] = 1
         kind = layers.DepthwiseConv1D if self._axes == 1 else layers.DepthwiseConv2D
-        self._fixed(kind(3, padding="same", use_bias=False, trainable=False), kernel)
+        layer = kind(3, padding="same", use_bias=False, trainable=False)
+        layer.depthwise_initializer = _constant(kernel)
+        self._layers.append(layer)
         return self
 
     def with_head(self, classes: int) -> list[keras.Layer]:
@@ -104,10 +106,11 @@ class Stack:
         """Then the absolute value of every second channel: MaxMin (Anil et al., 2019), rotated."""
         name, self._width = f"{PREFIX}_{len(self._layers)}", width
         self._layers.append(kind(width, *window, kernel_initializer="orthogonal", name=name))
-        fold = layers.PReLU(shared_axes=list(range(1, self._axes + 1)) or None, trainable=False)
-        self._fixed(fold, np.resize([-1.0, 1.0], (*[1] * self._axes, width)))
+        slopes = _constant(np.resize([-1.0, 1.0], width))
+        shared = list(range(1, self._axes + 1)) or None
+        self._layers.append(layers.PReLU(slopes, shared_axes=shared, trainable=False))
 
-    def _fixed(self, layer: keras.Layer, weights: np.ndarray) -> None:
-        layer.build((None, *[None] * self._axes, self._width))
-        layer.set_weights([weights])
-        self._layers.append(layer)
+
+def _constant(weights: np.ndarray) -> keras.initializers.Initializer:
+    """As an initializer, frozen weights are part of the layer's config, and so of its clones."""
+    return keras.initializers.Constant(weights.tolist())

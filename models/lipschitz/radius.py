@@ -13,7 +13,6 @@ from attacks.layer_swaps import all_layers, swapped
 from graph.lipschitz import Constants, lipschitz_constants
 from graph.maps import Arrays
 from models.checked_graph import CheckedGraph
-from models.devices import uses_tf32
 from models.lipschitz.network import is_lipschitz
 from threat.box import Box
 
@@ -61,9 +60,13 @@ class LipschitzBound:
         self.constants = (_UP * (exact.of_margins + exact.rounding_slope) + 1 / _NEVER).astype("f")
 
     @classmethod
-    def of(cls, network: keras.Model, checked: CheckedGraph, box: Box) -> "LipschitzBound | None":
+    def of(
+        cls, network: keras.Model, checked: CheckedGraph, box: Box, in_tf32: bool
+    ) -> "LipschitzBound | None":
         is_free = ~np.broadcast_to(box.fixed, (1, *checked.graph.nodes[0].shape))
-        exact = lipschitz_constants(checked.graph, is_free, uses_tf32())
+        if not is_free.any():
+            return None
+        exact = lipschitz_constants(checked.graph, is_free, in_tf32)
         return None if exact is None or checked.saturates else cls(network, checked, exact, box)
 
     def run(self, logits_of: Callable[[Any], tf.Tensor], x: Any) -> tuple[tf.Tensor, tf.Tensor]:

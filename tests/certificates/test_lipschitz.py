@@ -56,7 +56,7 @@ def test_a_model_that_the_graph_cannot_read_has_the_radius_0():
 def test_one_pass_allows_for_the_rounding_of_two_and_for_little_more(shape):
     network, x = robustlab.build_network("lipschitz", shape, 3), tiny_batch(shape=shape)[0]
     checked = checked_graph(Classifier.of(network, x), x)
-    bound = LipschitzBound.of(network, checked, Box.of((0, 1)))
+    bound = LipschitzBound.of(network, checked, Box.of((0, 1)), in_tf32=False)
     once = bound.exact.rounding_at(checked.graph.values(x.astype(float), Arrays))
     allowance = bound.run(network, x)[1].numpy()
     assert np.all((2 * once < allowance) & (allowance < 3 * once))

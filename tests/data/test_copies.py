@@ -3,12 +3,16 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import robustlab
 from data.dataset import TEST, TRAIN, Dataset, Stacked
 from data.splits import split_rows
+from storage.opening import open_model
 from tests.helpers import dense_network
+from training.plan import make_plan
+from training.request import RunRequest
 
 QUICK = {"attack": "linear", "epsilon": 0.1}
 
@@ -63,3 +67,39 @@ def test_fit_remembers_its_rows_and_names_a_collapse(caplog):
     assert "Training collapsed" in caplog.text
     assert robustlab.evaluate(model.network, x, y, **QUICK).to_dict()["examples"] == 20
     assert "of the training data" in str(robustlab.evaluate(model, x[:40], y[:40], **QUICK))
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_float_copies_are_left_out_by_every_entry(tmp_path):
+    x, y = np.random.default_rng(0).integers(0, 256, (100, 4, 4, 1), np.uint8), np.arange(100) % 2
+    np.savez(tmp_path / "bytes.npz", x_train=x, y_train=y)
+    np.savez(floats := tmp_path / "floats.npz", x_train=x / 255, y_train=y)
+    flags = {"method": "erm", "network": "linear", "steps": 2}
+    run = robustlab.train(dataset=tmp_path / "bytes.npz", out=tmp_path / "run", **flags)
+    first = set(make_plan(RunRequest.of(dataset=tmp_path / "bytes.npz", **flags)).split.test)
+    assert robustlab.evaluate(run, dataset=floats, **QUICK).to_dict()["examples"] == len(first)
+    for more in ({"init_from": run}, {"teacher": run, "labels": 20}):
+        test = set(make_plan(RunRequest.of(dataset=floats, **more)).split.test)
+        assert test and test <= first
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_rows_with_a_blank_are_known_however_it_was_filled(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 3)).round(3), columns=[*"abc"])
+    table.loc[:79, "a"], y = np.nan, np.arange(100) % 2
+    flags = {"method": "erm", "network": "linear", "steps": 2}
+    run = robustlab.train(dataset=table.assign(label=y), out=tmp_path / "run", **flags)
+    filled = table.fillna(open_model(run).card.columns[0].fill)
+    encoded = np.c_[filled.a, table.a.isna(), filled.b, filled.c]
+    for x in (encoded, filled[[*"cba"]], table):
+        assert robustlab.evaluate(run, x, y, **QUICK).to_dict()["examples"] == 20
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_repeated_arrays_count_once_in_every_interval():
+    x = np.tile(np.random.default_rng(0).random((20, 2), "float32"), (100, 1))
+    model = dense_network([np.eye(2), np.zeros(2)])
+    report = robustlab.evaluate(model, x, x.argmax(1), norm="l2", epsilon=0.002, attack="linear")
+    assert report.to_dict()["independent_examples"] == 20
+    assert report.models[0]["clean_interval"][1] == pytest.approx(1 - 0.025 ** (1 / 20))
+    assert report.results[0]["shift_error"] > 0.25

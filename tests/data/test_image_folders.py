@@ -1,5 +1,7 @@
 import contextlib
 import io
+import os
+import struct
 
 import numpy as np
 import pytest
@@ -42,7 +44,7 @@ def test_exif_rotation_is_that_of_pillow(orientation, endian):
     exif.endian, exif[0x0112] = endian, orientation
     contents = encoded(Image.fromarray(PIXELS), "jpeg", exif=exif, quality=100, subsampling=0)
     expected = np.array(ImageOps.exif_transpose(Image.open(io.BytesIO(contents))), int)
-    assert np.abs(decode_image(contents, expected.shape).numpy() - expected).max() <= 6
+    assert np.abs(decode_image(contents, expected.shape)[0].numpy() - expected).max() <= 6
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,7 @@ def test_modes_and_formats_read_as_in_pillow(mode, format):
     opened = Image.open(io.BytesIO(contents)).convert("RGBA")
     expected = Image.alpha_composite(Image.new("RGBA", opened.size, "white"), opened)
     for channels, name in ((3, "RGB"), (1, "L")):
-        found = decode_image(contents, (6, 8, channels)).numpy().squeeze()
+        found = decode_image(contents, (6, 8, channels))[0].numpy().squeeze()
         assert np.abs(found - np.array(expected.convert(name), int)).max() <= 6
 
 
@@ -172,7 +174,7 @@ def test_files_read_as_pillow_shows_them_and_are_served_alike_or_refused(read):
         np.testing.assert_array_equal(pixels, on_white.convert("RGB"), name)
         with contextlib.suppress(tf.errors.InvalidArgumentError):
             np.testing.assert_array_equal(
-                decode_image(checked_for_serving(contents), pixels.shape), pixels
+                decode_image(checked_for_serving(contents), pixels.shape)[0], pixels
             )
             served += 1
     assert served == 3
@@ -238,3 +240,62 @@ def test_parts_under_other_names_and_with_a_stray_image_are_no_classes(read, nam
     dataset = read([*files, f"{names[0]}/cover.png", f"{names[1]}/cover.png"])
     assert dataset.class_names == ("cat", "dog")
     assert sorted(dataset.parts) == [TRAIN, TRAIN, TEST, TEST]
+
+
+def test_only_the_images_own_orientation_counts_and_not_its_thumbnails():
+    def directory(entries, following):
+        packed = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in entries)
+        return struct.pack("<H", len(entries)) + packed + struct.pack("<I", following)
+
+    exif = b"Exif\0\0II*\0\x08\0\0\0" + directory([(0x128, 2)], 26) + directory([(0x112, 6)], 0)
+    plain, tagged = (encoded(Image.fromarray(PIXELS), "jpeg", exif=tags) for tags in (b"", exif))
+    np.testing.assert_array_equal(*(decode_image(one, (6, 8, 3))[0] for one in (plain, tagged)))
+
+
+@pytest.mark.parametrize("format", ["png", "webp"])
+def test_other_formats_are_turned_too(format):
+    (exif := Image.Exif())[0x0112] = 6
+    contents = encoded(Image.fromarray(PIXELS), format, exif=exif, lossless=True)
+    np.testing.assert_array_equal(decode_image(contents, (8, 6, 3))[0], np.rot90(PIXELS, -1))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "/home/ann/images/{}.png",
+        "C:\\images\\{}.png",
+        "/data/upload/3/0a1b2c3d-{}.png",
+        "/data/local-files/?d=images%2F{}.png",
+        "https://example.org/images/{}.png?signature=a",
+    ],
+)
+def test_an_exported_list_is_read_by_its_paths_and_not_by_its_ids(read, spelling):
+    lines = [f"{i},{spelling.format(n)},class {n % 2}" for i, n in enumerate([2, 1, 4, 3], 1)]
+    listing = "\n".join(["id,image,label", *lines]).encode()
+    dataset = read({f"{n}.png": None for n in range(1, 5)} | {"labels.csv": listing})
+    assert dataset.y.tolist() == [1, 0, 1, 0]
+    with pytest.raises(InputError, match=r"no images in the folder are named .*9\.png"):
+        read({"labels.csv": listing.replace(b"4.png", b"9.png")})
+
+
+def test_folders_of_tools_and_servers_are_no_classes(read):
+    names = ["cat/1.png", "dog/1.png", "No Label/1.png", "#recycle/cat/1.png", "cat/@eaDir/1.png"]
+    dataset = read(names)
+    assert (dataset.class_names, dataset.y.tolist()) == (("cat", "dog"), [-1, 0, 1])
+    assert len(read([], keep_labels=("No Label",)).class_names) == 3
+
+
+def test_links_are_followed_without_a_loop_and_a_dead_one_is_named(read, tmp_path):
+    read(["cat/1.png", "dog/1.png", "../disk/2.png"])
+    (tmp_path / "images/cat/more").symlink_to(tmp_path / "disk")
+    (tmp_path / "disk/back").symlink_to(tmp_path / "images")
+    assert read([]).y.tolist() == [0, 0, 1]
+    (tmp_path / "disk").rename(tmp_path / "unmounted")
+    with pytest.raises(InputError, match=r"more leads to .*disk, which is not there"):
+        read([])
+
+
+def test_a_class_named_in_a_code_page_is_refused_at_the_start(read):
+    assert len(read([os.fsdecode(b"cat/\x8e.png"), "dog/1.png"]).y) == 2
+    with pytest.raises(InputError, match=r"\\x8epfel is not UTF-8"):
+        read([os.fsdecode(b"\x8epfel/1.png")])

@@ -1,6 +1,7 @@
 """A gate is a promise, and a command replaces only what it wrote."""
 
 import filelock
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,3 +118,40 @@ def test_no_score_picks_the_order_of_classes(sign):
         np.savez("rows.npz", x_test=np.eye(12), y_test=labels)
         with pytest.raises(InputError, match="--class_names"):
             sign("--model=twelve.keras")
+
+
+@pytest.mark.parametrize(("bias", "passes"), [(-1.98, False), (-0.2, True)])
+def test_a_model_is_judged_against_a_constant_by_its_balanced_error(sign, bias, passes):
+    """The first is right on 95% and misses the rare class. The second finds it, at any price."""
+    random, y = np.random.default_rng(0), np.arange(2000) % 20 == 0
+    np.savez("rare.npz", x_test=np.c_[random.random(2000) + y, random.random(2000)], y_test=y)
+    dense_network([[[0, 1], [0, 0]], [0, bias]]).save("rare.keras")
+    words = "--model=rare.keras", "--dataset=rare.npz", "--epsilon=0.01", "--max_robust_error=0.9"
+    if passes:
+        report = sign(*words)
+        assert report.clean_error > 0.6 and "constant" not in report.models[0]["summary"][-1]
+    else:
+        with pytest.raises(RunStopped, match="the model is not constant"):
+            sign(*words)
+
+
+@pytest.mark.usefixtures("without_theory")
+def test_a_check_on_the_attack_never_overrules_a_proof(sign, tmp_path):
+    """The model is flat around every row, so no attack has a gradient to follow."""
+    dense_network([[[1, 1], [0, 0]], [0.2, -0.2], [[0, 5], [0, -5]], [1, 0]]).save("flat.keras")
+    words = "--model=flat.keras", "--attack=strong", "--max_robust_error=0.05", "--out=o"
+    with pytest.raises(RunStopped, match="gradients exist"):
+        sign(*words)
+    assert "may be higher" in (tmp_path / "o/report.html").read_text()
+    report = sign(*words, "--max_certified_error=0.05")
+    assert {check["status"] for check in report.checks} == {"pass"}
+    assert "may be higher" not in (tmp_path / "o/report.html").read_text()
+
+
+def test_an_attack_without_gradients_says_so(trained, digits, caplog):
+    rounding = keras.layers.Lambda(lambda z: keras.ops.round(4 * z) / 4)
+    rounded = keras.Sequential([keras.Input((14, 14, 1)), rounding, trained])
+    robustlab.fgsm(trained, *digits[2:], 0.01)
+    assert not caplog.text
+    robustlab.fgsm(rounded, *digits[2:], 0.15)
+    assert "have a gradient that is zero" in caplog.text

@@ -1,6 +1,9 @@
+import re
+
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy import signal, special
 
 import robustlab
@@ -127,3 +130,46 @@ def test_a_wrong_name_is_named():
         RunRequest.of(network="hf://resnet18")
     with pytest.raises(robustlab.InputError, match=r"Cannot get config\.json of hf://no/such"):
         download("hf://no/such")
+
+
+def test_a_checkpoint_without_query_biases_or_with_another_activation(hub_cache):
+    config, weights = hub.tiny_dinov2()
+    idle = [name for name in weights if re.search(r"(query|key|value)\.bias", name)]
+    zeroed = weights | {name: 0 * weights[name] for name in idle}
+    hub.publish(hub_cache, "hf://zeroed/dino", "3" * 40, config, zeroed)
+    lacking = {name: weights[name] for name in weights if name not in idle}
+    hub.publish(
+        hub_cache, "hf://lacking/dino", "4" * 40, config | {"hidden_act": "gelu_new"}, lacking
+    )
+    x = np.random.default_rng(0).random((1, 28, 28, 3))
+    exact, by_tanh = (
+        backbone(download(f"hf://{n}/dino"), x.shape[1:])(x) for n in ("zeroed", "lacking")
+    )
+    assert 0 < np.abs(exact - by_tanh).max() < 2e-3
+    with pytest.raises(robustlab.InputError, match="the activation odd"):
+        backbone(download(hub.DINOV2)._replace(config=config | {"hidden_act": "odd"}), x.shape[1:])
+
+
+def test_a_commit_is_held_once_and_a_damaged_cache_is_named(hub_cache, monkeypatch):
+    assert download(hub.DINOV2) is download(f"{hub.DINOV2}@{'a' * 40}")
+    hub.publish(hub_cache, "hf://cut/dino", "5" * 40, *hub.tiny_dinov2())
+    (file,) = hub_cache.glob("models--cut--dino/snapshots/*/model.safetensors")
+    file.write_bytes(file.read_bytes()[:999])
+    with pytest.raises(robustlab.InputError, match=r"cut off or damaged.*Delete"):
+        download("hf://cut/dino")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: (file / "x").mkdir())
+    with pytest.raises(robustlab.InputError, match=r"hub's cache.*Not a directory"):
+        download("hf://nowhere/dino")
+
+
+@pytest.mark.parametrize("shape", [(9, 12, 3), (300, 300, 1)])
+def test_an_export_with_a_bicubic_resize_converts_to_litert(shape, tmp_path):
+    head = [keras.layers.Flatten(), keras.layers.Dense(2)]
+    network = keras.Sequential([keras.Input(shape), backbone_layers(hub.DINOV2, shape)[0], *head])
+    robustlab.ERM(network).export(tmp_path)
+    converted = tf.lite.TFLiteConverter.from_saved_model(
+        str(tmp_path), ["serving_default"]
+    ).convert()
+    x = np.random.default_rng(0).random((2, *shape), np.float32)
+    served = tf.lite.Interpreter(model_content=converted).get_signature_runner()(inputs=x)
+    np.testing.assert_allclose(served["logits"], network(x), atol=1e-3)

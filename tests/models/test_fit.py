@@ -235,3 +235,55 @@ def test_a_subclassed_network_may_ask_for_the_batch_size():
     model = robustlab.ERM(Flat())
     model.fit(*tiny_batch(), epochs=1, verbose=0)
     assert int(model.optimizer.iterations) == 1
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_validation_takes_labelled_rows_of_every_class(is_sorted, monkeypatch):
+    x, labels = tiny_batch(rows=100)[0], np.arange(40) % 4
+    y, seen = np.append(np.sort(labels) if is_sorted else labels, [-1] * 60), {}
+    monkeypatch.setattr(keras.Model, "fit", lambda *_, **options: seen.update(options))
+    robustlab.ERM(tiny_network()).fit(x, y, validation_split=0.2)
+    held_out, held_out_labels, _ = seen["validation_data"]
+    assert np.bincount(held_out_labels).tolist() == [2] * 4
+    assert is_sorted or np.array_equal(held_out, x[32:40])
+
+
+def test_validation_without_a_label_is_refused():
+    x, y = tiny_batch()
+    with pytest.raises(robustlab.InputError, match="has a label"):
+        compiled(robustlab.ERM, run_eagerly=True).evaluate(x, np.full_like(y, -1), verbose=0)
+
+
+def test_each_of_several_calls_has_a_whole_schedule_and_a_resumed_one_the_rest():
+    (x, y), rates = tiny_batch(), []
+    note = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_: rates.append(float(method.optimizer.learning_rate))
+    )
+    for spans in ([(0, 1), (1, 2)], [(0, 2)], [(1, 2)]):
+        (method := robustlab.ERM(tiny_network(), augment=0)).compile(run_eagerly=True)
+        for first, last in spans:
+            options = {"initial_epoch": first, "epochs": last, "steps_per_epoch": 3}
+            method.fit(x, y, callbacks=[note], verbose=0, **options)
+    first, second, _, late, resumed = np.reshape(rates, (5, 3)).tolist()
+    assert first == second != late == resumed
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_a_fitted_method_its_file_and_its_export_keep_their_threat(tmp_path):
+    x = np.random.default_rng(0).normal(size=(140, 9)).astype(np.float32)
+    y, network = (x[:, 0] > 0).astype(int), robustlab.build_network("lipschitz", (9,), 2)
+    method = robustlab.DRL(network, bounds=None, fixed_features=np.arange(9) == 8)
+    method.fit(x[:100], y[:100], epochs=30, verbose=0)
+    method.save(tmp_path / "method.keras")
+    method.export(tmp_path / "export")
+    x, y = x[100:], y[100:]
+    in_l2, in_linf = (robustlab.certify(method, x, y, 0.3, n, seconds=0) for n in ("l2", "linf"))
+    assert in_l2.sum() > in_linf.sum()
+    np.testing.assert_array_equal(robustlab.certify(method, x, y, 0.3, seconds=0), in_l2)
+    for model in (method, tmp_path / "method.keras", tmp_path / "export"):
+        report = robustlab.evaluate(model, x, y, attack="fgsm", epsilon=0.3).to_dict()
+        assert (report["norm"], report["models"][0]["objective"]) == ("l2", "DRL with a proved phi")
+        assert "1 features are fixed" in report["threat"]["words"]
+    served, own = (robustlab.predict(m, x).certified_radius for m in (tmp_path / "export", method))
+    assert own.median() > 0
+    np.testing.assert_allclose(served, own, atol=1e-4)

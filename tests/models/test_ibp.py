@@ -9,9 +9,9 @@ import pytest
 import tensorflow as tf
 
 import robustlab
+from core.formats import read_json
 from graph.reading import read_graph
 from graph.tensors import Tensors, interval_margins
-from storage.formats import read_json
 from tests.helpers import dense_network, sgd_gradient, tiny_batch, tiny_network
 from tests.oracles import random_weights
 from training.teacher import _own_teacher

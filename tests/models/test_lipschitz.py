@@ -95,3 +95,26 @@ def test_a_proved_phi_refuses_what_it_cannot_use():
         robustlab.DRL(robustlab.build_network("mlp", (3,), 2), proved_phi=True)
     with pytest.raises(robustlab.InputError, match="takes no ascent"):
         robustlab.DRL(network_for((3,)), ascent_steps=3, proved_phi=True)
+
+
+@pytest.mark.parametrize("shape", [(5,), (16, 16, 3)])
+def test_a_clone_is_the_same_kind_of_network(shape):
+    network = robustlab.build_network("lipschitz", shape, 3)
+    clone = keras.models.clone_model(network)
+    for own, cloned in zip(network.trainable_weights, clone.trainable_weights, strict=True):
+        cloned.assign(own)
+    x = np.random.default_rng(0).random((4, *shape), np.float32)
+    np.testing.assert_array_equal(clone(x), network(x))
+
+
+def test_an_export_does_not_depend_on_its_devices_arithmetic(tmp_path, monkeypatch):
+    method, x, radii = robustlab.ERM(network_for((5,))), np.eye(5, dtype=np.float32), []
+    for has_gpu in (False, True):
+        monkeypatch.setattr("models.devices.has_gpu", lambda answer=has_gpu: answer)
+        monkeypatch.setattr(
+            tf.config.experimental, "tensor_float_32_execution_enabled", lambda: True
+        )
+        method.export(tmp_path / str(has_gpu))
+        radii.append(tf.saved_model.load(tmp_path / str(has_gpu)).serve(x)["certified_radius"])
+    assert np.all(radii[0] > 0)
+    np.testing.assert_array_equal(*radii)

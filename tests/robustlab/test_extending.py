@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import robustlab
-from storage.formats import read_json
+from core.formats import read_json
 from storage.run_folder import RunFolder
 from tests.helpers import dense_network, sgd_gradient
 from threat.norms import NORMS, Norm

@@ -38,6 +38,7 @@ STOPPED = {
         f"--method=drl --network=linear --steps=40 --noreport --dataset={FIXTURES / 'tints.npz'}",
         "drl-3806b2",
     ),
+    "2d1c542/stopped_taught_run": (f"{ON_THE_TABLE} --teacher=ssdrl", "ssdrl-0a0a0a"),
 }
 
 
@@ -124,6 +125,7 @@ def test_a_setting_that_is_gone_gets_the_nearest_and_says_so(tmp_path, caplog):
     [
         ("1f359c5/run", {}, "DRL"),
         ("5bd2d54/table_run", {"dataset": FIXTURES / "plants.csv"}, "steered SSDRL"),
+        ("2d1c542/taught_run", {"dataset": FIXTURES / "plants.csv"}, "DRL on a teacher's labels"),
     ],
 )
 def test_a_finished_run_opens_whole(name, data, objective, restore, caplog):

@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import robustlab
+from core.formats import read_json
 from evaluation.intervals import paired_difference
-from storage.formats import read_json
 from tests.helpers import waves
 from training.control import verdict
 from training.diagnosis import diagnose, harm_since_warmup

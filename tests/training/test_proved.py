@@ -11,9 +11,10 @@ import tensorflow as tf
 import robustlab
 from evaluation.evaluate import evaluate_command
 from flags.evaluation import parse_eval
+from storage.run_folder import RunFolder
 from tests.helpers import request_of
 from training.plan import make_plan
-from training.spreading import cross_validated_error, neighbour_graph, spread
+from training.spreading import Spreading
 
 
 @pytest.fixture(scope="module")
@@ -35,10 +36,10 @@ def run(moons):
 
 def test_label_spreading_follows_clusters_and_knows_when_there_are_none(moons):
     frame = pd.read_csv(moons)
-    graph, truth = neighbour_graph(frame[["income", "debt"]].to_numpy()), np.arange(800) % 2
-    assert np.mean(spread(graph, np.where(np.arange(800) < 6, truth, -1)) != truth) < 0.01
+    spreading, truth = Spreading(frame[["income", "debt"]].to_numpy()), np.arange(800) % 2
+    assert np.mean(spreading.labels(np.where(np.arange(800) < 6, truth, -1)) != truth) < 0.01
     noise = np.where(np.arange(800) < 60, np.arange(800) // 2 % 2, -1)
-    assert cross_validated_error(graph, noise) > 0.3
+    assert spreading.cross_validated_error(noise) > 0.3
 
 
 @pytest.mark.parametrize(
@@ -139,3 +140,21 @@ def test_under_a_threat_file_the_band_is_closed_and_the_page_signs_it_off(
         "Proved: under any attack",
     ):
         assert text in first_screen
+
+
+def test_a_cluster_that_no_label_reaches_takes_its_nearest_neighbours_class():
+    centres = np.repeat([0, 10, 10, 15], 100)[:, None]
+    y = np.full(400, -1)
+    y[:12], y[100:112] = 0, 1
+    labels = Spreading(np.random.default_rng(0).normal(centres, 0.5, (400, 2))).labels(y)
+    assert labels.tolist() == [0] * 100 + [1] * 300
+
+
+def test_init_from_on_more_rows_keeps_what_the_run_was_given(moons, tmp_path):
+    pd.read_csv(moons)[:400].to_csv(fewer := tmp_path / "fewer.csv", index=False)
+    given = {"class_weights": "balanced", "threat": moons.with_name("threat.csv"), "steps": 4}
+    first = robustlab.train(dataset=fewer, out=tmp_path / "first", **given)
+    again = robustlab.train(init_from=first, dataset=moons, steps=3, out=tmp_path / "again")
+    flags = RunFolder(again).flags()
+    assert (flags["class_weights"], flags["proved_phi"], flags["steps"]) == ("balanced", True, 3)
+    assert RunFolder(again).result()["objective"] == "DRL with a proved phi"

@@ -69,7 +69,7 @@ def test_the_command_says_what_it_does_and_nothing_else(run):
 def test_the_run_folder(run):
     folder, _ = run
     result = json.loads((folder / "result.json").read_text())
-    assert (result["format_version"], result["method"], result["steps"]) == (2, "ssdrl", 12)
+    assert (result["format_version"], result["method"], result["steps"]) == (3, "ssdrl", 12)
     assert (result["validation_labels"], result["input_space"]) == (60, "signed")
     assert {"seconds", "versions", "data_hash", "split_hash"} <= result.keys()
     history = history_of(folder)

@@ -1,4 +1,5 @@
 import csv
+import os
 import re
 
 import numpy as np
@@ -7,6 +8,9 @@ import pytest
 from scipy.stats import chisquare
 
 import robustlab
+from data.sheets import read_sheet
+from data.sources import load_dataset
+from flags.data import DataConfig
 from flags.suggestion import parse_suggest
 from tests import hub
 from tests.helpers import photo_folder
@@ -14,6 +18,7 @@ from training.plan import make_plan
 from training.request import RunRequest
 from training.suggesting.command import suggest_command
 from training.suggesting.selection import choose_rows
+from training.suggesting.typed_file import TypedFile
 from training.suggesting.worksheet import Worksheet
 
 
@@ -23,7 +28,9 @@ def suggest(**flags):
 
 def read(path):
     with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
+        delimiter = ";" if ";" in file.readline() else ","
+        file.seek(0)
+        return list(csv.DictReader(file, delimiter=delimiter))
 
 
 def fill(path, label_of, **saving):
@@ -70,7 +77,7 @@ def test_a_folder_without_labels_goes_to_a_run_in_two_rounds(tmp_path):
     pd.DataFrame(blank).assign(remark="=é").to_csv(out, index=False)
     first = fill(out, lambda line: truth[line["file"]], sep=";", encoding="utf-8-sig")
     both = read(suggest(dataset=pool, count=10))
-    assert [line | {"remark": line["remark"][1:]} for line in both[:20]] == first
+    assert both[:20] == first
     assert len({line["file"] for line in both}) == 30
     fill(out, lambda line: truth[line["file"]])
     tidy = (text := out.read_text()).replace("suggested_for", "Suggested For")
@@ -155,7 +162,7 @@ def test_a_table_shows_its_cells_and_a_model_doubts_a_wrong_label(tmp_path):
 def test_labels_that_are_saved_during_a_long_pass_are_kept(tmp_path, monkeypatch):
     np.save(data := tmp_path / "x.npy", np.random.default_rng(0).random((20, 3)))
     out = suggest(dataset=data, count=5, out=tmp_path / "labels.csv")
-    monkeypatch.setattr(Worksheet, "show_cells", lambda _: fill(out, lambda line: "mine"))
+    monkeypatch.setattr(Worksheet, "suggest", lambda *_: fill(out, lambda line: "mine"))
     with pytest.raises(robustlab.InputError, match="was saved meanwhile"):
         suggest(dataset=data, count=9, out=out)
     assert [line["label"] for line in read(out)] == ["mine"] * 5
@@ -170,7 +177,7 @@ def test_a_suggested_image_in_a_test_folder_is_no_test_row(tmp_path):
     known = [f"{name},{label}\n" for name, label in truth.items() if name[-5] in "012"]
     (tmp_path / "pool/labels.csv").write_text("image,class\n" + "".join(known))
     lines = pd.read_csv(out := suggest(dataset=tmp_path / "pool", count=12, teacher="none"))
-    assert list(lines) == ["image", "class", "suggested_for"] and len(lines) == 18
+    assert list(lines) == ["image", "class"] and len(lines) == 18
     lines.assign(**{"class": lines.image.map(truth)}).to_csv(out, index=False)
     plan = plan_of(dataset=tmp_path / "pool")
     assert (len(plan.split.test), len(plan.split.labeled)) == (3, 15)
@@ -183,3 +190,47 @@ def test_a_file_of_someone_elses_is_left_alone(tmp_path):
         with pytest.raises(robustlab.InputError, match=name):
             suggest(dataset=pool, count=3, out=(tmp_path / name).with_suffix(".csv"))
         assert (tmp_path / name).read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "mark", "end"),
+    [("utf-8", ",", "\n"), ("cp1252", ";", "\r\n"), ("utf-16", "\t", "\r\n")],
+)
+def test_a_typed_list_only_gains_lines(tmp_path, encoding, mark, end):
+    photo_folder(pool := tmp_path / "pool", 20, side=8)
+    typed = (
+        'Toys count\n\nfile,label,remark\n001.png,Käse,"a\nb"\n001.png,Käse,again\n002.png,Öl,+1'
+    )
+    before = typed.replace(",", mark).replace("\n", end).encode(encoding)
+    (own := tmp_path / "mine.csv").write_bytes(before)
+    own.chmod(0o600)
+    (pool / "labels.csv").symlink_to(own)
+    os.link(own, twin := tmp_path / "twin.csv")
+    for count in (3, 5):
+        suggest(dataset=pool, count=count, teacher="none", encoding=encoding)
+    assert twin.read_bytes().startswith(before) and (pool / "labels.csv").is_symlink()
+    assert own.stat().st_mode & 0o777 == 0o600
+    added = own.read_bytes().decode(encoding).partition("+1")[2]
+    assert re.fullmatch(rf"{end}(0\d\d\.png{mark}{mark}{end}){{5}}", added)
+    dataset = load_dataset(DataConfig(dataset=str(pool), encoding=encoding))
+    assert dataset.class_names == ("Käse", "Öl")
+    assert len(dataset.suggested) + len(dataset.drawn) == 5
+
+
+def test_one_encoding_reads_a_table_and_its_labels(tmp_path):
+    frame = pd.DataFrame({"größe": np.arange(40) / 3, "stadt": ["Köln", "Bonn"] * 20})
+    frame.to_csv(table := tmp_path / "t.csv", index=False, encoding="cp1252")
+    out = suggest(dataset=table, encoding="cp1252", count=10, out=tmp_path / "labels.csv")
+    lines = pd.read_csv(out, encoding="cp1252").assign(label=["Käse", "Öl"] * 5)
+    for saved_as in ("cp1252", "utf-8-sig"):
+        lines.to_csv(out, index=False, encoding=saved_as)
+        plan = plan_of(dataset=table, label_file=out, encoding="cp1252")
+        assert plan.dataset.class_names == ("Käse", "Öl")
+
+
+def test_a_cell_is_set_without_a_change_to_any_other(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(b'row;label\r\n1; "a;""b"\r\n\r\n2;=c \r\n')
+    file = TypedFile(read_sheet(path, DataConfig(), ["label"], None), [], None)
+    file.set_cell(2, "doubt", "=x;y")
+    file.write(path)
+    assert path.read_bytes() == b'row;label;doubt\r\n1; "a;""b";\r\n\r\n2;=c ;"\'=x;y"\r\n'

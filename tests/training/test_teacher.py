@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import robustlab
+from core.formats import read_json
 from evaluation.choice import choice_record
 from models.backbones.hub import download
-from storage.formats import read_json
 from tests import hub
 from tests.helpers import photo_folder
 from training import backbone_teacher, run

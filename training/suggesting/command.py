@@ -11,10 +11,10 @@ from core.progress import log, short_path
 from core.words import NO_TEACHER
 from data.dataset import TRAIN, Dataset, file_hash
 from data.label_file import FOR_THE_TEST, FOR_TRAINING, read_label_file
-from data.label_list import FILE_NAME, PURPOSE, label_list_in, suggested_list_in
+from data.label_list import FILE_NAME, is_suggested, label_list_in, suggested_list_in
 from data.labels import UNLABELED
 from data.sources import cache_of, load_dataset
-from flags.data import BEST_BACKBONE, DataConfig, is_path
+from flags.data import BEST_BACKBONE, DataConfig, check_names, is_path
 from flags.parsing import as_words
 from flags.suggestion import SuggestConfig
 from models.backbones.network import photos_for
@@ -37,7 +37,6 @@ def suggest_command(config: SuggestConfig, source: DataConfig) -> Path:
         if config.model:
             said.append(_add_doubts(sheet, config.model, features))
         said += _add_rows(sheet, config, features, out)
-        sheet.show_cells()
         if _version_of(out) != before:  # A first pass over the photos takes minutes.
             raise InputError(f"{short_path(out)} was saved meanwhile, and is kept. Run this again.")
         sheet.write(out)
@@ -62,7 +61,7 @@ def _add_rows(
             f"Every row of {Path(sheet.source.dataset).name} has a label. If its sub-folders are "
             "no classes, or to choose afresh, pass --ignore_labels."
         )
-    sheet.add(
+    sheet.suggest(
         dict.fromkeys(typical.tolist(), FOR_TRAINING) | dict.fromkeys(drawn.tolist(), FOR_THE_TEST)
     )
     return [
@@ -73,10 +72,9 @@ def _add_rows(
 
 def _add_doubts(sheet: Worksheet, model: str, features: Features | None) -> str:
     doubts = doubts_of(model, sheet.dataset, sheet.source, features)
-    for row in sorted({*sheet.lines, *doubts}):
-        sheet.line(row)[DOUBT] = doubts.get(row, "")
+    sheet.mark_doubts(doubts)
     worst = [
-        f"  {sheet.name_of(row)} is labelled {sheet.lines[row][sheet.label]}, and {doubts[row]}"
+        f"  {sheet.name_of(row)} is labelled {sheet.lines[row].label}, and {doubts[row]}"
         for row in list(doubts)[:_DOUBTS_SHOWN]
     ]
     title = f"{len(doubts):,} labels look wrong. Each has an entry under {DOUBT}:"
@@ -109,17 +107,18 @@ def _begun(config: SuggestConfig, source: DataConfig, out: Path) -> Worksheet:
             f"--ignore_labels would lose those in {short_path(earlier)}. Move it away."
         )
     own = load_dataset(source, expected)
+    check_names(own.files)
     if config.ignore_labels:
         own = dataclasses.replace(own, y=np.where(own.parts == TRAIN, UNLABELED, own.y))
-    if not earlier:
-        (sheet := Worksheet(own, source)).keep_labels()
-        return sheet
-    source = dataclasses.replace(source, label_file=str(earlier))
-    sheet = Worksheet(dataset := load_dataset(source, expected), source)
-    sheet.keep(file := read_label_file(earlier, dataset, source))
-    if PURPOSE not in file.sheet:  # From now on it alone will say the labels.
-        for row in np.setdiff1d(own.labeled_rows(TRAIN), file.rows).tolist():
-            sheet.line(row)[sheet.label] = own.class_names[own.y[row]]
+    if earlier:
+        source = dataclasses.replace(source, label_file=str(earlier))
+        dataset = load_dataset(source, expected)
+        sheet = Worksheet(dataset, source, read_label_file(earlier, dataset, source))
+    else:
+        sheet = Worksheet(own, source)
+    if not (earlier and is_suggested(earlier)):  # From now on it alone will say the labels.
+        for row in own.labeled_rows(TRAIN).tolist():
+            sheet.add_line(row, own.class_names[own.y[row]])
     return sheet
 
 

@@ -1,5 +1,7 @@
 """Given labels that look wrong."""
 
+import re
+
 import numpy as np
 from scipy import special
 
@@ -40,6 +42,11 @@ def doubts_of(
     for _, row, words in found:
         doubts.setdefault(row, words + _OF_THE_TEST * (row in tested))
     return doubts
+
+
+def is_a_doubt(text: str) -> bool:
+    """Whether `doubts_of` wrote it."""
+    return bool(re.fullmatch(rf"looks like .* \(\d+%\)({_OF_THE_TEST})?", text))
 
 
 def _doubts(

@@ -11,15 +11,17 @@ from PIL import Image
 from core.atomic import write_text
 from core.errors import InputError
 from data.columns import name_key
-from data.dataset import TRAIN, Dataset
+from data.dataset import Dataset
 from data.label_file import CHECK, FILE, LABEL, ROW, LabelFile, names_of
-from data.label_list import PURPOSE, cells_of
+from data.label_list import PURPOSE, cells_of, purposes_beside
 from data.labels import UNLABELED
-from data.sheets import read_sheet
+from data.sheets import Text, read_sheet
 from data.sources import is_table
 from evaluation.page import render
 from flags.data import DataConfig
 from storage.csv_files import write_csv
+from training.suggesting.doubts import is_a_doubt
+from training.suggesting.typed_file import TypedFile
 
 DOUBT = "doubt"
 
@@ -27,90 +29,112 @@ _OUR_PAGE, _THUMBNAIL, _MOST_THUMBNAILS = "<title>Images to label", 160, 5000
 
 
 @dataclasses.dataclass
+class Line:
+    """What the file says of one row of the data."""
+
+    record: int
+    label: str
+    purpose: str = ""
+    doubt: str = ""
+
+
 class Worksheet:
-    """Each line's cells by their heading, under the row of the data that it is about.
+    """The labels' file as it was, and what suggest.py adds to it.
 
     Attributes:
         label: the heading of the labels.
-        naming: that of the images' names, if the file was there before.
+        lines: by the row of the data, in the file's order.
     """
 
-    dataset: Dataset
-    source: DataConfig
-    lines: dict[int, dict[str, str]] = dataclasses.field(default_factory=dict)
-    label: str = LABEL
-    naming: str | None = None
+    def __init__(self, dataset: Dataset, source: DataConfig, file: LabelFile | None = None) -> None:
+        self.dataset, self.source, self.lines = dataset, source, dict[int, Line]()
+        self.label, self._naming = (file.label, file.naming) if file else (LABEL, None)
+        self._cells = _cells_of_the_table(dataset, source, self.label)
+        headings = [*names_of(dataset, 0, source), self.label, PURPOSE, *self._cells]
+        self._file = TypedFile(file.sheet if file else None, headings, source.encoding)
+        if file:
+            self._read(file)
 
-    def keep(self, file: LabelFile) -> None:
-        """Every line and column of a file that exists, under the names that it has."""
-        sheet, ours = file.sheet, {name_key(name): name for name in (PURPOSE, DOUBT, file.label)}
-        headings = [
-            ours.get(name_key(n), n or f"column {i + 1}") for i, n in enumerate(sheet.names)
-        ]
-        named = dataclasses.replace(sheet, names=headings)
-        columns = [cells_of(named, name) for name in headings]
-        for row, *cells in zip(file.rows.tolist(), *columns, strict=True):
-            self.lines.setdefault(row, dict(zip(headings, cells, strict=True)))
-        self.label, self.naming = file.label, file.naming
-
-    def keep_labels(self) -> None:
-        """Those that the data itself holds."""
-        for row in self.dataset.labeled_rows(TRAIN).tolist():
-            self.line(row)
-
-    def line(self, row: int) -> dict[str, str]:
-        if row not in self.lines:
-            names, label = names_of(self.dataset, row, self.source), self.dataset.y[row]
-            names = dict.fromkeys([self.naming], *names.values()) if self.naming else names
-            text = "" if label == UNLABELED else self.dataset.class_names[label]
-            self.lines[row] = names | {self.label: text, PURPOSE: ""}
+    def add_line(self, row: int, label: str | None = None) -> Line:
+        """Unless it has one. By default it shows the label that the data itself holds."""
+        if row in self.lines:
+            return self.lines[row]
+        if label is None:
+            own = self.dataset.y[row]
+            label = "" if own == UNLABELED else self.dataset.class_names[own]
+        names = names_of(self.dataset, row, self.source)
+        if self._naming:
+            names = {self._naming: names[FILE]}
+        cells = {
+            name: text.distinct[text.codes[row]]
+            for name, text in self._cells.items()
+            if row < len(text.codes)
+        }
+        self.lines[row] = Line(self._file.append(cells | names | {self.label: label}), label)
         return self.lines[row]
+
+    def suggest(self, purposes: dict[int, str]) -> None:
+        """New lines come at the end, in the data's order."""
+        for row in sorted(purposes):
+            line = self.add_line(row)
+            line.purpose = purposes[row]
+            if PURPOSE in self._file:
+                self._file.set_cell(line.record, PURPOSE, line.purpose)
+
+    def mark_doubts(self, doubts: dict[int, str]) -> None:
+        """They replace those of an earlier model, but not what a person wrote in that column."""
+        for row in sorted({*self.lines, *doubts}):
+            line = self.add_line(row)
+            if not line.doubt or is_a_doubt(line.doubt):
+                line.doubt = doubts.get(row, "")
+                self._file.set_cell(line.record, DOUBT, line.doubt)
 
     def name_of(self, row: int) -> str:
         names = names_of(self.dataset, row, self.source)
         return names.get(FILE) or f"row {names[ROW]}"
 
-    def add(self, purposes: dict[int, str]) -> None:
-        """At the end, in the data's order."""
-        for row in sorted(purposes):
-            self.line(row)[PURPOSE] = purposes[row]
-            self.lines[row] = self.lines.pop(row)
-
-    def show_cells(self) -> None:
-        """A table's rows can only be labelled by their values."""
-        if not is_table(self.source.dataset) or self.source.unlabeled_dataset:
-            return
-        known = [column.name for column in self.dataset.columns or ()]
-        sheet = read_sheet(Path(self.source.dataset), self.source, known[:1], None, least=1)
-        ours = "", self.source.label_column or LABEL, self.label, PURPOSE, DOUBT, ROW, CHECK
-        taken = set(map(name_key, ours))
-        for name in (name for name in sheet.names if name_key(name) not in taken):
-            text = sheet.text(name)
-            for row, line in self.lines.items():
-                if row < len(sheet.rows):
-                    line.setdefault(name, text.distinct[text.codes[row]])
-
     def write(self, out: Path) -> None:
-        write_csv(out, [line | {PURPOSE: line.get(PURPOSE, "")} for line in self.lines.values()])
+        purposes = [
+            names_of(self.dataset, row, self.source) | {PURPOSE: line.purpose}
+            for row, line in self.lines.items()
+            if line.purpose
+        ]
+        if PURPOSE not in self._file and purposes:  # First, so that no line lacks its purpose.
+            write_csv(purposes_beside(out), purposes)
+        self._file.write(out)
 
     def write_page(self, out: Path) -> None:
-        """Of the lines that were suggested, or are in doubt. A spreadsheet numbers them from 2."""
-        wanted = [
-            (number, row, line)
-            for number, (row, line) in enumerate(self.lines.items(), 2)
-            if line.get(PURPOSE) or line.get(DOUBT)
-        ]
+        """Of the lines that were suggested, or are in doubt."""
+        wanted = [(row, line) for row, line in self.lines.items() if line.purpose or line.doubt]
         images = [
             {
-                "line": number,
+                "line": self._file.row_in_a_spreadsheet(line.record),
                 "name": self.name_of(row),
-                "label": line[self.label],
-                "doubt": line.get(DOUBT, ""),
+                "label": line.label,
+                "doubt": line.doubt,
                 "url": _thumbnail(self.dataset.inputs(np.array([row]))[0]),
             }
-            for number, row, line in wanted[-_MOST_THUMBNAILS:]
+            for row, line in wanted[-_MOST_THUMBNAILS:]
         ]
         write_text(page_of(out), render("labels.html.j2", file=out.name, images=images))
+
+    def _read(self, file: LabelFile) -> None:
+        sheet = file.sheet
+        doubts = cells_of(sheet, DOUBT) if DOUBT in sheet else [""] * len(file.rows)
+        columns = sheet.rows.tolist(), cells_of(sheet, file.label), file.purposes, doubts
+        for row, line in zip(file.rows.tolist(), map(Line, *columns), strict=True):
+            self.lines.setdefault(row, line)
+
+
+def _cells_of_the_table(dataset: Dataset, source: DataConfig, label: str) -> dict[str, Text]:
+    """A table's rows can only be labelled by their values."""
+    if not is_table(source.dataset) or source.unlabeled_dataset:
+        return {}
+    known = [column.name for column in dataset.columns or ()]
+    sheet = read_sheet(Path(source.dataset), source, known[:1], None, least=1)
+    ours = "", source.label_column or LABEL, label, PURPOSE, DOUBT, ROW, CHECK
+    taken = set(map(name_key, ours))
+    return {name: sheet.text(name) for name in sheet.names if name_key(name) not in taken}
 
 
 def page_of(out: Path) -> Path:

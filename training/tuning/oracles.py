@@ -11,9 +11,9 @@ import numpy as np
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from core.errors import InputError
+from core.formats import read_json, write_json
 from flags.ranges import Between, OneOf, Range
 from flags.tuning import TuneConfig
-from storage.formats import read_json, write_json
 from training.tuning.space import SearchSpace, is_whole
 
 _FACTOR = 3

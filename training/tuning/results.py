@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from core.atomic import write_text
+from core.formats import write_json
 from evaluation.figures import COLORS, as_png, literal, panels, plain_log_axis
 from evaluation.intervals import with_interval
 from evaluation.page import render
 from evaluation.tables import setting_text
 from flags.ranges import OneOf
 from storage.csv_files import write_csv
-from storage.formats import write_json
 from training.tuning.space import SearchSpace
 from training.tuning.trial import Trial
 
@@ -89,7 +89,7 @@ def write_results(
         figure=figure,
         table=trial_table(space, trials),
         failures=[trial for trial in trials if trial.failure],
-        test_error=with_interval(result["clean_error"], result["test_examples"]),
+        test_error=with_interval(result["clean_error"], result["independent_examples"]),
     )
     write_text(folder / "report.html", page)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from core.errors import InputError
+from core.formats import read_fields, write_json
 from storage.checkpoints import inherit_checkpoint
-from storage.formats import read_fields, write_json
 from storage.run_folder import RunFolder
 from training.plan import make_plan
 from training.request import RunRequest

@@ -2,14 +2,13 @@
 
 import json
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from core.atomic import write_text
 from core.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def as_json(record: dict[str, Any], allow_nan: bool = False) -> str:
@@ -37,13 +36,12 @@ def write_json(path: Path, record: dict[str, Any], allow_nan: bool = False) -> N
     write_text(path, as_json(record, allow_nan))
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path | zipfile.Path) -> dict[str, Any]:
     return from_json(path.read_bytes(), path)
 
 
-def read_fields(
-    path: Path | zipfile.Path, migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict
-) -> dict[str, Any]:
+def read_fields(path: Path) -> dict[str, Any]:
     """Without the version, as the dataclass that was stored takes them."""
-    record = from_json(path.read_bytes(), path)
-    return migrate(record) if record.pop("format_version") < FORMAT_VERSION else record
+    record = read_json(path)
+    del record["format_version"]
+    return record
