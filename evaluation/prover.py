@@ -71,7 +71,8 @@ class Prover:
             strict=True,
         ):
             row |= errors | proofs | {"shift_error": row["shift_error"]}
-        if not any(row["undecided"] for row in record["results"]):
+        rows = record["results"]
+        if any(row["proved"] for row in rows) and not any(row["undecided"] for row in rows):
             record["checks"][:] = map(overruled, record["checks"])
         record |= {
             "classes": fresh["classes"],

@@ -88,7 +88,7 @@ def test_report_json(run, report_folder):
         report["examples"],
         report["norm"],
         report["input_space"],
-    ) == (2, 100, "l2", "signed")
+    ) == (3, 100, "l2", "signed")
     assert report["clean_error"] == json.loads((run / "result.json").read_text())["clean_error"]
     assert [row["epsilon"] for row in report["results"]] == [0.3, 0.6, 1.2, 1.8, 2.4]
     errors = [row["robust_error"] for row in report["results"]]

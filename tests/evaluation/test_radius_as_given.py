@@ -31,7 +31,7 @@ def test_no_change_of_a_file_moves_its_enlargement_farther_than_stated(side, sha
         radius = np.linalg.norm((after - before).ravel(), order)
         (covered,) = enlargement.in_the_network(radius, order)
         assert np.linalg.norm((1.0 * other - one).ravel(), order) <= covered + 1e-6
-        assert enlargement.in_the_file(covered, order) == pytest.approx(radius, abs=1e-4)
+        assert enlargement.in_the_file(covered, order).numpy() == pytest.approx(radius, abs=1e-4)
 
 
 @pytest.mark.serves

@@ -257,7 +257,7 @@ def test_validation_without_a_label_is_refused():
 def test_each_of_several_calls_has_a_whole_schedule_and_a_resumed_one_the_rest():
     (x, y), rates = tiny_batch(), []
     note = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: rates.append(float(method.optimizer.learning_rate))
+        on_train_batch_end=lambda *_, **__: rates.append(float(method.optimizer.learning_rate))
     )
     for spans in ([(0, 1), (1, 2)], [(0, 2)], [(1, 2)]):
         (method := robustlab.ERM(tiny_network(), augment=0)).compile(run_eagerly=True)

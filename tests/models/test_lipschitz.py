@@ -115,6 +115,7 @@ def test_an_export_does_not_depend_on_its_devices_arithmetic(tmp_path, monkeypat
             tf.config.experimental, "tensor_float_32_execution_enabled", lambda: True
         )
         method.export(tmp_path / str(has_gpu))
-        radii.append(tf.saved_model.load(tmp_path / str(has_gpu)).serve(x)["certified_radius"])
+        loaded = tf.saved_model.load(tmp_path / str(has_gpu))
+        radii.append(loaded.serve(x)["certified_radius"])
     assert np.all(radii[0] > 0)
     np.testing.assert_array_equal(*radii)

@@ -160,7 +160,7 @@ def test_only_stated_limits_survive_in_an_old_card(is_there, tmp_path, caplog):
     stored = hashlib.sha256(threat.read_bytes() * is_there).hexdigest()[:16]
     (tmp_path / "run.json").write_text(json.dumps({"identity": {"--threat": stored}}))
     old = {"name": "a", "flags_gaps": False, "change": 2, "lowest": 0, "highest": 9}
-    (column,) = migration.card({"columns": [old]}, tmp_path)["columns"]
+    (column,) = migration.card({"format_version": 1, "columns": [old]}, tmp_path)["columns"]
     assert (column.get("lowest"), column.get("highest")) == (0 if is_there else None, None)
     assert (column["change"], column["seen"]) == (2, [0, 9])
     assert ("Pass its file as --threat" in caplog.text) != is_there

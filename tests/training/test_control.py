@@ -56,7 +56,8 @@ def test_the_paired_interval_covers_the_truth():
     ("change", "words"),
     [
         ({}, None),
-        ({"clean_error": 0.29}, "commonest class"),
+        ({"clean_error": 0.4}, None),
+        ({"recall": {"good": 0.5, "cracked": 0.55}, "balanced_error": 0.475}, "constant answer"),
         ({"recall": {"good": 0.99, "cracked": 0.3}}, "cracked (30%)"),
         ({"labeled_error": 0.3}, "30% of the labelled rows"),
     ],
@@ -64,7 +65,7 @@ def test_the_paired_interval_covers_the_truth():
 def test_a_run_of_little_use_is_named(change, words):
     sound = {"collapsed": False, "clean_error": 0.1, "majority_error": 0.3, "labeled_error": 0.02}
     result = sound | {"recall": {"good": 0.95, "cracked": 0.8}} | change
-    found = list(diagnose(result, {"good": 70, "cracked": 30}))
+    found = list(diagnose(result, {"good": 70, "cracked": 30}, is_weighted=False))
     assert [words in warning and "Try" in warning for warning in found] == [True] * bool(words)
 
 

@@ -149,8 +149,9 @@ def test_a_radius_that_breaks_every_row_is_named_early(photos, tmp_path, caplog)
 @pytest.mark.parametrize(("attacked", "status"), [(0.4, "pass"), (0.85, "pass"), (0.4, "fail")])
 def test_only_a_student_that_stands_its_attack_is_advised_against_one(attacked, status):
     model = {"name": "run", "main_result": 0, "results": [{"robust_error": attacked}]}
-    model |= {"classes": [{"examples": 500}], "majority_error": 0.9, "checks": [{"status": status}]}
-    result = {"clean_error": 0.3, "test_examples": 500, "seconds_per_image": 0.001}
+    model |= {"classes": [{"examples": 50, "attacked_recall": 1 - attacked}] * 10}
+    model |= {"checks": [{"status": status}]}
+    result = {"clean_error": 0.3, "independent_examples": 500, "seconds_per_image": 0.001}
     result["teacher"] = {"clean_error": 0.1, "seconds_per_image": 0.03}
     advice = choice_record(model, result)["advice"]
     assert "20.0 points lower." in advice and "30 times as fast" in advice
