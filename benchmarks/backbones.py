@@ -21,8 +21,8 @@ from safetensors.numpy import load_file
 from core.words import HUB
 from data.dataset import Dataset, Stacked
 from flags.data import BEST_BACKBONE
-from models.backbones.hub import Pretrained, download
-from models.backbones.network import backbone
+from models.networks.backbones.hub import Pretrained, download
+from models.networks.backbones.network import backbone
 from storage.features import Features
 
 _SUGGEST = str(Path(__file__).parent.parent / "suggest.py")

@@ -11,7 +11,7 @@ import numpy as np
 
 import robustlab
 from benchmarks.timing import hardware, print_header, print_row
-from models.networks import build_network
+from models.networks.built_in import build_network
 
 _ASCENTS = 5
 _PASSES = 2 * _ASCENTS + 3  # An ascent step goes forward and back; the weights' gradient takes 3.

@@ -18,9 +18,9 @@ from attacks.layer_swaps import fast_layers
 from benchmarks.timing import hardware, print_header, print_row
 from losses.classification import label_entry
 from losses.phi_bound import phi_bound
-from models.lipschitz.network import Stack, grey_stack, margin_constants, shifting_stack
-from models.lipschitz.orthonormal import is_orthonormal, retracted, tangent
-from models.optimizers import OPTIMIZERS, scheduled
+from models.base.optimizers import OPTIMIZERS, scheduled
+from models.networks.lipschitz.network import Stack, grey_stack, margin_constants, shifting_stack
+from models.networks.lipschitz.orthonormal import is_orthonormal, retracted, tangent
 
 _STEPS, _BATCH, _HELD_OUT, _GAMMA = 300, 256, 2000, 0.01
 _SETS = {"mnist": (1.0, 1.17, grey_stack), "cifar10_part": (36 / 255, 0.26, shifting_stack)}

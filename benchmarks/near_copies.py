@@ -15,7 +15,7 @@ from PIL import Image
 
 from benchmarks.timing import hardware, print_header, print_row, seconds_of
 from data.dataset import Dataset
-from data.decoding import decode_image
+from data.images.decoding import decode_image
 
 _COPIED = 300
 # The factor on each side, and the JPEG's quality.

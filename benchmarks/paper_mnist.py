@@ -16,9 +16,9 @@ from scipy.special import softmax
 import robustlab
 from benchmarks import published
 from benchmarks.timing import print_header, print_row
-from evaluation.examples import from_arrays
-from evaluation.figures import as_png, panels
-from evaluation.subject import make_subject
+from evaluation.report.figures import as_png, panels
+from evaluation.subjects.examples import from_arrays
+from evaluation.subjects.subject import make_subject
 from experiments.drawing import draw_means
 from experiments.najafi.curves import COLOR_OF, label_axes
 from experiments.najafi.measures import curve_rows

@@ -15,7 +15,7 @@ from certificates.cache import Verdict
 from graph.maps import Arrays
 from models.checked_graph import CheckedGraph
 from models.devices import uses_tf32
-from models.lipschitz.radius import LipschitzBound
+from models.networks.lipschitz.radius import LipschitzBound
 from threat.box import Box
 from threat.norms import Norm
 from threat.threat import Threat

@@ -6,7 +6,7 @@ from typing import Any
 from core.words import ALL, NO_TEACHER
 
 Run = Any
-"""A `core.resolver.Resolver`: it has each other setting as an attribute, and the `facts`."""
+"""A `core.facts.Resolver`: it has each other setting as an attribute, and the `facts`."""
 
 # How far an l2 attack may change a photo, in levels of a pixel. On CIFAR-10 the first two are the
 # customary 0.5 and 36/255.

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from core.errors import InputError
-from data.columns import Column
 from data.copies import Copies, fingerprints_of, identities_of, recurs_by_chance
+from data.images.near_copies import can_sketch, groups_of, sketches_of
 from data.labels import UNLABELED
-from data.near_copies import can_sketch, groups_of, sketches_of
+from data.tables.columns import Column
 
 TRAIN, VALIDATION, TEST = range(3)
 

@@ -9,9 +9,8 @@ import numpy as np
 
 from core.errors import InputError
 from data.class_names import index_names, merge_spellings
-from data.columns import plain_text
 from data.dataset import TRAIN, Dataset, digest_of
-from data.label_list import (
+from data.images.label_list import (
     LABEL_NAMES,
     PURPOSE,
     cells_of,
@@ -22,7 +21,8 @@ from data.label_list import (
     with_purpose_column,
 )
 from data.markers import without_markers
-from data.sheets import Sheet, read_sheet
+from data.tables.columns import plain_text
+from data.tables.sheets import Sheet, read_sheet
 from flags.data import DataConfig
 
 FILE, ROW, CHECK, LABEL = "file", "row", "check", "label"

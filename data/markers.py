@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from core.errors import InputError
 from data.dataset import TRAIN, Dataset
 from data.labels import UNLABELED
-from data.numbers import MISSING
+from data.tables.numbers import MISSING
 
 _NEVER_A_CLASS = {"", "nan", "<na>", "#n/a"}
 _UNLABELED = re.compile(

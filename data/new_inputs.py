@@ -10,15 +10,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from core.errors import InputError
-from data.columns import Column, feature_ranges, name_key, starts_of
 from data.dataset import Dataset, Stacked
-from data.image_cache import cached_images
-from data.image_folder import images_in
+from data.images.cache import cached_images
+from data.images.folder import images_in
 from data.labels import UNLABELED
 from data.npz import as_inputs, read_inputs
-from data.sheets import Text, read_sheet
 from data.sources import Expected, cache_of, is_table
-from data.table import USUAL_LABEL, blanks_in, features_of, finish, text_columns
+from data.tables.columns import Column, feature_ranges, name_key, starts_of
+from data.tables.sheets import Text, read_sheet
+from data.tables.table import USUAL_LABEL, blanks_in, features_of, finish, text_columns
 from flags.data import DataConfig, check_names, is_path
 
 

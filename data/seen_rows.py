@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from data.columns import Column, starts_of
 from data.copies import fingerprints_of, is_among
 from data.dataset import Dataset
-from data.near_copies import SKETCH_WIDTH, can_sketch, groups_of
+from data.images.near_copies import SKETCH_WIDTH, can_sketch, groups_of
+from data.tables.columns import Column, starts_of
 
 _OFF_THE_GRID = 0.1  # Of a grey level. float16 is off by less.
 

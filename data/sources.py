@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from core.errors import InputError
 from data.catalog import read_catalog
-from data.columns import Column
 from data.copies import Copies
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, Source
-from data.image_cache import ImageFormat
-from data.image_folder import read_image_folder
+from data.images.cache import ImageFormat
+from data.images.folder import read_image_folder
 from data.label_file import label_file_of, with_labels_from
 from data.markers import refuse_marked_classes
 from data.npz import read_npz
-from data.sheets import TABLE_ENDINGS
-from data.table import read_table
+from data.tables.columns import Column
+from data.tables.sheets import TABLE_ENDINGS
+from data.tables.table import read_table
 from flags.data import SAMPLE, DataConfig, is_path
 from flags.options import flags_of
 

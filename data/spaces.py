@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from core.errors import InputError
-from data.columns import Column, by_feature, is_number
 from data.dataset import Dataset
+from data.tables.columns import Column, by_feature, is_number
 
 LAYER_NAME = "input_space"
 

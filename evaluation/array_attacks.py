@@ -15,12 +15,12 @@ from numpy.typing import ArrayLike
 
 from core.progress import log
 from data.labels import as_labels
-from evaluation.adapters import raw_moves
 from evaluation.checks import check_gradients
 from evaluation.evaluate import Model
-from evaluation.examples import UNSTATED, from_arrays, refuse_other_spaces
 from evaluation.stages import attack_subject
-from evaluation.subject import Subject, make_subject
+from evaluation.subjects.adapters import raw_moves
+from evaluation.subjects.examples import UNSTATED, from_arrays, refuse_other_spaces
+from evaluation.subjects.subject import Subject, make_subject
 from evaluation.sweep import Sweep, sweep_for
 from evaluation.targeting import aimed_at
 from flags.evaluation import AttackConfig, attack_config

@@ -18,9 +18,9 @@ from core.errors import InputError
 from core.ranges import NOT_NEGATIVE, NUMBER, POSITIVE, one_of
 from data.labels import as_labels
 from evaluation.array_attacks import array_subject, checked_sweep
-from evaluation.certification import proved_rows
+from evaluation.bounds import default_gammas, theorem_3, wasserstein_for
 from evaluation.evaluate import Model
-from evaluation.report_bounds import default_gammas, theorem_3, wasserstein_for
+from evaluation.proofs import proved_rows
 from evaluation.stages import attacker_for
 from evaluation.sweep import sweep_for
 from flags.evaluation import AttackConfig, attack_config

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from attacks.attacker import Rows
-from evaluation.subject import Subject
+from evaluation.subjects.subject import Subject
 from threat.threat import Threat
 
 _GALLERY_SIZE = 8

@@ -15,13 +15,19 @@ from numpy.typing import ArrayLike
 from certificates.cache import ProofCache
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
-from data.columns import plain_text
-from data.frames import frames_as_files, with_labels
 from data.labels import as_labels
-from evaluation.examples import UNSTATED, arrays_in, from_arrays, from_source, unseen_examples
+from data.tables.columns import plain_text
+from data.tables.frames import frames_as_files, with_labels
 from evaluation.gates import SHUT, gate_record
-from evaluation.report import Report, attacked_files
+from evaluation.report.report import Report, attacked_files
 from evaluation.stages import Evaluation
+from evaluation.subjects.examples import (
+    UNSTATED,
+    arrays_in,
+    from_arrays,
+    from_source,
+    unseen_examples,
+)
 from flags.data import DataConfig
 from flags.evaluation import AttackConfig, EvalRequest, attack_config
 from flags.options import flags_of

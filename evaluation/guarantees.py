@@ -7,11 +7,11 @@ import numpy as np
 from attacks.attacker import Attacker, Rows
 from certificates.lipschitz import LIPSCHITZ, LipschitzVerifier
 from evaluation.attack_result import AttackResult
-from evaluation.certification import certifier_for
-from evaluation.subject import Subject
+from evaluation.proofs import certifier_for
+from evaluation.subjects.subject import Subject
 from graph.builder import NotCertifiable
-from models.lipschitz.network import is_lipschitz
-from models.lipschitz.radius import is_worth_bounding
+from models.networks.lipschitz.network import is_lipschitz
+from models.networks.lipschitz.radius import is_worth_bounding
 from theory.shift import proved_shift_error, worst_shift_error
 from threat.norms import L2
 

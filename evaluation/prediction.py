@@ -13,23 +13,23 @@ from attacks.suite import attack_for
 from certificates.cache import proved_among
 from core.errors import InputError
 from core.progress import log, short_path
-from data.columns import fixed_features
 from data.new_inputs import NewInputs, new_inputs, read_new_inputs
-from evaluation.adapters import with_pixel_scale
-from evaluation.certification import certifier_for, certify_radii
+from data.tables.columns import fixed_features
 from evaluation.checks import HAS_ROOM, Checks
 from evaluation.evaluate import Model
 from evaluation.guarantees import lipschitz_verifier
-from evaluation.plain_words import what_it_means
-from evaluation.record import UNITS
+from evaluation.proofs import certifier_for, certify_radii
+from evaluation.report.plain_words import what_it_means
+from evaluation.report.record import UNITS
 from evaluation.scores import probabilities_of
 from evaluation.stages import attack_subject
-from evaluation.subject import Examples, Subject, make_subject
+from evaluation.subjects.adapters import with_pixel_scale
+from evaluation.subjects.subject import Examples, Subject, make_subject
 from evaluation.sweep import Sweep, sweep_for
 from flags.data import DataConfig, existing_path
 from flags.evaluation import AttackConfig
 from flags.prediction import PredictRequest, predict_options
-from models.lipschitz.radius import RADIUS
+from models.networks.lipschitz.radius import RADIUS
 from storage.csv_files import write_columns
 from storage.opening import Opened, open_model
 from storage.outputs import predictions_file

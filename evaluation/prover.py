@@ -11,16 +11,16 @@ from attacks.suite import attack_for
 from certificates.cache import ProofCache
 from certificates.lipschitz import LIPSCHITZ
 from evaluation.attack_result import AttackResult
-from evaluation.certification import certifier_for, certify_radii, proof_check, proof_records
 from evaluation.checks import overruled
 from evaluation.guarantees import add_guarantees, proved_radii
-from evaluation.record import add_refusal, model_record
-from evaluation.subject import Subject
+from evaluation.proofs import certifier_for, certify_radii, proof_check, proof_records
+from evaluation.report.record import add_refusal, model_record
+from evaluation.subjects.subject import Subject
 from evaluation.sweep import Sweep
 from flags.evaluation import AttackConfig
 from graph.builder import NotCertifiable
-from models.lipschitz.network import is_lipschitz
-from models.lipschitz.radius import is_worth_bounding
+from models.networks.lipschitz.network import is_lipschitz
+from models.networks.lipschitz.radius import is_worth_bounding
 
 
 class Prover:

@@ -7,8 +7,8 @@ import numpy as np
 
 from attacks.attacker import Rows
 from core.errors import InputError
-from evaluation.subject import Subject
-from models.own_network import pixel_scaling
+from evaluation.subjects.subject import Subject
+from models.networks.own import pixel_scaling
 
 _POOR = 0.25
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 from evaluation.attack_result import AttackResult
-from evaluation.subject import Subject
+from evaluation.subjects.subject import Subject
 
 _BINS = 10
 _LEAST_GAIN = 0.1

@@ -13,19 +13,19 @@ from attacks.suite import PAPER_GAMMAS, attack_for
 from certificates.cache import ProofCache
 from core.errors import InputError
 from core.progress import progress_bar
-from evaluation.adapters import with_pixel_scale
 from evaluation.attack_result import AttackResult
+from evaluation.attacking import paper_curve, radius_curve
+from evaluation.bounds import model_theory, set_theory
 from evaluation.checks import Checks
-from evaluation.choice import choice_record, words_on_trial
-from evaluation.curves import paper_curve, radius_curve
-from evaluation.plain_words import plain_summary
 from evaluation.prover import Prover
-from evaluation.record import add_refusal, model_record, statement
-from evaluation.report import Report
-from evaluation.report_bounds import model_theory, set_theory
+from evaluation.report.choice import choice_record, words_on_trial
+from evaluation.report.plain_words import plain_summary
+from evaluation.report.record import add_refusal, model_record, statement
+from evaluation.report.report import Report
+from evaluation.report.sign_off import threat_record
 from evaluation.scores import scores_of
-from evaluation.sign_off import threat_record
-from evaluation.subject import Examples, Subject, make_subject
+from evaluation.subjects.adapters import with_pixel_scale
+from evaluation.subjects.subject import Examples, Subject, make_subject
 from evaluation.sweep import Sweep, sweep_for
 from evaluation.targeting import aimed_at
 from flags.evaluation import PAPER_ATTACKS, AttackConfig

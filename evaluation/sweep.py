@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from evaluation.subject import Subject
+from evaluation.subjects.subject import Subject
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
 from threat.norms import L2, norm_named
 from threat.radii import SAMPLE_SIZE, customary_radii, radii_from

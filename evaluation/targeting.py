@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from attacks.classifier import Classifier
 from core.errors import InputError
-from evaluation.subject import Subject
+from evaluation.subjects.subject import Subject
 
 
 def aimed_at(subject: Subject, target: str, keeps_all: bool = False) -> Subject:

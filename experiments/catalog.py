@@ -10,7 +10,7 @@ import pandas as pd
 from core.errors import InputError, RunStopped
 from core.progress import short_path
 from data.dataset import digest_of
-from evaluation.tables import aligned
+from evaluation.report.tables import aligned
 from experiments import compare
 from experiments.experiment import Experiment, Job
 from experiments.few_labels import ablation, benchmark, lipschitz, photos, proofs

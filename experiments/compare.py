@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from core.errors import InputError
-from evaluation.figures import literal, panels
+from evaluation.report.figures import literal, panels
 from experiments.contestant import compared_errors
 from experiments.drawing import by_seed, spread
 from experiments.experiment import Experiment, Findings, Job, dataset_of, portable, seeds_of

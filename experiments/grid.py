@@ -9,9 +9,9 @@ from typing import Any
 import filelock
 import pandas as pd
 
+from core.facts import Facts
 from core.formats import read_json, write_json
 from core.progress import progress_bar, silence
-from core.resolver import Facts
 from data.dataset import digest_of
 from experiments.experiment import Job, Row
 from flags.methods import METHOD_FLAGS

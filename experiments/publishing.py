@@ -9,8 +9,8 @@ import pandas as pd
 
 from core.atomic import write_text
 from core.formats import write_json
-from evaluation.figures import as_png
-from evaluation.page import render
+from evaluation.report.figures import as_png
+from evaluation.report.page import render
 from experiments.experiment import NOT_THE_PAPERS, Findings, portable
 from experiments.request import Request
 from experiments.verdicts import FAILS, HOLDS, UNCLEAR

@@ -12,7 +12,7 @@ import tensorflow as tf
 from attacks.ascent import probe
 from attacks.layer_swaps import fast_layers
 from flags.settings import NETWORKS
-from models.networks import build_network
+from models.networks.built_in import build_network
 from storage.run_folder import RunFolder
 from training.plan import make_plan
 from training.request import RunRequest

@@ -5,6 +5,7 @@ import dataclasses
 from typing import Annotated, Any
 
 from core.errors import InputError
+from core.facts import Signature
 from core.ranges import (
     ABOVE_ONE,
     COUNT,
@@ -16,7 +17,6 @@ from core.ranges import (
     POSITIVE_COUNT,
     one_of,
 )
-from core.resolver import Signature
 from core.words import NO_TEACHER, OWN_TEACHER, SPREADING
 from flags.data import BEST_BACKBONE, absolute, read_model_name
 from flags.options import Option, flags_of, read_number

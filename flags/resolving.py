@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from core.resolver import Facts, Resolver, Signature
+from core.facts import Facts, Resolver, Signature
 from flags.methods import METHOD_FLAGS, flags_taken
 from flags.options import flags_of
 from flags.settings import Settings

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
+from core.facts import Signature
 from core.ranges import one_of
-from core.resolver import Signature
 from flags.data import BEST_BACKBONE, DataConfig, absolute, check_paths
 from flags.help import (
     Groups,

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
+from core.facts import Signature
 from core.ranges import POSITIVE, POSITIVE_COUNT, one_of
-from core.resolver import Signature
 from flags.data import absolute, check_paths
 from flags.help import HelpWanted, describe, full_help, show_help_if_asked
 from flags.options import Option, as_text, flags_of

@@ -8,7 +8,7 @@ from attacks.ascent import Forward, Loss, ascend
 from attacks.pgd import projected_steps
 from core.formulas import usual_step_size
 from core.ranges import COUNT, NOT_NEGATIVE, POSITIVE, one_of
-from models.step import Step
+from models.base.step import Step
 from threat.box import Box
 from threat.norms import Ball, norm_named
 from threat.threat import Threat

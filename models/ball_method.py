@@ -7,7 +7,7 @@ import keras
 
 from core.ranges import COUNT, NOT_NEGATIVE, POSITIVE
 from models.ball_adversary import BallAdversary
-from models.method import Method
+from models.base.method import Method
 from threat.norms import norm_named
 
 NORM = "linf"

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from losses.classification import cross_entropy
-from models.method import Method
+from models.base.method import Method
 from threat.box import Bounds
 
 

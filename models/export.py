@@ -11,12 +11,12 @@ import tensorflow as tf
 from attacks.classifier import Classifier, logits_in
 from attacks.layer_swaps import all_layers, swapped
 from core.errors import InputError
-from data.columns import WHOLE_NUMBER, Column, feature_ranges, input_names
-from data.decoding import checked_for_serving, decode_image
-from data.enlargement import Enlargement
-from data.numbers import MISSING
+from data.images.decoding import checked_for_serving, decode_image
+from data.images.enlargement import Enlargement
+from data.tables.columns import WHOLE_NUMBER, Column, feature_ranges, input_names
+from data.tables.numbers import MISSING
 from models.checked_graph import checked_graph
-from models.lipschitz.radius import RADIUS, LipschitzBound, is_worth_bounding
+from models.networks.lipschitz.radius import RADIUS, LipschitzBound, is_worth_bounding
 from threat.box import Box
 
 _FILE_SHAPES = "file_shapes"
@@ -174,7 +174,7 @@ def _number(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, ...]:
 
 
 def _category(column: Column, values: tf.Tensor) -> tuple[tf.Tensor, ...]:
-    """As data/encoding.py does. Also which rows hold an unknown one, and which a blank."""
+    """As data/tables/encoding.py does. Also which rows hold an unknown one, and which a blank."""
     spaced = tf.strings.strip(tf.strings.regex_replace(values, r"[\s\pZ]+", " "))
     plain, spellings = tf.strings.regex_replace(spaced, WHOLE_NUMBER, r"\1"), column.spellings()
     lowered, places = tf.strings.lower(plain, "utf-8"), np.array(list(spellings.values()), np.int32)

@@ -7,8 +7,8 @@ import tensorflow as tf
 from attacks.ascent import Probe, WassersteinAdversary, probe
 from core.errors import InputError
 from losses.classification import cross_entropy, is_label
-from models.pairs import PairLoss
-from models.step import Step
+from models.base.pairs import PairLoss
+from models.base.step import Step
 
 SOFTMIN_LAMBDA = -1.0
 

@@ -12,9 +12,9 @@ from graph.tensors import interval_margins
 from losses.classification import cross_entropy, label_entry
 from losses.penalties import L1_CHOICES, kernels_of, l1_norm
 from models.ball_adversary import BallAdversary
+from models.base.method import Method
+from models.base.run import Run
 from models.export import input_shape_of
-from models.method import Method
-from models.run import Run
 from threat.box import Bounds
 
 

@@ -13,7 +13,7 @@ from losses.classification import cross_entropy, log_odds_against
 from losses.penalties import L1_CHOICES, kernels_of, l1_norm
 from models.ball_adversary import ASCENT_STEPS
 from models.ball_method import NORM, BallMethod
-from models.run import Run
+from models.base.run import Run
 from threat.box import Bounds
 
 _NEGLIGIBLE = 0.01  # Of a kernel's largest entry. Gradient steps never land exactly on zero.

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from core.ranges import FRACTION
 from losses.classification import cross_entropy
-from models.method import Method
+from models.base.method import Method
 from threat.box import Bounds
 
 

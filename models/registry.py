@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 
 from core.errors import InputError
-from core.resolver import Signature
+from core.facts import Signature
+from models.base.facts import name_of, signature_of
+from models.base.method import Method
 from models.drl import DRL
 from models.erm import ERM
-from models.facts import name_of, signature_of
 from models.fast_ssdrl import FastSSDRL
 from models.ibp import IBP
 from models.l1_adversarial import L1Adversarial
-from models.method import Method
 from models.pseudo_label import PseudoLabel
 from models.rst import RST
 from models.sdp import SDP

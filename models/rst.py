@@ -8,7 +8,7 @@ import tensorflow as tf
 from core.errors import InputError
 from core.ranges import POSITIVE_COUNT
 from losses.classification import cross_entropy
-from models.run import Run
+from models.base.run import Run
 from models.trades import TRADES
 
 

@@ -16,9 +16,9 @@ from graph.stack import is_stack
 from losses.classification import cross_entropy, is_label, label_entry
 from losses.penalties import L1_CHOICES, l1_norm
 from losses.sdp import sdp_estimate
+from models.base.method import Method
+from models.base.noise import derive_key, uniform_noise
 from models.export import input_shape_of
-from models.method import Method
-from models.noise import derive_key, uniform_noise
 from threat.box import Bounds
 from threat.norms import LINF
 from threat.threat import Threat

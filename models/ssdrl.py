@@ -10,8 +10,8 @@ from core.ranges import FRACTION, NUMBER, POSITIVE_COUNT
 from losses.classification import cross_entropy, is_label, label_entry
 from losses.softmin import labels_that_weigh, softmin, weight_lost
 from losses.transport import transport_cost
+from models.base.step import Step
 from models.guessing import SOFTMIN_LAMBDA, Guess, attack_labels, check_steering, guess_labels
-from models.step import Step
 from models.wasserstein import KAPPA, Wasserstein
 from threat.box import Bounds
 

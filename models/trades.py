@@ -9,7 +9,7 @@ from core.ranges import NOT_NEGATIVE
 from losses.classification import cross_entropy, kl_divergence
 from models.ball_adversary import ASCENT_STEPS
 from models.ball_method import NORM, BallMethod
-from models.step import Step
+from models.base.step import Step
 from threat.box import Bounds
 
 

@@ -9,8 +9,8 @@ from attacks.ascent import Probe, ascend
 from attacks.layer_swaps import all_layers
 from core.ranges import NOT_NEGATIVE, POSITIVE_COUNT
 from losses.classification import cross_entropy, kl_divergence
-from models.method import Method
-from models.step import Step
+from models.base.method import Method
+from models.base.step import Step
 from threat.box import Bounds
 from threat.norms import L2
 from threat.rows import unit_length

@@ -8,17 +8,17 @@ import tensorflow as tf
 
 from attacks.ascent import Probe, WassersteinAdversary
 from core.errors import InputError
+from core.facts import Resolver
 from core.ranges import ABOVE_ONE, COUNT, NOT_NEGATIVE, POSITIVE
-from core.resolver import Resolver
 from graph.reading import read_graph
 from graph.tensors import interval_margins_by_label
 from losses.classification import label_entry
 from losses.phi_bound import phi_bound
 from losses.transport import transport_cost
-from models.lipschitz.network import is_lipschitz, margin_constants
-from models.method import Method
-from models.run import Run
-from models.step import Step
+from models.base.method import Method
+from models.base.run import Run
+from models.base.step import Step
+from models.networks.lipschitz.network import is_lipschitz, margin_constants
 from threat.norms import L2, LINF
 from threat.threat import Threat
 

@@ -26,24 +26,24 @@ from evaluation.array_proofs import (
 )
 from evaluation.evaluate import evaluate
 from evaluation.prediction import predict
-from evaluation.report import Report
+from evaluation.report.report import Report
 from losses.classification import cross_entropy, kl_divergence, margin, ramp_loss
 from losses.softmin import softmin
 from losses.transport import transport_cost
 from models.ball_adversary import BallAdversary
+from models.base.method import Method
+from models.base.run import Run
+from models.base.step import Step
 from models.drl import DRL
 from models.erm import ERM
 from models.fast_ssdrl import FastSSDRL
 from models.ibp import IBP
 from models.l1_adversarial import L1Adversarial
-from models.method import Method
-from models.networks import build_network
+from models.networks.built_in import build_network
 from models.pseudo_label import PseudoLabel
 from models.rst import RST
-from models.run import Run
 from models.sdp import SDP
 from models.ssdrl import SSDRL
-from models.step import Step
 from models.trades import TRADES
 from models.vat import VAT
 from theory.bound import Bound

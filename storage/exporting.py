@@ -5,7 +5,7 @@ import shutil
 import keras
 
 from core.atomic import PARTIAL
-from data.enlargement import grey_level_in
+from data.images.enlargement import grey_level_in
 from data.spaces import InputSpace
 from models.export import export_saved_model
 from storage.model_card import ModelCard

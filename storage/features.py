@@ -14,8 +14,8 @@ from core.errors import InputError
 from core.progress import progress_bar
 from data.dataset import Dataset, digest_of
 from data.spaces import check_pixels
-from models.backbones import hub
-from models.backbones.network import backbone_layers, check_shape
+from models.networks.backbones import hub
+from models.networks.backbones.network import backbone_layers, check_shape
 
 _VERSION, _BATCH, _ROWS_AT_ONCE = 1, 16, 4096
 _SECONDS_TO_WAIT = 600  # For another process that is writing.

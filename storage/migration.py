@@ -15,17 +15,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from core.facts import Facts
 from core.progress import log
-from core.resolver import Facts
 from core.words import HUB
-from data.columns import Column, name_key
 from data.copies import Copies
 from data.dataset import file_hash
-from data.numbers import MISSING
-from data.threat_file import with_stated_threat
+from data.tables.columns import Column, name_key
+from data.tables.numbers import MISSING
+from data.tables.threat_file import with_stated_threat
 from flags.data import DataConfig
-from models.facts import signature_of
-from models.method import Method
+from models.base.facts import signature_of
+from models.base.method import Method
 from models.registry import METHODS
 
 Texts = dict[str, str]

@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 from core.formats import as_json, read_json
-from data.columns import Column
+from data.tables.columns import Column
 from storage import migration
 
 _MEMBER = "robustlab.json"

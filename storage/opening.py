@@ -18,11 +18,11 @@ from data.dataset import Dataset
 from data.seen_rows import SeenRows
 from data.sources import Expected
 from flags.data import MODEL_ENDINGS
+from models.base.fitted_threat import FittedThreat
+from models.base.fitting import fitted_to
+from models.base.method import Method
 from models.export import input_shape_of
-from models.fitted_threat import FittedThreat
-from models.fitting import fitted_to
-from models.lipschitz.radius import RADIUS
-from models.method import Method
+from models.networks.lipschitz.radius import RADIUS
 from storage import keras2, migration
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder

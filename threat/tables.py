@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from data.columns import Column, by_feature, feature_limits, fixed_features
+from data.tables.columns import Column, by_feature, feature_limits, fixed_features
 from threat.box import Box
 
 

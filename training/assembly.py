@@ -13,14 +13,14 @@ from data.augment import Augmentation
 from data.streams import Sampler, stream
 from flags.data import is_on_hub, is_path
 from flags.methods import read_keywords
-from models.backbones.network import backbone_network
+from models.base.method import Method
+from models.base.optimizers import OPTIMIZERS, scheduled
+from models.base.run import Run
 from models.devices import compiles_under_xla, has_gpu, set_precision
-from models.method import Method
-from models.networks import build_network
-from models.optimizers import OPTIMIZERS, scheduled
-from models.own_network import HEAD, adapt_network, pixel_scaling
+from models.networks.backbones.network import backbone_network
+from models.networks.built_in import build_network
+from models.networks.own import HEAD, adapt_network, pixel_scaling
 from models.registry import method_class
-from models.run import Run
 from storage.opening import open_model
 from threat.norms import LINF
 from threat.tables import is_stated

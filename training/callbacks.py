@@ -12,7 +12,7 @@ from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
 from certificates.lipschitz import LIPSCHITZ
 from core.progress import log, progress_bar
-from models.optimizers import WeightAverage
+from models.base.optimizers import WeightAverage
 from storage.csv_files import write_csv
 from training.diagnosis import all_broken, has_adversary, is_all_broken
 from training.plan import Plan

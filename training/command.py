@@ -5,7 +5,7 @@ from typing import Any
 
 from core.errors import InputError
 from core.progress import short_path
-from data.image_cache import without_new_caches
+from data.images.cache import without_new_caches
 from flags.data import is_on_hub
 from flags.parsing import Arguments, parse_keywords
 from flags.training import TRAIN_FLAGS

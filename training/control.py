@@ -8,7 +8,7 @@ from certificates.lipschitz import LIPSCHITZ
 from core.errors import InputError
 from core.formats import write_json
 from evaluation.intervals import paired_difference
-from models.method import Method
+from models.base.method import Method
 from storage.opening import load_keras
 from storage.run_folder import RunFolder
 from training.plan import Plan

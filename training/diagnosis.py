@@ -7,8 +7,8 @@ import numpy as np
 
 from evaluation.intervals import paired_difference
 from evaluation.scores import beats_a_constant
-from models.fitting import COLLAPSED
-from models.method import Method
+from models.base.fitting import COLLAPSED
+from models.base.method import Method
 
 _LEAST_RECALL, _LEAST_EXAMPLES = 0.4, 5
 _HIGH_LABELED_ERROR = 0.25

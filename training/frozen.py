@@ -4,7 +4,7 @@ import keras
 import numpy as np
 
 from data.sources import cache_of
-from models.own_network import HEAD
+from models.networks.own import HEAD
 from storage.features import Features
 from training.assembly import class_weights
 from training.plan import Plan

@@ -13,8 +13,8 @@ from core.ranges import one_of
 from core.words import ALL
 from flags.data import is_on_hub
 from flags.settings import Settings
-from models.method import Method
-from models.own_network import HEAD
+from models.base.method import Method
+from models.networks.own import HEAD
 from threat.threat import Threat
 from training.assembly import assemble, make_network, make_sampler, make_stream
 from training.callbacks import Progress
@@ -30,7 +30,7 @@ _HEAD_LEARNING_RATE = 0.01
 
 @dataclasses.dataclass(frozen=True)
 class PlannedRun:
-    """See `models.run.Run`."""
+    """See `models.base.run.Run`."""
 
     plan: Plan
 

@@ -16,11 +16,11 @@ from attacks.layer_swaps import all_layers
 from core.atomic import replacing
 from core.errors import InputError
 from data.dataset import digest_of
-from data.frames import frames_as_files, with_labels
 from data.seen_rows import SeenRows
 from data.sources import data_dir_of
+from data.tables.frames import frames_as_files, with_labels
 from flags.data import DataConfig
-from models.fitting import fitted_to
+from models.base.fitting import fitted_to
 from storage.run_folder import RunFolder
 
 _PARTS = {"dataset": "train", "validation_dataset": "val", "test_dataset": "test"}

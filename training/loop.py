@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from models.base.method import Method
 from models.devices import has_gpu
-from models.method import Method
 
 Streams = Callable[..., tf.data.Dataset]
 """Takes `first_step`, `replica` and `replicas`, and gives that replica's batches."""

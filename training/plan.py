@@ -8,21 +8,21 @@ from typing import Any, Self
 import numpy as np
 
 from core.errors import InputError
+from core.facts import Facts
 from core.formulas import usual_radius
-from core.resolver import Facts
 from core.words import NO_TEACHER
 from data.augment import Augmentation
-from data.columns import fixed_features
 from data.dataset import TEST, Dataset, file_hash
 from data.seen_rows import SeenRows
 from data.spaces import InputSpace, check_pixels
 from data.splits import Split, warnings_about
+from data.tables.columns import fixed_features
 from flags.data import DataConfig, is_on_hub, is_path
 from flags.methods import is_own_method
 from flags.options import flags_of
 from flags.resolving import resolve, resolver_for
 from flags.settings import Settings
-from models.backbones.hub import at_revision
+from models.networks.backbones.hub import at_revision
 from models.registry import METHODS
 from storage.opening import Opened
 from storage.run_folder import RunFolder

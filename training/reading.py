@@ -7,21 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from core.errors import InputError
-from core.resolver import Facts
+from core.facts import Facts
 from core.words import ALL
-from data.columns import fixed_features
 from data.copies import Copies, is_among
 from data.dataset import VALIDATION, Dataset
 from data.kinds import looks_like_series
 from data.sources import Expected, is_table, load_dataset
 from data.spaces import InputSpace, fit_space
 from data.splits import Split, available_rows, split_rows, unseen_rows, without_test_rows
+from data.tables.columns import fixed_features
 from flags.data import is_on_hub, is_path
 from flags.resolving import resolver_for
-from models.backbones.network import photos_for
-from models.facts import facts_of_network, measured
-from models.networks import DENSE_NETWORKS, build_network
-from models.own_network import needs_new_head
+from models.base.facts import facts_of_network, measured
+from models.networks.backbones.network import photos_for
+from models.networks.built_in import DENSE_NETWORKS, build_network
+from models.networks.own import needs_new_head
 from storage.opening import Opened, open_model
 from threat.norms import LINF, NORMS
 from threat.radii import customary_radii

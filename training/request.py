@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from core.errors import InputError
+from core.facts import Facts, Signature
 from core.progress import short_path
-from core.resolver import Facts, Signature
 from data.sources import flags_for
 from data.splits import Split
 from flags.data import DataConfig, check_paths

@@ -16,23 +16,22 @@ from core.errors import InputError, RunStopped
 from core.formats import read_fields, write_json
 from core.progress import log, short_path
 from core.words import OWN_TEACHER, SPREADING
-from data.columns import input_names
 from data.dataset import digest_of
+from data.tables.columns import input_names
 from evaluation.evaluate import evaluate
-from evaluation.figures import as_png
-from evaluation.history_plot import plot_history
+from evaluation.report.figures import as_png
+from evaluation.report.history_plot import plot_history
 from flags.data import is_on_hub
 from flags.parsing import parse_keywords
 from flags.settings import Settings
 from flags.training import RUN_FLAGS
-from models.backbones import hub
-from models.input_checks import check_network
+from models.base.input_checks import check_network
+from models.networks.backbones import hub
 from storage.checkpoints import Checkpoint, load_checkpoint
 from storage.exporting import export_model
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder
 from training.assembly import make_network, make_sampler, make_stream
-from training.backbone_teacher import teachers_record
 from training.callbacks import History, KeepWarm, Progress, Publish, Validate, write_history
 from training.cluster import Cluster, cluster_for
 from training.control import check_control, record_control, twin_of
@@ -45,7 +44,8 @@ from training.resuming import located, say_what_is_kept
 from training.safety import Checkpoints, StopIfNotFinite
 from training.state import RunState
 from training.summary import describe_plan, describe_result, teacher_hint
-from training.teacher import teachers_labels
+from training.teachers.backbone import teachers_record
+from training.teachers.teaching import teachers_labels
 
 _REPORT_EXAMPLES = 1000
 _FULL = re.compile("File too large|No space left|Disk quota")

@@ -6,11 +6,11 @@ import keras
 import numpy as np
 
 from core.progress import silence
-from data.enlargement import grey_level_in
+from data.images.enlargement import grey_level_in
 from evaluation.attack_result import AttackResult
-from evaluation.certification import proved_rows
+from evaluation.proofs import proved_rows
 from evaluation.stages import attack_subject
-from evaluation.subject import Examples, Subject, enlargement_of, make_subject
+from evaluation.subjects.subject import Examples, Subject, enlargement_of, make_subject
 from evaluation.sweep import Sweep
 from flags.evaluation import AttackConfig
 from storage.opening import open_model

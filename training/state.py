@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from models.method import Method
+from models.base.method import Method
 from storage.checkpoints import Checkpoint
 from training.probe import Fit
 

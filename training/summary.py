@@ -11,12 +11,12 @@ from core.words import NO_TEACHER, OWN_TEACHER
 from data.copies import independent_count
 from data.dataset import TEST, VALIDATION
 from data.splits import FEW_TEST_ROWS
-from evaluation.choice import words_on_trial
 from evaluation.intervals import interval, with_interval
-from evaluation.plain_words import PROVABLE, move_in_words
+from evaluation.report.choice import words_on_trial
+from evaluation.report.plain_words import PROVABLE, move_in_words
 from flags.data import BEST_BACKBONE, is_on_hub
 from flags.parsing import as_words
-from models.method import Method
+from models.base.method import Method
 from training.plan import Plan
 from training.request import TYPED
 

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from evaluation.figures import literal, panels
+from evaluation.report.figures import literal, panels
 from experiments.drawing import by_seed
 
 ERRORS = {"clean_error": "clean", "l2_error": "attacked"}

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from core.errors import InputError
-from evaluation.figures import COLORS, panels
+from evaluation.report.figures import COLORS, panels
 from experiments.drawing import by_seed, draw_means, table_of_means
 from experiments.experiment import Findings, Job
 from experiments.najafi.curves import collapse_notes, label_axes

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from evaluation.figures import panels, plain_log_axis
+from evaluation.report.figures import panels, plain_log_axis
 from experiments.drawing import by_seed, draw_means, table_of_means
 from experiments.experiment import Findings
 from experiments.najafi.curves import COLOR_OF, collapse_notes

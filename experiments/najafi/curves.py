@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from evaluation.figures import COLORS, panels, plain_log_axis
+from evaluation.report.figures import COLORS, panels, plain_log_axis
 from experiments.drawing import by_seed, draw_means, table_of_means
 from experiments.experiment import Findings, Job
 from experiments.najafi.protocol import NAMES, Protocol

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from attacks.suite import PAPER_GAMMAS, attack_for
 from evaluation.attack_result import AttackResult
-from evaluation.curves import paper_curve
-from evaluation.examples import from_source
+from evaluation.attacking import paper_curve
 from evaluation.stages import attacker_for
-from evaluation.subject import Subject, make_subject
+from evaluation.subjects.examples import from_source
+from evaluation.subjects.subject import Subject, make_subject
 from experiments.experiment import Row
 from experiments.runs import shared_run
 from flags.data import DataConfig

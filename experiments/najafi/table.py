@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from evaluation.figures import panels
+from evaluation.report.figures import panels
 from experiments.drawing import by_seed, spread
 from experiments.experiment import Findings
 from experiments.najafi.curves import COLOR_OF, collapse_notes

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from core.errors import InputError
-from evaluation.figures import panels
+from evaluation.report.figures import panels
 from experiments.drawing import by_seed, draw_means, spread
 from experiments.experiment import Experiment, Findings, Job, Row, dataset_of, departures, seeds_of
 from experiments.request import Request

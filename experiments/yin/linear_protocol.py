@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from core.errors import InputError
 from data.streams import Sampler
-from evaluation.figures import panels
+from evaluation.report.figures import panels
 from experiments.drawing import draw_means, table_of_means
 from experiments.experiment import Findings, Job, Row, dataset_of, departures, seeds_of
 from experiments.request import Request

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evaluation.figures import COLORS, panels, plain_log_axis
+from evaluation.report.figures import COLORS, panels, plain_log_axis
 from experiments.drawing import by_seed, draw_means
 from experiments.experiment import Experiment, Findings, Job, Row, dataset_of, seeds_of
 from experiments.request import Request

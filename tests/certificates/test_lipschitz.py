@@ -7,7 +7,7 @@ import robustlab
 from attacks.classifier import Classifier
 from graph.maps import Arrays
 from models.checked_graph import checked_graph
-from models.lipschitz.radius import LipschitzBound
+from models.networks.lipschitz.radius import LipschitzBound
 from tests.helpers import dense_network, tiny_batch
 from threat.box import Box
 

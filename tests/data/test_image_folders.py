@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from core.errors import InputError
 from data.copies import fingerprints_of
 from data.dataset import TEST, TRAIN, VALIDATION
-from data.decoding import checked_for_serving, decode_image
+from data.images.decoding import checked_for_serving, decode_image
 from data.sources import load_dataset
 from flags.data import DataConfig
 
@@ -198,7 +198,7 @@ def test_a_class_may_be_called_train(read):
 def test_the_cache_is_shared_until_a_file_changes(read, tmp_path, monkeypatch):
     first = read(["a/1.png", "b/1.png"])
     with monkeypatch.context() as patch:
-        patch.setattr("data.image_cache._decoded", None)
+        patch.setattr("data.images.cache._decoded", None)
         cached = read([])
     assert cached.digest == first.digest
     np.testing.assert_array_equal(cached.fingerprints, fingerprints_of(cached.x[np.arange(2)]))

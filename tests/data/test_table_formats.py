@@ -88,7 +88,7 @@ def test_grouped_thousands_far_down_are_read(read):
 
 
 def test_pieces_join_up_whatever_each_holds(read, monkeypatch):
-    monkeypatch.setattr("data.csv_file._BYTES_AT_ONCE", 60_000)
+    monkeypatch.setattr("data.tables.csv_file._BYTES_AT_ONCE", 60_000)
     frame = table(9000).assign(kind=lambda f: f.kind.replace("a", 'two\nlines, "quoted"'))
     whole = read(frame)
     frame["count"] = [f"{n:,}" if row > 8000 else n for row, n in enumerate(frame["count"])]

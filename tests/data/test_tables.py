@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from core.errors import InputError
-from data.columns import Column, fixed_features, input_names
 from data.dataset import TEST, TRAIN
 from data.sources import Expected, load_dataset
+from data.tables.columns import Column, fixed_features, input_names
 from flags.data import DataConfig
 
 CLEAN = """kind,colour,length,mass

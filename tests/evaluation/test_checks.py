@@ -10,8 +10,8 @@ import robustlab
 from attacks.attacker import Attacker, Rows
 from attacks.worst_case import Found
 from evaluation.attack_result import AttackResult
-from evaluation.examples import from_arrays
-from evaluation.subject import make_subject
+from evaluation.subjects.examples import from_arrays
+from evaluation.subjects.subject import make_subject
 from storage.opening import open_model
 from tests.helpers import dense_network
 from threat.norms import LINF

@@ -13,9 +13,9 @@ from PIL import Image
 
 import robustlab
 from data.sources import load_dataset
-from evaluation.examples import arrays_in, from_source
 from evaluation.prediction import predict_command
-from evaluation.subject import make_subject
+from evaluation.subjects.examples import arrays_in, from_source
+from evaluation.subjects.subject import make_subject
 from flags.data import DataConfig
 from flags.evaluation import AttackConfig, parse_eval
 from flags.prediction import parse_predict

@@ -10,8 +10,8 @@ import tensorflow as tf
 from PIL import Image
 
 import robustlab
-from data.decoding import decode_image
-from data.enlargement import Enlargement
+from data.images.decoding import decode_image
+from data.images.enlargement import Enlargement
 
 
 def png(pixels):

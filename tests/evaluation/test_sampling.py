@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from evaluation.examples import from_arrays
-from evaluation.sampling import sample_of
+from evaluation.subjects.examples import from_arrays
+from evaluation.subjects.sampling import sample_of
 
 
 def limited(x, y, count, **options):

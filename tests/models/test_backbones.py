@@ -7,9 +7,9 @@ import tensorflow as tf
 from scipy import signal, special
 
 import robustlab
-from models.backbones import dinov2
-from models.backbones.hub import download
-from models.backbones.network import backbone, backbone_layers
+from models.networks.backbones import dinov2
+from models.networks.backbones.hub import download
+from models.networks.backbones.network import backbone, backbone_layers
 from tests import hub
 from training.request import RunRequest
 

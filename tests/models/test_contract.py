@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import robustlab
-from core.resolver import Facts
+from core.facts import Facts
 from flags.methods import METHOD_FLAGS
 from models.devices import set_precision
 from models.registry import METHODS, SIGNATURES

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import robustlab
-from core.resolver import Facts
+from core.facts import Facts
 from models.devices import set_precision
 from tests.helpers import flat, sgd_gradient, tiny_batch, tiny_network
 from threat.box import Box

@@ -7,8 +7,8 @@ import robustlab
 from attacks.layer_swaps import fast_layers
 from graph.lipschitz import lipschitz_constants
 from graph.reading import read_arrays
-from models.lipschitz.network import Stack, margin_constants
-from models.lipschitz.orthonormal import is_orthonormal, retracted, tangent
+from models.networks.lipschitz.network import Stack, margin_constants
+from models.networks.lipschitz.orthonormal import is_orthonormal, retracted, tangent
 from tests.helpers import dense_network, sgd_gradient, tiny_batch
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from models.optimizers import Muon, orthogonalized
+from models.base.optimizers import Muon, orthogonalized
 from tests.helpers import flat
 
 

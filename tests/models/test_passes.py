@@ -8,8 +8,8 @@ from keras import layers
 
 import robustlab
 from attacks.layer_swaps import fast_layers
+from models.base.passes import Passes
 from models.devices import compiles_under_xla
-from models.passes import Passes
 from tests.helpers import flat, sgd_gradient, tiny_batch, tiny_network
 
 KEY = tf.constant([1, 2], tf.int64)

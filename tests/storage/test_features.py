@@ -6,7 +6,7 @@ import pytest
 
 import robustlab
 from data.dataset import Dataset, Stacked
-from models.backbones.network import backbone_layers
+from models.networks.backbones.network import backbone_layers
 from storage.features import Features
 from tests import hub
 

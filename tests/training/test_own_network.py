@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 import robustlab
-from models.own_network import adapt_network, pixel_scaling
+from models.networks.own import adapt_network, pixel_scaling
 from tests.helpers import flat, weights_of
 from training.assembly import make_network
 from training.plan import make_plan

@@ -14,7 +14,7 @@ from flags.evaluation import parse_eval
 from storage.run_folder import RunFolder
 from tests.helpers import request_of
 from training.plan import make_plan
-from training.spreading import Spreading
+from training.teachers.spreading import Spreading
 
 
 @pytest.fixture(scope="module")

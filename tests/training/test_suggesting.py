@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import chisquare
 
 import robustlab
-from data.sheets import read_sheet
 from data.sources import load_dataset
+from data.tables.sheets import read_sheet
 from flags.data import DataConfig
 from flags.suggestion import parse_suggest
 from tests import hub

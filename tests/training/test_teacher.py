@@ -8,14 +8,14 @@ import pytest
 
 import robustlab
 from core.formats import read_json
-from evaluation.choice import choice_record
-from models.backbones.hub import download
+from evaluation.report.choice import choice_record
+from models.networks.backbones.hub import download
 from tests import hub
 from tests.helpers import photo_folder
-from training import backbone_teacher, run
 from training.plan import make_plan
 from training.request import RunRequest
 from training.summary import describe_plan
+from training.teachers import backbone as backbone_teacher
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +105,7 @@ def test_a_backbone_that_loses_to_a_small_network_does_not_teach(
 def test_steps_train_the_head_and_leave_a_frozen_backbone_alone(
     digits, digits_file, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("models.backbones.network._LEAST_SIDE_OF_A_RESNET", 20)
+    monkeypatch.setattr("models.networks.backbones.network._LEAST_SIDE_OF_A_RESNET", 20)
     flags = {"dataset": digits_file, "labels": 200, "data_dir": tmp_path}
     folder = robustlab.train(network=hub.RESNET, steps=2, out=tmp_path / "big", **flags)
     model, result = (

@@ -12,7 +12,7 @@ import tensorflow as tf
 import robustlab
 from data.streams import Sampler, stream
 from models.devices import set_precision
-from models.lipschitz.network import Stack
+from models.networks.lipschitz.network import Stack
 from models.registry import METHODS
 from tests.helpers import flat, method_of, tiny_batch, tiny_network, weights_of
 from training.cluster import cluster_for

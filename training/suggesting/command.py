@@ -10,14 +10,14 @@ from core.errors import InputError
 from core.progress import log, short_path
 from core.words import NO_TEACHER
 from data.dataset import TRAIN, Dataset, file_hash
+from data.images.label_list import FILE_NAME, is_suggested, label_list_in, suggested_list_in
 from data.label_file import FOR_THE_TEST, FOR_TRAINING, read_label_file
-from data.label_list import FILE_NAME, is_suggested, label_list_in, suggested_list_in
 from data.labels import UNLABELED
 from data.sources import cache_of, load_dataset
 from flags.data import BEST_BACKBONE, DataConfig, check_names, is_path
 from flags.parsing import as_words
 from flags.suggestion import SuggestConfig
-from models.backbones.network import photos_for
+from models.networks.backbones.network import photos_for
 from storage.features import Features
 from storage.ownership import held
 from training.suggesting.doubts import doubts_of

@@ -6,13 +6,13 @@ import numpy as np
 from scipy import special
 
 from core.errors import InputError
-from data.columns import fixed_features
 from data.dataset import Dataset
 from data.labels import UNLABELED
 from data.sources import load_dataset
 from data.splits import rows_for_testing
+from data.tables.columns import fixed_features
 from evaluation.scores import probabilities_of
-from evaluation.subject import Examples, make_subject
+from evaluation.subjects.subject import Examples, make_subject
 from flags.data import DataConfig
 from storage.features import Features
 from storage.opening import open_model

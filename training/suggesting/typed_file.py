@@ -10,8 +10,8 @@ from pathlib import Path
 
 from core.atomic import replacing, rewrite
 from core.errors import InputError
-from data.columns import name_key
-from data.sheets import Sheet
+from data.tables.columns import name_key
+from data.tables.sheets import Sheet
 from storage.csv_files import inert
 
 # Under these names a codec keeps the mark as a letter, and so writes it back.

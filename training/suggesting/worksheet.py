@@ -10,14 +10,14 @@ from PIL import Image
 
 from core.atomic import write_text
 from core.errors import InputError
-from data.columns import name_key
 from data.dataset import Dataset
+from data.images.label_list import PURPOSE, cells_of, purposes_beside
 from data.label_file import CHECK, FILE, LABEL, ROW, LabelFile, names_of
-from data.label_list import PURPOSE, cells_of, purposes_beside
 from data.labels import UNLABELED
-from data.sheets import Text, read_sheet
 from data.sources import is_table
-from evaluation.page import render
+from data.tables.columns import name_key
+from data.tables.sheets import Text, read_sheet
+from evaluation.report.page import render
 from flags.data import DataConfig
 from storage.csv_files import write_csv
 from training.suggesting.doubts import is_a_doubt

@@ -9,8 +9,8 @@ import keras_tuner
 
 from core.errors import InputError
 from flags.tuning import parse_tune_keywords
+from models.base.method import Method
 from models.devices import prepare_devices
-from models.method import Method
 from storage.checkpoints import load_checkpoint
 from storage.run_folder import RunFolder
 from training.hooks import make_method

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from core.atomic import write_text
 from core.formats import write_json
-from evaluation.figures import COLORS, as_png, literal, panels, plain_log_axis
 from evaluation.intervals import with_interval
-from evaluation.page import render
-from evaluation.tables import setting_text
+from evaluation.report.figures import COLORS, as_png, literal, panels, plain_log_axis
+from evaluation.report.page import render
+from evaluation.report.tables import setting_text
 from flags.ranges import OneOf
 from storage.csv_files import write_csv
 from training.tuning.space import SearchSpace

@@ -5,7 +5,7 @@ from typing import Any
 
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
-from evaluation.tables import aligned
+from evaluation.report.tables import aligned
 from flags.tuning import TuneConfig, parse_tune_keywords
 from models.devices import prepare_devices
 from storage.checkpoints import inherit_checkpoint

@@ -11,7 +11,7 @@ import keras_tuner
 import numpy as np
 
 from core.errors import InputError
-from evaluation.tables import is_unbalanced
+from evaluation.report.tables import is_unbalanced
 from flags.data import DataConfig
 from flags.methods import METHOD_FLAGS, is_own_method, read_keywords
 from flags.options import Flag, as_text, flags_of, read_number, values_for

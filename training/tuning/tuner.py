@@ -13,7 +13,7 @@ from keras_tuner.engine.base_tuner import BaseTuner
 from core.errors import InputError, RunStopped
 from core.progress import log
 from core.workers import Crashed, Killed, Pool
-from evaluation.tables import setting_text
+from evaluation.report.tables import setting_text
 from training.tuning.hypermodel import steps_of
 from training.tuning.oracles import DurableOracle
 from training.tuning.space import SearchSpace

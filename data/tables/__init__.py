@@ -1,0 +1,1 @@
+"""From a table's file to features, and what a threat file says of its columns."""

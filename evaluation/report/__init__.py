@@ -1,0 +1,1 @@
+"""The frozen report, and how it is shown."""

@@ -1,0 +1,136 @@
+"""Renders report.html: one file, with no scripts and nothing to fetch."""
+
+import base64
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from evaluation.attack_result import AttackResult, Exhibit
+from evaluation.report.choice import choice_table
+from evaluation.report.figures import as_png, as_svg, has_every_glyph
+from evaluation.report.plain_words import alarms
+from evaluation.report.plots import (
+    MOST_CLASSES_DRAWN,
+    exhibit_images,
+    plot_band,
+    plot_classes,
+    plot_errors,
+    plot_guarantees,
+    plot_wasserstein,
+)
+from evaluation.report.sign_off import evidence_table, threat_table
+from evaluation.report.tables import result_table, scores_in_words, strength_of, verifier_words
+
+_CHANGES_SHOWN = 5
+
+
+def render_report(
+    header: dict[str, Any], models: list[dict[str, Any]], attacked: list[AttackResult]
+) -> str:
+    sections = [
+        model
+        | {
+            "strength": strength_of(model["results"][model["main_result"]]),
+            "class_plot": plot_classes(model),
+            "wasserstein_plot": "wasserstein" in model and plot_wasserstein(model["wasserstein"]),
+            "guarantee_plot": "curves" in model and plot_guarantees(header, model),
+            "verifier": model.get("certificates") and verifier_words(model),
+            "band_plot": header["settings"]["certify"]
+            and model.get("certificates")
+            and plot_band(model["results"][model["main_result"]]),
+            "alarm": " ".join(alarms(model)),
+            "scores": scores_in_words(model),
+            "attacked_rows": _attacked_rows(result),
+            "gallery": _gallery(result),
+        }
+        for model, result in zip(models, attacked, strict=True)
+    ]
+    return render(
+        "report.html.j2",
+        **header,
+        models=sections,
+        evidence=evidence_table(header, models),
+        choice_table=header["choice"] and choice_table(header["choice"]),
+        threat_table=threat_table(header["threat"] or {}),
+        table=result_table(models),
+        error_plot=plot_errors(header, models),
+        most_classes_drawn=MOST_CLASSES_DRAWN,
+    )
+
+
+def render(template: str, **values: Any) -> str:
+    """Everything is escaped, so users' text stays text."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "png": _data_url,
+        "percent": lambda share: f"{share:.2%}",
+        "number": lambda value: f"{float(value):.4g}",
+    }
+    return environment.get_template(template).render(values)
+
+
+def _gallery(result: AttackResult) -> list[dict[str, Any]]:
+    subject, box = result.subject, result.subject.box
+    if len(subject.input_shape) != 3 or subject.input_shape[2] > 4:
+        return []
+    bounds = (box.low.min(), box.high.max()) if box.is_bounded else None
+    names = [*subject.class_names, "not a number"]
+    return [
+        {
+            "images": exhibit_images(exhibit, bounds),
+            "label": names[exhibit.label],
+            "prediction": names[exhibit.prediction],
+        }
+        for exhibit in result.gallery
+    ]
+
+
+def _attacked_rows(result: AttackResult) -> list[dict[str, Any]]:
+    subject, names = result.subject, [*result.subject.class_names, "not a number"]
+    if not subject.columns:
+        return []
+    owners = [column for column in subject.columns for _ in range(column.width)]
+
+    def change(place: int, exhibit: Exhibit) -> str:
+        column, mean = owners[place], np.broadcast_to(subject.mean, len(owners))[place]
+        before, after = (
+            float(x[place]) * subject.unit[place] + mean + column.origin for x in exhibit[:2]
+        )
+        places = max(1 - math.floor(math.log10(abs(after - before) or 1)), 0)
+        old, new = (f"{round(value, places) + 0:,.{places}f}" for value in (before, after))
+        return f"{column.name}: {old} → {new}"
+
+    def changes(exhibit: Exhibit) -> list[str]:
+        sizes = np.abs(exhibit.attacked - exhibit.clean)
+        moved = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+        shown, rest = moved[:_CHANGES_SHOWN], len(moved) - _CHANGES_SHOWN
+        return [change(i, exhibit) for i in shown] + [f"and {rest} more"] * (rest > 0)
+
+    return [
+        {"label": names[one.label], "prediction": names[one.prediction], "changes": changes(one)}
+        for one in result.gallery
+    ]
+
+
+def _data_url(picture: Figure | np.ndarray) -> str:
+    if isinstance(picture, Figure) and not has_every_glyph(picture):
+        return "data:image/svg+xml;base64," + base64.b64encode(as_svg(picture)).decode()
+    if isinstance(picture, Figure):
+        png = as_png(picture)
+    else:
+        buffer = io.BytesIO()
+        Image.fromarray(picture).save(buffer, "png")
+        png = buffer.getvalue()
+    return "data:image/png;base64," + base64.b64encode(png).decode()

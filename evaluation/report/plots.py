@@ -1,0 +1,156 @@
+"""The report's plots, drawn from the records of report.json."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from evaluation.attack_result import Exhibit
+from evaluation.report.figures import literal, panels, plain_log_axis
+from theory.wasserstein import WassersteinBound
+from threat.norms import norm_named
+
+MOST_CLASSES_DRAWN = 30
+
+
+def plot_errors(header: dict[str, Any], models: list[dict[str, Any]]) -> Figure:
+    """Error against the attack's strength; beside it the adversarial loss, where there is one."""
+    has_loss = "adversarial_loss" in models[0]["results"][0]
+    is_penalized = header["attack"] == "wasserstein"
+    figure, axes = panels(1 + has_loss, width=5.2 if has_loss else 7, height=3.8)
+    for model in models:
+        results = model["results"]
+        strengths = [1 / row["gamma"] if is_penalized else row["epsilon"] for row in results]
+        if has_loss:
+            axes[1].plot(
+                strengths, np.array([row["adversarial_loss"] for row in results], float), marker="o"
+            )
+        if not is_penalized and strengths[0] > 0:
+            clean = {
+                "robust_error": model["clean_error"],
+                "interval": model["clean_interval"],
+                "certified_error": model["clean_error"],
+            }
+            strengths, results = [0, *strengths], [clean, *results]
+        errors = [100 * row["robust_error"] for row in results]
+        (line,) = axes[0].plot(strengths, errors, marker="o", label=literal(model["name"]))
+        low, high = 100 * np.array([row["interval"] for row in results]).T
+        axes[0].fill_between(strengths, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+        if model.get("certificates"):
+            certified, color = [100 * row["certified_error"] for row in results], line.get_color()
+            axes[0].plot(
+                strengths, certified, "s--", color=color, label=f"{line.get_label()}, certified"
+            )
+            axes[0].fill_between(
+                strengths,
+                errors,
+                certified,
+                facecolor="none",
+                edgecolor=color,
+                hatch="//",
+                alpha=0.35,
+                linewidth=0,
+                label="the true error lies here" if model is models[0] else None,
+            )
+    radius = f"{norm_named(header['norm']).label} radius ({header['input_space']} space)"
+    for panel, label in zip(
+        axes, ("error (%), with its 95% interval", "mean adversarial loss"), strict=False
+    ):
+        panel.set(xlabel="1 / gamma" if is_penalized else radius, ylabel=label)
+        if is_penalized:
+            plain_log_axis(panel, min(strengths), max(strengths))
+        panel.set_ylim(bottom=0)
+    axes[0].legend(frameon=False)
+    return figure
+
+
+def plot_guarantees(header: dict[str, Any], model: dict[str, Any]) -> Figure:
+    """What one pass proves: against each input's own move, and against a shift of them all."""
+    figure, (left, right) = panels(2, width=4.6, height=3.6)
+    curves = {name: np.array(values) for name, values in model["curves"].items()}
+    found = np.array([(row["epsilon"], 100 * row["robust_error"]) for row in model["results"]])
+    left.plot(curves["radius"], 100 * curves["certified_error"], label="proved: at most")
+    left.plot(*found.T, "o", label="attacked: at least")
+    for name, label in (
+        ("shift_error", "proved, with 95% confidence: at most"),
+        ("attacked_shift_error", "attacked: at least"),
+    ):
+        right.plot(curves["shift"], 100 * curves[name], label=label)
+    norm = norm_named(header["norm"]).label
+    left.set(xlabel=f"{norm} radius", title="If every input may move this far")
+    right.set(xlabel=f"root mean square of the {norm} moves", title="If the distribution shifts")
+    for panel in (left, right):
+        panel.set(ylabel="error (%)")
+        panel.set_ylim(bottom=0)
+        panel.legend(frameon=False)
+    return figure
+
+
+def plot_wasserstein(lines: dict[str, list[Any]]) -> Figure:
+    bound = WassersteinBound(**{name: np.array(values) for name, values in lines.items()})
+    figure, (panel,) = panels(1, width=7, height=3.6)
+    costs = bound.costs[bound.costs > 0]
+    rho = np.geomspace(costs.min(), costs.max(), 200) if len(costs) else np.geomspace(1e-3, 1, 200)
+    kind = "proved" if bound.is_proved.all() else "an estimate"
+    panel.plot(rho, bound.at(rho), label=f"bound ({kind})")
+    panel.plot(bound.costs, bound.losses, "o", label="measured under attack")
+    top = 1.1 * panel.get_ylim()[1]
+    if bound.is_proved.any() and not bound.is_proved.all():
+        panel.plot(rho, bound.at(rho, proved_only=True), "--", label="bound (proved)")
+    panel.set(
+        xscale="log",
+        xlabel="rho, the mean transport cost",
+        ylabel="mean cross-entropy",
+        ylim=(0, top),
+    )
+    panel.legend(frameon=False)
+    return figure
+
+
+def plot_band(row: dict[str, Any]) -> Figure:
+    """Every example at one radius is broken, undecided or proved."""
+    figure, (panel,) = panels(1, width=7, height=3.4)
+    seconds = row["band"]["seconds"]
+    low, high = (100 * np.array(row["band"][f"{kind}_error"]) for kind in ("robust", "certified"))
+    for label, bottom, top, color in (
+        ("proved", high, 100, "tab:green"),
+        ("undecided", low, high, "0.6"),
+        ("broken", 0, low, "tab:red"),
+    ):
+        panel.fill_between(seconds, bottom, top, color=color, alpha=0.45, linewidth=0, label=label)
+    plain_log_axis(panel, seconds[0], seconds[-1])
+    panel.set(
+        xlim=(seconds[0], seconds[-1]),
+        ylim=(0, 100),
+        xlabel="seconds for each example",
+        ylabel=f"examples at epsilon {row['epsilon']:.4g} (%)",
+    )
+    panel.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
+
+
+def plot_classes(model: dict[str, Any]) -> Figure:
+    classes = sorted(model["classes"], key=lambda row: row["attacked_recall"])[:MOST_CLASSES_DRAWN]
+    classes = [row for row in model["classes"] if row in classes]
+    figure, (panel,) = panels(1, width=7, height=1.1 + 0.24 * len(classes))
+    places = np.arange(len(classes))
+    for key, label in (("clean_recall", "clean"), ("attacked_recall", "attacked")):
+        errors = [100 * (1 - row[key]) for row in classes]
+        panel.barh(places + (0.19 if label == "attacked" else -0.19), errors, 0.38, label=label)
+    panel.set_yticks(places, [literal(row["name"][:30]) for row in classes])
+    panel.set(xlabel="error (%)")
+    panel.invert_yaxis()
+    figure.legend(frameon=False, loc="outside upper right", ncols=2)
+    return figure
+
+
+def exhibit_images(exhibit: Exhibit, bounds: tuple[float, float] | None) -> list[np.ndarray]:
+    """The clean image, the perturbation stretched around grey, and the attacked image, in uint8."""
+    low, high = bounds or (exhibit.clean.min(), exhibit.clean.max())
+    offset = exhibit.attacked - exhibit.clean
+    clean, attacked = ((image - low) / max(high - low, 1e-12) for image in exhibit[:2])
+    images = [clean, 0.5 + offset / (2 * max(np.abs(offset).max(), 1e-12)), attacked]
+    channels = slice(3) if offset.shape[-1] >= 3 else 0
+    return [
+        np.round(255 * np.clip(image[..., channels], 0, 1)).astype(np.uint8) for image in images
+    ]

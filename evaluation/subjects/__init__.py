@@ -1,0 +1,1 @@
+"""A model and its examples, made ready for attacks and proofs."""

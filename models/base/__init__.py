@@ -1,0 +1,1 @@
+"""What every method shares: its base class, the step, and `fit`."""

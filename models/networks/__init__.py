@@ -1,0 +1,1 @@
+"""The built-in networks, backbones, and a user's own."""

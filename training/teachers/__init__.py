@@ -1,0 +1,1 @@
+"""Teachers. Each gives every unlabelled row a probability for each class."""
