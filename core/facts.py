@@ -1,9 +1,16 @@
-"""Finds a setting's value: what was given, else the table of defaults, else a signature."""
+"""What the defaults may know: of the data, of the network, and of the method's class."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from core.defaults import CASES, DEFAULTS, ELSE, Formula
+DENSE_NETWORKS = "one_hidden_layer", "mlp", "linear"
+_SMOOTH_NETWORKS = "cnn", "photo_cnn", "small_cnn", "medium_cnn", "mnist_cnn", "mnist_cnn_wide"
+NETWORKS = (
+    *_SMOOTH_NETWORKS,
+    *("lipschitz", "relu_cnn", "svhn_cnn", "cifar_cnn", "narrow_svhn_cnn", "narrow_cifar_cnn"),
+    *("four_layer_cnn", "narrow_four_layer_cnn", *DENSE_NETWORKS),
+)
 
 
 class Facts(NamedTuple):
@@ -48,13 +55,28 @@ class Facts(NamedTuple):
             return "series" if len(self.shape) == 2 else "table"
         return "grey" if self.shape[-1] == 1 else "colour"
 
+    @property
+    def size(self) -> int:
+        """The values in one input. A side that varies counts as 1."""
+        return math.prod(side or 1 for side in self.shape)
+
+    def with_network(self, name: str | None) -> "Facts":
+        """A built-in network is known by its name. Any other has been looked at already."""
+        if name not in NETWORKS:
+            return self
+        return self._replace(
+            has_convolutions=name not in DENSE_NETWORKS,
+            has_relus=name not in (*_SMOOTH_NETWORKS, "linear"),
+            is_lipschitz=name == "lipschitz",
+        )
+
 
 class Signature(NamedTuple):
     """What a method's class says of itself.
 
     Attributes:
         family: its name and those of its base classes, as in ("rst", "trades", "method").
-        defaults: of its constructor's arguments. None leaves one to the table.
+        defaults: of its constructor's arguments. None leaves one to the data.
         ball_norm: if it trains against a norm ball, that norm unless it is given another.
     """
 
@@ -62,33 +84,3 @@ class Signature(NamedTuple):
     defaults: Mapping[str, Any]
     uses_unlabeled: bool = True
     ball_norm: str | None = None
-
-
-class Resolver:
-    """Has each setting as an attribute, which is worked out when it is first asked for.
-
-    Attributes:
-        reasons: for each default that was asked for, the case and the formula behind it.
-    """
-
-    def __init__(self, given: Mapping[str, Any], facts: Facts, signature: Signature) -> None:
-        self.given, self.facts, self.signature = given, facts, signature
-        self.reasons: dict[str, str] = {}
-
-    def __getattr__(self, name: str) -> Any:
-        value = self.given[name] if name in self.given else self._default(name)
-        setattr(self, name, value)
-        return value
-
-    @property
-    def ball_norm(self) -> str | None:
-        return self.signature.ball_norm and self.given.get("norm", self.signature.ball_norm)
-
-    def _default(self, name: str) -> Any:
-        for case, value in DEFAULTS.get(name, {}).items():
-            if CASES[case](self) if case in CASES else case in (ELSE, *self.signature.family):
-                words = f": {value.words}" if isinstance(value, Formula) else ""
-                self.reasons[name] = f"default{f' with {case}' * bool(case)}{words}"
-                return value.value(self) if isinstance(value, Formula) else value
-        self.reasons[name] = "default"
-        return self.signature.defaults[name]

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from core.errors import InputError
-from data.copies import Copies, fingerprints_of, identities_of, recurs_by_chance
+from data.copies import Copies, fingerprints_of, identities_of, is_among, recurs_by_chance
 from data.images.near_copies import can_sketch, groups_of, sketches_of
-from data.labels import UNLABELED
+from data.labels import UNLABELED, in_proportion
 from data.tables.columns import Column
 
 TRAIN, VALIDATION, TEST = range(3)
@@ -33,6 +33,8 @@ PART_NAMES = {
 
 MOST_BYTES_IN_MEMORY = 16 * 2**30
 MOST_CLASSES = 10_000
+TEST_SHARE = 0.2
+_MOST_HELD_OUT_FOR_TEST = 10_000
 
 
 def no_rows() -> np.ndarray:
@@ -148,6 +150,30 @@ class Dataset:
         found = np.empty_like(prints)
         found[order] = identities_of(prints, self.is_commonplace[order])
         return found
+
+    @functools.cached_property
+    def test_rows(self) -> np.ndarray:
+        """The source's own; or else those drawn for the test, and a fifth that no seed changes.
+
+        That fifth is stratified, and picked by content, so it stays much the same when the file is
+        sorted or edited. Suggested rows are never among them.
+        """
+        own = self.labeled_rows(TEST)
+        if len(own):
+            return own
+        labeled = self.labeled_rows(TRAIN)
+        pool = labeled[~is_among(labeled, np.concatenate([self.suggested, self.drawn]))]
+        firsts = pool[np.unique(self.identities[pool], return_index=True)[1]]
+        count = min(max(round(TEST_SHARE * len(firsts)), 1), _MOST_HELD_OUT_FOR_TEST)
+        held_out = in_proportion(firsts, self.y)[len(firsts) - count :]
+        fifth = pool[is_among(self.identities[pool], self.identities[held_out])]
+        return np.union1d(fifth, labeled[is_among(labeled, self.drawn)])
+
+    def described(self, **changes: Any) -> "Dataset":
+        """The same rows with other notes or columns. What was worked out of the rows stays."""
+        described = dataclasses.replace(self, **changes)
+        vars(described).update(vars(self) | vars(described))
+        return described
 
     @property
     def input_shape(self) -> tuple[int, ...]:

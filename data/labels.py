@@ -38,3 +38,13 @@ def flattened(labels: np.ndarray) -> np.ndarray:
             "or only zeros if it is unlabelled."
         )
     return np.where(labels.any(axis=1), labels.argmax(axis=1), UNLABELED)
+
+
+def in_proportion(rows: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The same order within each class, with the classes in proportion in every stretch."""
+    places = np.zeros(len(rows))
+    for label in np.unique(y[rows]):
+        members = np.flatnonzero(y[rows] == label)
+        # From 0, so that each class's first row comes before any class's second.
+        places[members] = np.arange(len(members)) / max(len(members) - 0.5, 1)
+    return rows[np.argsort(places, kind="stable")]

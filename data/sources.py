@@ -76,7 +76,9 @@ def load_dataset(config: DataConfig, expected: Expected | None = None) -> Datase
         raise InputError(f"{label_file} has no labels yet. Fill in its column label.")
     if expected.copies is not Copies.NONE:
         refuse_marked_classes(dataset)
-    return dataclasses.replace(dataset, copies=expected.copies)
+    if dataset.copies is not expected.copies:
+        dataset = dataclasses.replace(dataset, copies=expected.copies)
+    return dataset
 
 
 def flags_for(dataset: str) -> set[str]:

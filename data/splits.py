@@ -9,13 +9,10 @@ from core.errors import InputError
 from core.words import ALL
 from data.copies import is_among
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, digest_of
-from data.labels import UNLABELED
+from data.labels import UNLABELED, in_proportion
 
 FEW_TEST_ROWS = 100
 """With fewer, the interval around an error of 10% is over 12 points wide."""
-
-TEST_SHARE = 0.2
-_MOST_HELD_OUT_FOR_TEST = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +41,7 @@ def split_rows(
     So the seed alone decides which rows are labelled, and more labels only add rows. `labels`
     may be "all".
     """
-    test, pool = rows_for_testing(dataset), available_rows(dataset)
+    test, pool = dataset.test_rows, available_rows(dataset)
     if len(np.unique(dataset.y[pool])) < 2:
         are_copies = len(np.unique(dataset.y[dataset.labeled_rows(TRAIN)])) > 1
         raise InputError(
@@ -99,43 +96,16 @@ def random_labeled_rows(dataset: Dataset) -> np.ndarray:
 
 def available_rows(dataset: Dataset) -> np.ndarray:
     """The labelled rows that training and validation may share."""
-    return _without_copies(dataset, dataset.labeled_rows(TRAIN), rows_for_testing(dataset))
+    return _without_copies(dataset, dataset.labeled_rows(TRAIN), dataset.test_rows)
 
 
 def _without_copies(dataset: Dataset, rows: np.ndarray, held_out: np.ndarray) -> np.ndarray:
     return rows[~is_among(dataset.identities[rows], dataset.identities[held_out])]
 
 
-def rows_for_testing(dataset: Dataset) -> np.ndarray:
-    """The source's test rows; or else those drawn for that, and a fifth that no seed changes.
-
-    That fifth is stratified, and picked by content, so it stays much the same when the file is
-    sorted or edited. Suggested rows are never among them.
-    """
-    if len(own := dataset.labeled_rows(TEST)):
-        return own
-    labeled = dataset.labeled_rows(TRAIN)
-    pool = np.setdiff1d(labeled, np.concatenate([dataset.suggested, dataset.drawn]))
-    firsts = pool[np.unique(dataset.identities[pool], return_index=True)[1]]
-    count = min(max(round(TEST_SHARE * len(firsts)), 1), _MOST_HELD_OUT_FOR_TEST)
-    held_out = _in_proportion(firsts, dataset.y)[len(firsts) - count :]
-    fifth = pool[is_among(dataset.identities[pool], dataset.identities[held_out])]
-    return np.union1d(fifth, np.intersect1d(labeled, dataset.drawn))
-
-
 def _shuffled(rows: np.ndarray, y: np.ndarray, seed: int, stratify: bool) -> np.ndarray:
     rows = np.random.default_rng(seed).permutation(rows)
-    return _in_proportion(rows, y) if stratify else rows
-
-
-def _in_proportion(rows: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The same order within each class, with the classes in proportion in every stretch."""
-    places = np.zeros(len(rows))
-    for label in np.unique(y[rows]):
-        members = np.flatnonzero(y[rows] == label)
-        # From 0, so that each class's first row comes before any class's second.
-        places[members] = np.arange(len(members)) / max(len(members) - 0.5, 1)
-    return rows[np.argsort(places, kind="stable")]
+    return in_proportion(rows, y) if stratify else rows
 
 
 def unseen_rows(rows: np.ndarray, is_seen: np.ndarray) -> np.ndarray:

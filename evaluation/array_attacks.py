@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 
 from core.progress import log
 from data.labels import as_labels
+from evaluation.attacking import attack_subject
 from evaluation.checks import check_gradients
 from evaluation.evaluate import Model
-from evaluation.stages import attack_subject
 from evaluation.subjects.adapters import raw_moves
 from evaluation.subjects.examples import UNSTATED, from_arrays, refuse_other_spaces
 from evaluation.subjects.subject import Subject, make_subject
@@ -133,7 +133,7 @@ def wasserstein_attack(
 def array_subject(
     model: Model | Opened,
     x: ArrayLike,
-    y: ArrayLike,
+    y: ArrayLike | None,
     bounds: Bounds = UNSTATED,
     fixed_features: ArrayLike | None = None,
 ) -> Subject:

@@ -18,10 +18,10 @@ from core.errors import InputError
 from core.ranges import NOT_NEGATIVE, NUMBER, POSITIVE, one_of
 from data.labels import as_labels
 from evaluation.array_attacks import array_subject, checked_sweep
+from evaluation.attacking import attacker_for
 from evaluation.bounds import default_gammas, theorem_3, wasserstein_for
 from evaluation.evaluate import Model
-from evaluation.proofs import proved_rows
-from evaluation.stages import attacker_for
+from evaluation.proofs import Prover
 from evaluation.sweep import sweep_for
 from flags.evaluation import AttackConfig, attack_config
 from graph.reading import read_arrays
@@ -61,7 +61,7 @@ def certify(
     if epsilon is None and not (subject.card or subject.fitted_threat):
         raise InputError("This model has no radius of its own. Pass epsilon.")
     within = checked_sweep(subject, config).threat
-    return proved_rows(subject, within, config.certify_seconds, certificate)
+    return Prover(subject, within.norm, certificate).proved(within, config.certify_seconds)
 
 
 def wasserstein_bound(
@@ -73,7 +73,7 @@ def wasserstein_bound(
         gammas = default_gammas(sweep_for(subject, AttackConfig(norm="l2")).threat.radius)
     checked = np.array([POSITIVE.check("gamma", gamma) for gamma in np.ravel(gammas)], float)
     return wasserstein_for(
-        subject, attacker_for(subject, AttackConfig()), checked, len(subject.labels)
+        Prover(subject), attacker_for(subject, AttackConfig()), checked, len(subject.labels)
     )
 
 
@@ -99,7 +99,7 @@ def linear_margin_bound(
 
 def spectral_complexity_bound(model: Model, x: ArrayLike, *, margin: float = 1.0) -> Bound:
     """Yin's Theorem 5: an upper bound on a ReLU network's natural Rademacher complexity."""
-    stack, rows, _ = _stack_and_rows(model, x, _no_labels(x))
+    stack, rows, _ = _stack_and_rows(model, x, None)
     return yin.spectral_complexity_bound(stack, rows, POSITIVE.check("margin", margin))
 
 
@@ -174,11 +174,12 @@ def ssdrl_bound(
     NOT_NEGATIVE.check("rho", rho)
     NUMBER.check("softmin_lambda", softmin_lambda)
     inputs = np.concatenate([np.asarray(part, np.float32) for part in (x, held_out[0])])
-    subjects = [array_subject(model, inputs, _no_labels(inputs), **threat) for model in models]
+    subjects = [array_subject(model, inputs, None, **threat) for model in models]
     count, classes = len(np.asarray(x)), subjects[0].classifier.classes
     labels = as_labels(y, count, classes), as_labels(held_out[1], len(inputs) - count, classes)
+    rows = np.arange(len(inputs))
     return theorem_3(
-        [(s, attacker_for(s, AttackConfig()), s.inputs(np.arange(len(inputs)))) for s in subjects],
+        [(Prover(s), attacker_for(s, AttackConfig()), s.inputs(rows)) for s in subjects],
         *labels,
         gamma,
         rho,
@@ -189,7 +190,7 @@ def ssdrl_bound(
 
 
 def _stack_and_rows(
-    model: Model, x: ArrayLike, y: ArrayLike
+    model: Model, x: ArrayLike, y: ArrayLike | None
 ) -> tuple[Stack, np.ndarray, np.ndarray]:
     subject = array_subject(dataclasses.replace(open_model(model), card=None), x, y, bounds=None)
     return (
@@ -200,9 +201,5 @@ def _stack_and_rows(
 
 
 def _attacker_and_rows(model: Model, x: ArrayLike, threat: dict[str, Any]) -> tuple[Attacker, Rows]:
-    subject = array_subject(model, x, _no_labels(x), **threat)
+    subject = array_subject(model, x, None, **threat)
     return attacker_for(subject, AttackConfig()), subject.rows(np.arange(len(subject.labels)))
-
-
-def _no_labels(x: ArrayLike) -> np.ndarray:
-    return np.zeros(len(np.asarray(x)), int)

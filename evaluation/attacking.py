@@ -1,20 +1,52 @@
-"""Error against the attack's strength."""
+"""Attacks a subject at each strength. Reports, predictions and validation all come here."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from attacks.attacker import Attacker, Rows
 from attacks.state import AttackState
-from attacks.suite import Attack
+from attacks.suite import PAPER_GAMMAS, Attack, attack_for
+from core.progress import progress_bar
 from evaluation.attack_result import AttackResult
+from evaluation.subjects.subject import Subject
+from evaluation.sweep import Sweep
+from flags.evaluation import PAPER_ATTACKS, AttackConfig
 from theory.wasserstein import loss_and_cost
+from threat.norms import L2
+from threat.threat import Threat
 
 Advance = Callable[[int], object]
 """Told each time that some examples are done at one strength."""
 
 
-def radius_curve(
+def attack_subject(
+    subject: Subject, sweep: Sweep, config: AttackConfig, is_checked: bool = True
+) -> tuple[AttackResult, Attacker]:
+    attack, attacker = attack_for(config), attacker_for(subject, config, sweep.threat)
+    strengths, main = sweep.radii, sweep.radii.index(sweep.threat.radius)
+    if attack.is_penalized:
+        strengths = sorted(set(config.gamma or PAPER_GAMMAS), reverse=True)
+        main = len(strengths) // 2
+    result = AttackResult.empty(subject, strengths, main, config.save_adversarial)
+    with progress_bar(f"Attacking {subject.name}", result.broken.size, "example") as bar:
+        if config.attack in PAPER_ATTACKS:
+            paper_curve(result, attacker, attack, bar.update)
+        else:
+            _radius_curve(result, attacker, attack, bar.update, is_checked)
+    return result, attacker
+
+
+def attacker_for(subject: Subject, config: AttackConfig, threat: Threat | None = None) -> Attacker:
+    """By default it works in l2, as the theory does."""
+    # Much larger batches fall out of a CPU's cache, and smaller ones pay for Python.
+    batch_size = config.batch_size or int(np.clip(2**18 // math.prod(subject.input_shape), 8, 1024))
+    threat = threat or Threat(L2, math.inf, subject.box)
+    return Attacker(subject.classifier, threat, batch_size, config.seed)
+
+
+def _radius_curve(
     result: AttackResult, attacker: Attacker, attack: Attack, advance: Advance, is_checked: bool
 ) -> None:
     """Runs the attack up the radii, and finishes it on the way down.
@@ -28,8 +60,10 @@ def radius_curve(
         curve = _Curve(result, rows, result.wrong[positions])
         attacked = []
         for level, radius in enumerate(result.strengths):
-            if radius > 0 and len(standing := np.flatnonzero(~curve.broken[level])):
-                attack.run(state := AttackState(attacker, rows[standing], radius))
+            standing = np.flatnonzero(~curve.broken[level])
+            if radius > 0 and len(standing):
+                state = AttackState(attacker, rows[standing], radius)
+                attack.run(state)
                 curve.count(level, standing, state)
                 attacked.append((level, standing, state))
             advance(len(positions) * going_up)

@@ -10,7 +10,7 @@ import numpy as np
 
 from attacks.attacker import Attacker
 from data.labels import UNLABELED
-from evaluation.guarantees import tight_verifier
+from evaluation.proofs import Prover
 from evaluation.subjects.subject import Subject
 from evaluation.sweep import Sweep
 from graph.builder import NotCertifiable
@@ -35,12 +35,13 @@ _PENALTY = 0.2  # gamma * rho in Theorem 3: its share of a bound that must stay 
 
 
 def model_theory(
-    subject: Subject, sample: Subject, attacker: Attacker, sweep: Sweep, flags: dict[str, Any]
+    prover: Prover, sample: Subject, attacker: Attacker, sweep: Sweep, flags: dict[str, Any]
 ) -> dict[str, Any]:
     """`sample` holds the rows for Yin's bounds, `attacker` works in l2, `flags` are the run's."""
+    subject = prover.subject
     l2_radius = sweep.l2_radius(subject.input_shape)
     linf_radius = sweep.threat.radius if sweep.threat.norm is LINF else None
-    lines = wasserstein_for(subject, attacker, default_gammas(l2_radius), _ATTACKED_ROWS)
+    lines = wasserstein_for(prover, attacker, default_gammas(l2_radius), _ATTACKED_ROWS)
     record: dict[str, Any] = {
         "wasserstein": {
             name: values.tolist() for name, values in dataclasses.asdict(lines).items()
@@ -65,12 +66,13 @@ def model_theory(
 
 
 def set_theory(
-    subjects: Sequence[Subject],
+    provers: Sequence[Prover],
     attackers: Sequence[Attacker],
     sweep: Sweep,
     softmin_lambda: float,
 ) -> list[dict[str, Any]]:
     """Theorem 3 for the models of a report, on test rows: only those are new to every model."""
+    subjects = [prover.subject for prover in provers]
     rows = [subject.spread(3 * _TABLE_ROWS) for subject in subjects]
     if len(rows[0]) < 3 or len({subject.class_names for subject in subjects}) > 1:
         return []
@@ -79,7 +81,7 @@ def set_theory(
     y = np.concatenate([labels[:third], np.full(third, UNLABELED)])
     l2_radius = sweep.l2_radius(subjects[0].input_shape)
     rho = l2_radius**2 / 2
-    models = list(zip(subjects, attackers, (some.x[order] for some in rows), strict=True))
+    models = list(zip(provers, attackers, (some.x[order] for some in rows), strict=True))
     bound = theorem_3(models, y, labels[2 * third :], _PENALTY / rho, rho, softmin_lambda)
     note = (
         f"Within l2 radius {l2_radius:.3g}, on test rows: a third labelled, a third unlabelled, a "
@@ -89,7 +91,7 @@ def set_theory(
 
 
 def theorem_3(
-    models: Sequence[tuple[Subject, Attacker, np.ndarray]],
+    models: Sequence[tuple[Prover, Attacker, np.ndarray]],
     y: np.ndarray,
     held_out_y: np.ndarray,
     gamma: float,
@@ -99,7 +101,7 @@ def theorem_3(
     delta: float = 0.05,
 ) -> Bound:
     """Each model comes with its inputs: first those of `y`, then the held-out ones."""
-    verifiers = [tight_verifier(subject, attacker) for subject, attacker, _ in models]
+    verifiers = [prover.tight_lipschitz(attacker) for prover, attacker, _ in models]
     phis, worst = [], []
     for (_, attacker, x), verifier in zip(models, verifiers, strict=True):
         if verifier and all(verifiers):
@@ -127,12 +129,12 @@ def default_gammas(l2_radius: float) -> np.ndarray:
 
 
 def wasserstein_for(
-    subject: Subject, attacker: Attacker, gammas: np.ndarray, most: int
+    prover: Prover, attacker: Attacker, gammas: np.ndarray, most: int
 ) -> WassersteinBound:
-    kernel = None
-    if is_linear(network := subject.classifier.network, subject.input_shape):
+    subject, network, kernel = prover.subject, prover.subject.classifier.network, None
+    if is_linear(network, subject.input_shape):
         kernel = stack_of(read_arrays(network, subject.input_shape))[0].dense
-    verifier = tight_verifier(subject, attacker) if kernel is None else None
+    verifier = prover.tight_lipschitz(attacker) if kernel is None else None
     return wasserstein_lines(attacker, subject.spread(most), gammas, kernel, verifier)
 
 

@@ -17,8 +17,8 @@ from attacks.state import AttackState
 from attacks.suite import BLACK_BOX, DOUBLED, PAPER_STEPS, Attack, attack_for
 from attacks.worst_case import Found
 from evaluation.attack_result import AttackResult
-from evaluation.scale_guess import better_pixel_scale
 from evaluation.scores import beats_a_constant
+from evaluation.subjects.adapters import better_pixel_scale
 from evaluation.sweep import Sweep
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
 from threat.box import Box
@@ -54,12 +54,12 @@ def is_about_the_attack(check: Mapping[str, str]) -> bool:
     return check["name"] not in _BEYOND_THE_ATTACK
 
 
-def overruled(check: dict[str, str]) -> dict[str, str]:
+def overruled(check: Check) -> Check:
     """The check as it stands once every example is either proved or broken."""
-    if check["status"] == "pass" or not is_about_the_attack(check):
+    if check.status == "pass" or check.name in _BEYOND_THE_ATTACK:
         return check
-    detail = f"{check['detail']} That changes no figure: every example is proved or broken."
-    return check | {"status": "pass", "detail": detail, "advice": ""}
+    detail = f"{check.detail} That changes no figure: every example is proved or broken."
+    return Check(check.name, "pass", detail)
 
 
 def _check(
@@ -296,7 +296,10 @@ class Checks:
             "is rare, train with --class_weights=balanced; else with more labels or a smaller "
             "radius."
         )
-        if scale := better_pixel_scale(self._result.subject, self._rows, self._wrong):
+        subject, scale = self._result.subject, None
+        if subject.space == "pixel" and not subject.card:
+            scale = better_pixel_scale(subject.classifier, self._rows, self._wrong.mean())
+        if scale:
             advice = f"It does far better on another scale. Pass --pixel_scale={scale}."
         return _check(
             NOT_CONSTANT,

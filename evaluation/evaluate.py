@@ -83,10 +83,12 @@ def evaluate(
     evaluation = Evaluation(models, examples, config)
     for refusal in evaluation.refusals:
         log.warning("There will be no certified error. %s", refusal)
-    report = evaluation.attack()
-    if config.certify and (failure := evaluation.certify(ProofCache())):
-        log.warning(failure)
-    return report
+    outcome = evaluation.attack()
+    if config.certify:
+        outcome = evaluation.certify(outcome, ProofCache())
+    if outcome.failure:
+        log.warning(outcome.failure)
+    return evaluation.report(outcome)
 
 
 def evaluate_command(request: EvalRequest) -> Report:
@@ -102,15 +104,21 @@ def evaluate_command(request: EvalRequest) -> Report:
         for refusal in evaluation.refusals:
             raise InputError(f"{refusal} Drop --certify to attack it all the same.")
         cache = ProofCache(folder / "proofs.npz" if config.certify else None)
-        report, failure = evaluation.attack(), None
+        outcome = evaluation.attack()
+        report = evaluation.report(outcome)
         try:
             if config.certify:
-                report._write(folder)
-                failure = evaluation.certify(cache)
+                report.write_into(folder)
+                outcome = evaluation.certify(outcome, cache)
+                report = evaluation.report(outcome)
         finally:
             log.info("%s", report)
-        gate = report._header["gate"] = gate_record(report.to_dict(), command, bool(config.epsilon))
-        report._write(folder)
+        gate, failure = (
+            gate_record(report.to_dict(), command, bool(config.epsilon)),
+            outcome.failure,
+        )
+        report = report.with_gate(gate)
+        report.write_into(folder)
     log.info("The full report is %s", short_path(folder / "report.html"))
     if gate and not gate["passes"]:
         reasons = *filter(None, [failure]), *gate["objections"]
@@ -132,7 +140,8 @@ def _class_names_of(y: Any, card: ModelCard) -> np.ndarray:
 
 def _default_folder(models: list[Opened], config: AttackConfig) -> Path:
     suffix = "" if config.attack == "strong" else f"-{config.attack}"
-    suffix += "-targeted" * (config.target is not None)
+    if config.target is not None:
+        suffix += "-targeted"
     if len(models) == 1 and models[0].run:
         return Path(f"{models[0].run.report}{suffix}")
     return Path("reports") / ("-vs-".join(opened.name for opened in models)[:120] + suffix)

@@ -1,28 +1,151 @@
-"""Certified error against the radius."""
+"""Every proof about a subject comes from a `Prover`: for reports, predictions and validation."""
 
 import collections
 import dataclasses
+import functools
 import time
-from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from attacks.attacker import Attacker, Rows
 from certificates.cache import ProofCache, Verdict, proved_among
 from certificates.certifier import DEFAULT_SECONDS, Certifier, Request
+from certificates.lipschitz import Fetch, LipschitzVerifier
 from evaluation.attack_result import AttackResult
-from evaluation.checks import check_proofs
 from evaluation.subjects.subject import Subject
-from evaluation.sweep import Sweep
 from graph.builder import NotCertifiable
-from threat.norms import Norm
+from models.networks.lipschitz.network import is_lipschitz
+from models.networks.lipschitz.radius import is_worth_bounding
+from threat.norms import L2, Norm
 from threat.threat import Threat
 
 _BROKEN_ONES_TRIED = 32
-_MOMENTS = 24
+_TIGHT = 0.85
 
 
-def _fetcher(subject: Subject) -> Any:
+class Proofs(NamedTuple):
+    """Attributes:
+    certificates: those that were tried.
+    verdicts: by radius and example.
+    attacked: by radius and example, what was broken before the verifier ran.
+    """
+
+    certificates: list[str]
+    verdicts: list[dict[int, Verdict]]
+    attacked: np.ndarray
+
+    @property
+    def proved(self) -> np.ndarray:
+        return np.array([proved_among(one, self.attacked.shape[1]) for one in self.verdicts])
+
+
+class Prover:
+    """Reads the network once, and works out its Lipschitz constants once."""
+
+    def __init__(self, subject: Subject, norm: Norm = L2, certificate: str | None = None) -> None:
+        self.subject, self._norm, self._certificate = subject, norm, certificate
+
+    @functools.cached_property
+    def _certifier(self) -> Certifier:
+        subject = self.subject
+        if not subject.can_move:
+            raise NotCertifiable(
+                "Every feature is fixed, as categories are, so there is nothing to prove."
+            )
+        return Certifier(subject.classifier, subject.sample, self._norm, self._certificate)
+
+    @functools.cached_property
+    def refusal(self) -> str | None:
+        """Why no certificate covers the model. A named one that does not apply raises."""
+        try:
+            _ = self._certifier
+        except NotCertifiable as error:
+            return str(error)
+        return None
+
+    @functools.cached_property
+    def lipschitz(self) -> LipschitzVerifier | None:
+        """None unless the network has a finite constant that is quick to work out."""
+        if not is_worth_bounding(self.subject.classifier.network) or self.refusal:
+            return None
+        verifier = self._certifier.lipschitz(self.subject.box)
+        return verifier if verifier.bound else None
+
+    def radii(self, labels: np.ndarray, norm: Norm) -> np.ndarray:
+        """Around each input as it was given. 0 where the answer is not the label."""
+        if not self.lipschitz:
+            return np.zeros(len(labels))
+        in_l2 = self.lipschitz.radii(self.subject.pieces(), labels)
+        return self.subject.radii_as_given(in_l2 / self.lipschitz.stretch(norm), norm)
+
+    def tight_lipschitz(self, attacker: Attacker) -> LipschitzVerifier | None:
+        """If the network was built for the bound, or its margins are nearly as steep as it."""
+        subject, verifier = self.subject, self.lipschitz
+        if not verifier or not verifier.bound or subject.classifier.outputs == "probabilities":
+            return None
+        if is_lipschitz(subject.classifier.network):
+            return verifier
+        x = subject.sample
+        *_, rivals, answers = np.argsort(attacker.logits(x), axis=1).T
+        gradients = attacker.gradients(Rows.untargeted(x, answers)) * ~subject.box.fixed
+        slopes = np.linalg.norm(gradients.reshape(len(x), -1), axis=1)
+        tightness = np.median(slopes / verifier.bound.constants[answers, rivals])
+        return verifier if tightness >= _TIGHT else None
+
+    def proved(self, threat: Threat, seconds: float | None) -> np.ndarray:
+        """Which examples are right and proved robust, with no attack beforehand."""
+        result = AttackResult.empty(self.subject, [threat.radius], 0, False)
+        result.predictions[:] = self.subject.answers()
+        return self.certify(result, threat, seconds, ProofCache()).proved[0]
+
+    def certify(
+        self, result: AttackResult, threat: Threat, seconds: float | None, cache: ProofCache
+    ) -> Proofs:
+        """At each of the result's radii. Counterexamples join `result`.
+
+        An example without a proof at one radius is not tried at a larger one.
+        """
+        certificates = self._certifier.certificates
+        attacked, found, spare = result.broken.copy(), [], DEFAULT_SECONDS
+        left, fetch = np.flatnonzero(~result.wrong), _fetcher(self.subject)
+        for level, radius in enumerate(result.strengths):
+            is_broken, started = result.broken[level, left], time.monotonic()
+            broken = left[is_broken][:_BROKEN_ONES_TRIED].tolist()
+            numbers = sorted([*left[~is_broken].tolist(), *broken])
+            labels = {i: self.subject.labels[i] for i in numbers}
+            share = max(spare, 0) / (len(result.strengths) - level)
+            request = Request(fetch, labels, threat.at(radius), frozenset(broken), seconds, share)
+            verdicts = self._verdicts(request, cache)
+            found.append(verdicts)
+            spare -= min(time.monotonic() - started, share)
+            for i, verdict in verdicts.items():
+                if verdict.counterexample is not None:
+                    result.add(radius, np.array([i]), verdict.counterexample[None])
+            left = np.array([i for i in labels if verdicts[i].is_proved], int)
+        return Proofs(certificates, found, attacked)
+
+    def _verdicts(self, request: Request, cache: ProofCache) -> dict[int, Verdict]:
+        """Each example at the radius that covers its own file."""
+        certifier, threat = self._certifier, request.threat
+        radii = self.subject.radii_to_prove(threat).tolist()
+        by_radius = collections.defaultdict[float, dict[int, int]](dict)
+        for number, label in request.labels.items():
+            by_radius[radii[number]][number] = label
+        verdicts = {}
+        for radius, labels in by_radius.items():
+            seconds = request.total_seconds * len(labels) / len(request.labels)
+            part = dataclasses.replace(
+                request, labels=labels, threat=threat.at(radius), total_seconds=seconds
+            )
+            for number, verdict in certifier.certify(part, cache).items():
+                if radius > threat.radius:  # A point out there says nothing about the threat.
+                    verdict = dataclasses.replace(verdict, counterexample=None)
+                verdicts[number] = verdict
+        return verdicts
+
+
+def _fetcher(subject: Subject) -> Fetch:
     """Gives one example's input. They are asked for in order, so a block at a time is read."""
     size, held = max(2**18 // int(np.prod(subject.input_shape)), 1), dict[int, np.ndarray]()
 
@@ -34,115 +157,3 @@ def _fetcher(subject: Subject) -> Any:
         return held[block][place]
 
     return fetch
-
-
-def certify_radii(
-    result: AttackResult,
-    certifier: Certifier,
-    sweep: Sweep,
-    seconds: float | None,
-    cache: ProofCache | None = None,
-) -> list[dict[int, Verdict]]:
-    """By radius and example. Counterexamples join `result`.
-
-    An example without a proof at one radius is not tried at a larger one.
-    """
-    subject, found, spare = result.subject, [], DEFAULT_SECONDS
-    left, fetch = np.flatnonzero(~result.wrong), _fetcher(subject)
-    for level, radius in enumerate(sweep.radii):
-        is_broken, started = result.broken[level, left], time.monotonic()
-        broken = left[is_broken][:_BROKEN_ONES_TRIED].tolist()
-        labels = {i: subject.labels[i] for i in sorted([*left[~is_broken].tolist(), *broken])}
-        share = max(spare, 0) / (len(sweep.radii) - level)
-        request = Request(fetch, labels, sweep.threat.at(radius), frozenset(broken), seconds, share)
-        verdicts = _certify(subject, certifier, request, ProofCache() if cache is None else cache)
-        found.append(verdicts)
-        spare -= min(time.monotonic() - started, share)
-        for i, verdict in verdicts.items():
-            if verdict.counterexample is not None:
-                result.add(radius, np.array([i]), verdict.counterexample[None])
-        left = np.array([i for i in labels if verdicts[i].is_proved], int)
-    return found
-
-
-def _certify(
-    subject: Subject, certifier: Certifier, request: Request, cache: ProofCache
-) -> dict[int, Verdict]:
-    """Each example at the radius that covers its own file."""
-    radii, threat = subject.radii_to_prove(request.threat).tolist(), request.threat
-    by_radius = collections.defaultdict[float, dict[int, int]](dict)
-    for number, label in request.labels.items():
-        by_radius[radii[number]][number] = label
-    verdicts = {}
-    for radius, labels in by_radius.items():
-        seconds = request.total_seconds * len(labels) / len(request.labels)
-        part = dataclasses.replace(
-            request, labels=labels, threat=threat.at(radius), total_seconds=seconds
-        )
-        for number, verdict in certifier.certify(part, cache).items():
-            if radius > threat.radius:  # A point out there says nothing about the threat.
-                verdict = dataclasses.replace(verdict, counterexample=None)
-            verdicts[number] = verdict
-    return verdicts
-
-
-def certifier_for(subject: Subject, norm: Norm, certificate: str | None = None) -> Certifier:
-    if not subject.can_move:
-        raise NotCertifiable(
-            "Every feature is fixed, as categories are, so there is nothing to prove."
-        )
-    return Certifier(subject.classifier, subject.sample, norm, certificate)
-
-
-def proved_rows(
-    subject: Subject, threat: Threat, seconds: float | None, certificate: str | None = None
-) -> np.ndarray:
-    """Which examples are right and proved robust, with no attack beforehand."""
-    certifier = certifier_for(subject, threat.norm, certificate)
-    result = AttackResult.empty(subject, [threat.radius], 0, False)
-    result.predictions[:] = subject.answers()
-    (verdicts,) = certify_radii(result, certifier, Sweep(threat, [threat.radius]), seconds)
-    return proved_among(verdicts, len(subject.labels))
-
-
-def proof_records(
-    result: AttackResult, by_attack: np.ndarray, found: list[dict[int, Verdict]]
-) -> Iterator[dict[str, Any]]:
-    """For each radius, what report.json adds. `by_attack` was broken before the verifier ran."""
-    for broken, attacked, verdicts in zip(result.broken, by_attack, found, strict=True):
-        proofs = [one for i, one in verdicts.items() if one.is_proved and not broken[i]]
-        finds = [v for i, v in verdicts.items() if v.counterexample is not None and not attacked[i]]
-        count, budget = len(broken), max((one.budget for one in verdicts.values()), default=0.0)
-        yield {
-            "certified_error": (count - len(proofs)) / count,
-            "proved": len(proofs) / count,
-            "undecided": (count - len(proofs) - broken.sum().item()) / count,
-            "broken_by_verifier": (broken & ~attacked).sum().item(),
-            "proofs": dict(collections.Counter(one.verifier for one in proofs)),
-            "certify_seconds": budget,
-            "band": _band(proofs, finds, broken, budget),
-        }
-
-
-def proof_check(result: AttackResult, found: list[dict[int, Verdict]], radii: Any = None) -> Any:
-    """The verifiers see only some of the broken examples. Certified `radii` cover them all."""
-    proved = np.array([proved_among(verdicts, len(result.predictions)) for verdicts in found])
-    proved |= radii is not None and radii > np.c_[result.strengths]
-    return check_proofs(proved, result.broken)
-
-
-def _band(
-    proofs: list[Verdict], finds: list[Verdict], broken: np.ndarray, budget: float
-) -> dict[str, list[float]]:
-    """The two errors, counting what was settled within so many seconds for each example."""
-    last = max([budget, 0.01, *(one.seconds for one in (*proofs, *finds))])
-    moments = np.geomspace(1e-3, last, _MOMENTS)
-    proved, found = (
-        np.searchsorted(sorted(one.seconds for one in some), moments, "right")
-        for some in (proofs, finds)
-    )
-    return {
-        "seconds": moments.round(4).tolist(),
-        "robust_error": ((broken.sum() - len(finds) + found) / len(broken)).tolist(),
-        "certified_error": (1 - proved / len(broken)).tolist(),
-    }

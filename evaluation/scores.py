@@ -4,7 +4,8 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
+from sklearn.metrics import roc_auc_score
 
 from evaluation.attack_result import AttackResult
 from evaluation.subjects.subject import Subject
@@ -46,12 +47,7 @@ def scores_of(result: AttackResult) -> dict[str, Any]:
 
 def area_under_curve(p: np.ndarray, labels: np.ndarray) -> float:
     """The mean over classes, each against the rest."""
-
-    def of(label: int) -> float:
-        is_own, ranks = labels == label, stats.rankdata(p[:, label])
-        return (ranks[is_own].mean() - (is_own.sum() + 1) / 2) / np.sum(~is_own)
-
-    return float(np.mean([of(label) for label in np.unique(labels)]))
+    return float(np.mean([roc_auc_score(labels == k, p[:, k]) for k in np.unique(labels)]))
 
 
 def calibration_error(p: np.ndarray, labels: np.ndarray) -> float:

@@ -1,40 +1,64 @@
-"""An evaluation's two stages: the attack with its checks, and then the proofs."""
+"""The one way through an evaluation.
+
+models and examples --> attack, checks --> proofs --> [the papers' bounds] --> a frozen report
+"""
 
 import dataclasses
-import math
 import time
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from attacks.attacker import Attacker
-from attacks.suite import PAPER_GAMMAS, attack_for
+from attacks.suite import attack_for
 from certificates.cache import ProofCache
+from certificates.lipschitz import LIPSCHITZ
 from core.errors import InputError
-from core.progress import progress_bar
-from evaluation.attack_result import AttackResult
-from evaluation.attacking import paper_curve, radius_curve
+from evaluation.attacking import attack_subject, attacker_for
 from evaluation.bounds import model_theory, set_theory
 from evaluation.checks import Checks
-from evaluation.prover import Prover
+from evaluation.findings import Findings
+from evaluation.proofs import Prover
 from evaluation.report.choice import choice_record, words_on_trial
 from evaluation.report.plain_words import plain_summary
-from evaluation.report.record import add_refusal, model_record, statement
+from evaluation.report.record import model_record, statement
 from evaluation.report.report import Report
 from evaluation.report.sign_off import threat_record
 from evaluation.scores import scores_of
+from evaluation.shifts import curves_of
 from evaluation.subjects.adapters import with_pixel_scale
 from evaluation.subjects.subject import Examples, Subject, make_subject
 from evaluation.sweep import Sweep, sweep_for
 from evaluation.targeting import aimed_at
-from flags.evaluation import PAPER_ATTACKS, AttackConfig
+from flags.evaluation import AttackConfig
+from models.networks.lipschitz.network import is_lipschitz
+from models.networks.lipschitz.radius import is_worth_bounding
 from storage.opening import Opened
-from threat.norms import L2
 from threat.radii import SAMPLE_SIZE
-from threat.threat import Threat
 
 _WITH_STRONG = "For the gate, the strong attack ran too, and the worst case of both counts."
+
+
+class Outcome(NamedTuple):
+    """Attributes:
+    findings: for each model.
+    bounds: SSDRL's, for the set of models.
+    failure: why certifying did not finish.
+    """
+
+    findings: list[Findings]
+    bounds: list[dict[str, Any]] | None = None
+    failure: str | None = None
+
+
+class _Candidate(NamedTuple):
+    """`flags` are those of its run. Without --certify, `prover` has only a cheap certificate."""
+
+    opened: Opened
+    subject: Subject
+    flags: dict[str, Any]
+    prover: Prover
 
 
 class Evaluation:
@@ -50,175 +74,183 @@ class Evaluation:
         """`gated` names the figures that a gate will read."""
         examples = dataclasses.replace(examples, output_names=config.class_names)
         self._examples = examples = examples.limited_to(config.examples, config.seed, config.first)
-        self._models = [with_pixel_scale(opened, config.pixel_scale, examples) for opened in models]
-        self._subjects = _subjects(self._models, examples, config)
-        self._sweep = sweep_for(self._subjects[0], config, examples.source)
+        scaled = [with_pixel_scale(opened, config.pixel_scale, examples) for opened in models]
+        subjects = _subjects(scaled, examples, config)
+        self._sweep = sweep_for(subjects[0], config, examples.source)
         if gated:
-            _refuse_other_threats(self._subjects, config, examples.source)
+            _refuse_other_threats(subjects, config, examples.source)
         is_strong = config.attack == "linear" or (config.attack == "strong" and config.effort >= 1)
         self._adds_strong_attack = "robust_error" in gated and not is_strong
         if config.target is not None:
-            self._subjects = [aimed_at(subject, config.target) for subject in self._subjects]
-        self._objectives = [opened.objective for opened in models]
-        self._flags = [_last_flags(opened) for opened in models]
-        kappa = config.kappa or self._flags[0].get("kappa", 1.0)
-        self._config = dataclasses.replace(config, kappa=kappa)
-        self._provers = [
-            Prover(subject, self._sweep_of(subject), self._config, bool(flags.get("proved_phi")))
-            for subject, flags in zip(self._subjects, self._flags, strict=True)
-        ]
+            subjects = [aimed_at(subject, config.target) for subject in subjects]
+        flags = [_last_flags(opened) for opened in models]
+        self._config = dataclasses.replace(config, kappa=config.kappa or flags[0].get("kappa", 1.0))
+        self._candidates = list(map(self._candidate, scaled, subjects, flags))
 
     @property
     def refusals(self) -> list[str]:
-        """Why a model cannot be certified."""
-        return [prover.refusal for prover in self._provers if prover.refusal]
+        """Why a model cannot be certified, if that was asked for."""
+        if not self._config.certify:
+            return []
+        return [one.prover.refusal for one in self._candidates if one.prover.refusal]
 
-    def attack(self) -> Report:
-        config, sweep, first = self._config, self._sweep, self._subjects[0]
-        attack, settings = attack_for(config), dataclasses.asdict(config)
-        self._results, self._records = zip(
-            *map(self._attack_one, self._subjects, self._objectives, self._provers), strict=True
+    def attack(self) -> Outcome:
+        """With the checks, and the proofs that cost a single pass."""
+        return Outcome([self._attack(candidate) for candidate in self._candidates])
+
+    def certify(self, attacked: Outcome, cache: ProofCache) -> Outcome:
+        """If it fails, the attack's results stay whole."""
+        findings = list(attacked.findings)
+        try:
+            for place, candidate in enumerate(self._candidates):
+                findings[place] = self._with_proofs(findings[place], candidate.prover, cache)
+            return self._with_bounds(findings)
+        except Exception as error:  # Whatever it is, it must not cost the attack.
+            failure = f"Certifying failed, and is incomplete: {type(error).__name__}: {error}"
+            return Outcome(findings, failure=failure)
+        finally:
+            cache.save()
+
+    def report(self, outcome: Outcome) -> Report:
+        records = []
+        for findings in outcome.findings:
+            record, subject = model_record(findings), findings.result.subject
+            summary = plain_summary(record, subject, self._sweep.threat.norm, self._config)
+            records.append(record | {"summary": summary})
+        results = [findings.result for findings in outcome.findings]
+        return Report(self._header(outcome, records), records, results)
+
+    def _candidate(self, opened: Opened, subject: Subject, flags: dict[str, Any]) -> _Candidate:
+        certificate = self._config.certificate
+        if not self._config.certify:
+            certificate = "crown" if _has_interval_bounds(subject, flags) else LIPSCHITZ
+        prover = Prover(subject, self._sweep.threat.norm, certificate)
+        return _Candidate(opened, subject, flags, prover)
+
+    def _attack(self, candidate: _Candidate) -> Findings:
+        started, subject, config = time.monotonic(), candidate.subject, self._config
+        threat = dataclasses.replace(self._sweep.threat, box=subject.box)
+        sweep = Sweep(threat, self._sweep.radii)
+        result, attacker = attack_subject(subject, sweep, config)
+        judged, judge = result, config
+        if self._adds_strong_attack:
+            kept = "batch_size", "seed", "save_adversarial"
+            judge = AttackConfig(**{name: getattr(config, name) for name in kept})
+            judged, _ = attack_subject(subject, sweep, judge)
+        checks = Checks(judged, attacker, attack_for(judge), sweep).run()
+        result.include(judged)
+        findings = Findings(
+            result,
+            attack_for(judge),
+            checks,
+            candidate.opened.objective,
+            scores={} if config.target else scores_of(result),
+            seconds=time.monotonic() - started,
+            refusal="Certifying did not finish." if config.certify else None,
         )
-        has_proofs = any("certificates" in record for record in self._records)
-        warning = sweep.threat.at(sweep.radii[-1]).warning(first.spread(SAMPLE_SIZE).x)
-        self._header: dict[str, Any] = {
-            "dataset": self._examples.name,
+        if attack_for(config).is_penalized:
+            return findings
+        return self._with_one_pass(findings, candidate, attacker)
+
+    def _with_one_pass(
+        self, findings: Findings, candidate: _Candidate, attacker: Attacker
+    ) -> Findings:
+        result, prover = findings.result, candidate.prover
+        network = candidate.subject.classifier.network
+        if not is_worth_bounding(network) or prover.refusal:
+            return findings
+        radii = prover.radii(result.subject.labels, attacker.threat.norm) * ~result.wrong
+        least = min(filter(None, result.strengths), default=np.inf)
+        has_radii = prover.lipschitz and (is_lipschitz(network) or np.any(radii > least))
+        if has_radii:
+            curves = curves_of(result, radii, attacker)
+            findings = dataclasses.replace(findings, radii=radii, curves=curves)
+        has_proofs = has_radii or _has_interval_bounds(candidate.subject, candidate.flags)
+        if has_proofs and not self._config.certify:
+            return self._with_proofs(findings, prover, ProofCache())
+        return findings
+
+    def _with_proofs(self, findings: Findings, prover: Prover, cache: ProofCache) -> Findings:
+        if prover.refusal:
+            return dataclasses.replace(findings, refusal=prover.refusal)
+        started = time.monotonic()
+        threat = dataclasses.replace(self._sweep.threat, box=prover.subject.box)
+        proofs = prover.certify(findings.result, threat, self._config.certify_seconds, cache)
+        seconds = findings.seconds + time.monotonic() - started
+        return dataclasses.replace(findings, proofs=proofs, refusal=None, seconds=seconds)
+
+    def _with_bounds(self, findings: list[Findings]) -> Outcome:
+        candidates, in_pixels = self._candidates, self._config.input_space == "pixel"
+        attackers = [attacker_for(one.subject, self._config) for one in candidates]
+        with_theory = []
+        for place, (opened, _, flags, prover) in enumerate(candidates):
+            training = None if place else self._examples.training
+            sample = make_subject(opened, training or self._examples, in_pixels)
+            theory = model_theory(prover, sample, attackers[place], self._sweep, flags)
+            theory["bounds_sample"] = f"the {'labelled training' if training else 'test'} rows"
+            with_theory.append(dataclasses.replace(findings[place], theory=theory))
+        provers, power = (
+            [one.prover for one in candidates],
+            candidates[0].flags.get("softmin_lambda", -1.0),
+        )
+        return Outcome(with_theory, set_theory(provers, attackers, self._sweep, power))
+
+    def _header(self, outcome: Outcome, records: list[dict[str, Any]]) -> dict[str, Any]:
+        config, examples, threat = self._config, self._examples, self._sweep.threat
+        attack, first = attack_for(config), self._candidates[0].subject
+        has_proofs = any("certificates" in record for record in records)
+        words = statement(first, examples.name, threat.norm, attack, has_proofs)
+        faint = threat.at(self._sweep.radii[-1]).warning(first.spread(SAMPLE_SIZE).x)
+        settings = dataclasses.asdict(config)
+        header = {
+            "dataset": examples.name,
             "examples": len(first.labels),
             "independent_examples": first.independent,
             "adds_strong_attack": self._adds_strong_attack,
-            "norm": sweep.threat.norm.name,
+            "norm": threat.norm.name,
             "input_space": first.space,
             "attack": config.attack,
             "settings": {k: v for k, v in settings.items() if k not in ("attack", "norm")},
-            "statement": statement(
-                first, self._examples.name, sweep.threat.norm, attack, has_proofs
-            ),
-            "threat": None if attack.is_penalized else threat_record(first, sweep.threat),
+            "statement": f"{words} {_WITH_STRONG}" if self._adds_strong_attack else words,
+            "threat": None if attack.is_penalized else threat_record(first, threat),
             "gate": None,
-            "notes": [*self._examples.notes, *filter(None, (one.note for one in self._subjects))],
-            "warnings": [*self._examples.warnings, *filter(None, [warning])],
+            "notes": self._notes(),
+            "warnings": [*examples.warnings, *filter(None, [faint, outcome.failure])],
+            "choice": self._choice(records[0]),
         }
-        if first.enlargement:
-            self._header["notes"].append(
-                f"{np.sum(first.enlargement.gain > 1):,} files were enlarged. Their proofs cover "
+        return header if outcome.bounds is None else header | {"bounds": outcome.bounds}
+
+    def _notes(self) -> list[str]:
+        notes = [*self._examples.notes]
+        notes += [one.subject.note for one in self._candidates if one.subject.note]
+        enlargement = self._candidates[0].subject.enlargement
+        if enlargement:
+            notes.append(
+                f"{np.sum(enlargement.gain > 1):,} files were enlarged. Their proofs cover "
                 "each radius in the file, which is a larger one in the network's input."
             )
-        trials = (one.run.result().get("teacher") for one in self._models if one.run)
-        self._header["notes"] += [words_on_trial(t) for t in trials if t and not t["is_used"]]
+        for run in filter(None, (one.opened.run for one in self._candidates)):
+            trial = run.result().get("teacher")
+            if trial and not trial["is_used"]:
+                notes.append(words_on_trial(trial))
         if self._adds_strong_attack:
-            self._header["notes"].append(_WITH_STRONG)
-            self._header["statement"] += f" {_WITH_STRONG}"
-        self._summarise()
-        return Report(self._header, list(self._records), list(self._results))
+            notes.append(_WITH_STRONG)
+        return notes
 
-    def certify(self, cache: ProofCache) -> str | None:
-        """Adds to the attack's report. If it fails, that stays whole, and this says why."""
-        try:
-            for prover, record, result in zip(
-                self._provers, self._records, self._results, strict=True
-            ):
-                prover.add_proofs(record, result, cache)
-            self._add_bounds()
-        except Exception as error:  # Whatever it is, it must not cost the attack.
-            failure = f"Certifying failed, and is incomplete: {type(error).__name__}: {error}"
-            self._header["warnings"].append(failure)
-            return failure
-        finally:
-            self._summarise()
-            cache.save()
-        return None
-
-    def _summarise(self) -> None:
-        for record, subject in zip(self._records, self._subjects, strict=True):
-            record["summary"] = plain_summary(
-                record, subject, self._sweep.threat.norm, self._config
-            )
-        self._header["choice"] = self._choice()
-
-    def _choice(self) -> dict[str, Any] | None:
+    def _choice(self, record: dict[str, Any]) -> dict[str, Any] | None:
         """A run measured its teacher on its own data, against its own threat."""
-        run, flags, threat = self._models[0].run, self._flags[0], self._sweep.threat
-        if (
-            not run
-            or not self._examples.training
-            or "robust_error" not in run.result().get("teacher", {})
-        ):
+        (opened, subject, flags, _), threat = self._candidates[0], self._sweep.threat
+        result = opened.run.result() if opened.run else {}
+        if not self._examples.training or "robust_error" not in result.get("teacher", {}):
             return None
         own = flags["input_space"], flags["eval_norm"], flags["eval_epsilon"]
-        is_same = own == (self._subjects[0].space, threat.norm.name, threat.radius)
+        is_same = own == (subject.space, threat.norm.name, threat.radius)
         is_strong = self._config.attack == "strong" and not self._config.target
-        return choice_record(self._records[0], run.result()) if is_same and is_strong else None
-
-    def _attack_one(
-        self, subject: Subject, objective: str | None, prover: Prover
-    ) -> tuple[AttackResult, dict[str, Any]]:
-        started, attack, sweep = time.monotonic(), attack_for(self._config), self._sweep_of(subject)
-        result, attacker = attack_subject(subject, sweep, self._config)
-        judged = result
-        if self._adds_strong_attack:
-            config = self._config
-            attack = attack_for(
-                strong := AttackConfig(
-                    batch_size=config.batch_size,
-                    seed=config.seed,
-                    save_adversarial=config.save_adversarial,
-                )
-            )
-            judged, _ = attack_subject(subject, sweep, strong)
-        checks = Checks(judged, attacker, attack, sweep).run()
-        result.include(judged)
-        record = model_record(result, checks, attack)
-        if self._config.certify:
-            add_refusal(record, "Certifying did not finish.")
-        if not self._config.target:
-            record |= scores_of(result)
-        record |= {"objective": objective, "seconds": round(time.monotonic() - started, 1)}
-        if not attack_for(self._config).is_penalized:
-            prover.add_one_pass(record, result, attacker, subject.independent)
-        return result, record
-
-    def _sweep_of(self, subject: Subject) -> Sweep:
-        threat = dataclasses.replace(self._sweep.threat, box=subject.box)
-        return Sweep(threat, self._sweep.radii)
-
-    def _add_bounds(self) -> None:
-        attackers = [attacker_for(subject, self._config) for subject in self._subjects]
-        for i, (opened, record) in enumerate(zip(self._models, self._records, strict=True)):
-            training = None if i else self._examples.training
-            sample = make_subject(
-                opened, training or self._examples, self._config.input_space == "pixel"
-            )
-            record |= model_theory(
-                self._subjects[i], sample, attackers[i], self._sweep, self._flags[i]
-            )
-            record["bounds_sample"] = f"the {'labelled training' if training else 'test'} rows"
-        power = self._flags[0].get("softmin_lambda", -1.0)
-        self._header["bounds"] = set_theory(self._subjects, attackers, self._sweep, power)
+        return choice_record(record, result) if is_same and is_strong else None
 
 
-def attack_subject(
-    subject: Subject, sweep: Sweep, config: AttackConfig, is_checked: bool = True
-) -> tuple[AttackResult, Attacker]:
-    attack, attacker = attack_for(config), attacker_for(subject, config, sweep.threat)
-    strengths, main = sweep.radii, sweep.radii.index(sweep.threat.radius)
-    if attack.is_penalized:
-        strengths = sorted(set(config.gamma or PAPER_GAMMAS), reverse=True)
-        main = len(strengths) // 2
-    result = AttackResult.empty(subject, strengths, main, config.save_adversarial)
-    with progress_bar(f"Attacking {subject.name}", result.broken.size, "example") as bar:
-        if config.attack in PAPER_ATTACKS:
-            paper_curve(result, attacker, attack, bar.update)
-        else:
-            radius_curve(result, attacker, attack, bar.update, is_checked)
-    return result, attacker
-
-
-def attacker_for(subject: Subject, config: AttackConfig, threat: Threat | None = None) -> Attacker:
-    """By default it works in l2, as the theory does."""
-    # Much larger batches fall out of a CPU's cache, and smaller ones pay for Python.
-    batch_size = config.batch_size or int(np.clip(2**18 // math.prod(subject.input_shape), 8, 1024))
-    threat = threat or Threat(L2, math.inf, subject.box)
-    return Attacker(subject.classifier, threat, batch_size, config.seed)
+def _has_interval_bounds(subject: Subject, flags: dict[str, Any]) -> bool:
+    return bool(flags.get("proved_phi")) and not is_lipschitz(subject.classifier.network)
 
 
 def _refuse_other_threats(subjects: list[Subject], config: AttackConfig, source: str) -> None:
@@ -248,7 +280,7 @@ def _last_flags(opened: Opened) -> dict[str, Any]:
 def _subjects(models: Sequence[Opened], examples: Examples, config: AttackConfig) -> list[Subject]:
     names, subjects = [opened.name for opened in models], []
     for number, opened in enumerate(models, 1):
-        name = opened.name + f" ({number})" * (names.count(opened.name) > 1)
+        name = f"{opened.name} ({number})" if names.count(opened.name) > 1 else opened.name
         named = dataclasses.replace(opened, name=name)
         subjects.append(make_subject(named, examples, config.input_space == "pixel"))
     if len({subject.space for subject in subjects}) > 1:

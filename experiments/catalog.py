@@ -13,39 +13,23 @@ from data.dataset import digest_of
 from evaluation.report.tables import aligned
 from experiments import compare
 from experiments.experiment import Experiment, Job
-from experiments.few_labels import ablation, benchmark, lipschitz, photos, proofs
+from experiments.few_labels import ascent, photos, proofs
 from experiments.grid import key_of, results_of
 from experiments.najafi import a1, a2, a3, a4, a5, a6, a7, table
 from experiments.publishing import as_cells, publish
 from experiments.request import Request
 from experiments.yin import figure_1, figure_2, figure_3, theorem_2
 from flags.reproduction import EXPERIMENTS, SCALES, ReproduceConfig
-from storage.ownership import Owner, check_folder, claim
-from training.resuming import with_suffix
+from storage.ownership import check_folder, claim
+from training.resuming import folder_for
 
-_MODULES = (
-    table,
-    a1,
-    a2,
-    a3,
-    a4,
-    a5,
-    a6,
-    a7,
-    figure_1,
-    figure_2,
-    figure_3,
-    theorem_2,
-    compare,
-    benchmark,
-    ablation,
-    proofs,
-    lipschitz,
-    photos,
+_OF_THE_PAPERS = table, a1, a2, a3, a4, a5, a6, a7, figure_1, figure_2, figure_3, theorem_2
+_ALL = (
+    *(module.EXPERIMENT for module in _OF_THE_PAPERS),
+    *(compare.EXPERIMENT, ascent.BASELINES, ascent.ABLATION),
+    *(proofs.IBP, proofs.LIPSCHITZ, photos.EXPERIMENT),
 )
-CATALOG: dict[str, Experiment] = {
-    name: module.EXPERIMENT for name, module in zip(EXPERIMENTS, _MODULES, strict=True)
-}
+CATALOG: dict[str, Experiment] = dict(zip(EXPERIMENTS, _ALL, strict=True))
 
 
 def listing(request: Request) -> str:
@@ -129,10 +113,8 @@ def _default_folder(request: Request, identity: dict[str, Any]) -> Path:
         for name in ("seeds", "examples", "methods", "trials")
     )
     folder = Path("reports") / f"{config.experiment}-{config.scale}"
-    file = folder / "experiment.json"
-    is_taken = file.exists() and Owner.of(file).differences(identity)
-    is_usual = usual and request.given.keys() <= {"data_dir"} and not is_taken
-    return folder if is_usual else with_suffix(folder, identity)
+    is_usual = usual and request.given.keys() <= {"data_dir"}
+    return folder_for(folder, "experiment.json", identity, is_usual)
 
 
 def _duration(seconds: float) -> str:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from core.errors import InputError
 from evaluation.report.figures import literal, panels
-from experiments.contestant import compared_errors
+from experiments.contestant import compared_errors, doubts_in
 from experiments.drawing import by_seed, spread
 from experiments.experiment import Experiment, Findings, Job, dataset_of, portable, seeds_of
 from experiments.request import Request
@@ -80,7 +80,7 @@ def _jobs(request: Request) -> list[Job]:
             "radii": sorted(radii.items()),
             "examples": config.examples or _EXAMPLES[config.scale],
             "trials": config.trials,
-            "fixed": sorted(fixed) * bool(config.trials),
+            "fixed": sorted(fixed) if config.trials else [],
         }
         seconds = functools.partial(_seconds, run, options, len(seeds_of(request)))
         tags = {"method": variant.name, "seed": seed}
@@ -108,7 +108,7 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
     first, *others = methods = [variant.name for variant in _variants(request)]
     unsound = set(rows.method[rows.warnings != ""])
     # A figure or table is copied without the notes, and a collapsed model looks robust in it.
-    captions = {method: method + " (doubtful)" * (method in unsound) for method in methods}
+    captions = {name: f"{name} (doubtful)" if name in unsound else name for name in methods}
 
     objectives = rows.groupby("method").objective.unique()
     radii = {f"{norm}_error": f" {rows[f'{norm}_epsilon'].iloc[0]:.4g}" for norm in ("l2", "linf")}
@@ -143,11 +143,7 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
     if others:
         title = f"Error less that of {captions[first]}, paired by seed: points, and 95% interval"
         tables[title] = differences
-    warned = rows[rows.warnings != ""]
-    notes = [
-        f"Doubtful: {row.method}, seed {row.seed}: {row.warnings.removesuffix('.')}."
-        for row in warned.itertuples()
-    ]
+    notes = doubts_in(rows)
     if not rows.unlabeled.any():
         notes.append(
             "No row was unlabelled, so this says nothing of learning from few labels. "

@@ -11,13 +11,13 @@ import tensorflow as tf
 
 from attacks.ascent import probe
 from attacks.layer_swaps import fast_layers
-from flags.settings import NETWORKS
+from core.facts import NETWORKS
 from models.networks.built_in import build_network
 from storage.run_folder import RunFolder
+from training.pipeline import train_with
 from training.plan import make_plan
 from training.request import RunRequest
-from training.resuming import owners, with_suffix
-from training.run import train_with
+from training.resuming import with_suffix
 
 START_SECONDS = 12.0  # Loading TensorFlow and the data, tracing, exporting.
 _TIMED_ROWS = 64
@@ -28,10 +28,7 @@ _LABELS_KEPT = 1.5
 def shared_run(grid: Path, request: RunRequest) -> RunFolder:
     """The finished run. It is trained only if no experiment has done that."""
     identity, usual = make_plan(request).identity(), grid / "runs" / request.method_name
-    begun = (
-        path for owner, path in owners(usual, "run.json", 10) if not owner.differences(identity)
-    )
-    with waiting_for(next(begun, with_suffix(usual, identity, 10))) as folder:
+    with waiting_for(with_suffix(usual, identity, 10)) as folder:
         return train_with(request.but(report=False).into(folder))
 
 

@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from core.defaults import DEFAULTS, ELSE, Formula
+from core.choices import RULES
+from core.presets import Preset
 from flags.options import Flag, as_text
 
 _WIDTH = 100
@@ -38,31 +39,27 @@ def full_help(summary: str, groups: Groups) -> HelpWanted:
 
 def describe(flags: Mapping[str, Flag], *names: str) -> dict[str, str]:
     """These flags, or all, with the defaults of their fields."""
-    return {n: with_default(flags[n].option.help, {ELSE: flags[n].default}) for n in names or flags}
+    return {name: _with_default(flags[name], flags[name].default) for name in names or flags}
 
 
 def describe_setting(flag: Flag, by_method: Mapping[str, Any] | None = None) -> str:
-    """With its cases in the table, then those in the methods' signatures, then its field's."""
-    cases = dict(DEFAULTS.get(flag.name, {}))
+    """Its default stands in a preset, in a rule, in the methods' signatures or in its field."""
+    if flag.name in (field.name for field in dataclasses.fields(Preset)):
+        return _with_default(flag, "the preset's")
+    if flag.name in RULES:
+        return _with_default(flag, RULES[flag.name])
     stated = {name: value for name, value in (by_method or {}).items() if value is not None}
     commonest = max(stated.values(), key=list(stated.values()).count, default=flag.default)
-    if ELSE not in cases:
-        cases |= {name: v for name, v in stated.items() if v != commonest} | {ELSE: commonest}
-    return with_default(flag.option.help, cases)
+    exceptions = [
+        f"With {name}: {as_text(value)}." for name, value in stated.items() if value != commonest
+    ]
+    return " ".join([_with_default(flag, commonest), *exceptions])
 
 
-def with_default(help: str, cases: Mapping[str, Any]) -> str:
-    exceptions: dict[str, list[str]] = {}
-    for case in filter(None, cases):
-        exceptions.setdefault(_words(cases[case]), []).append(case)
-    has_default = cases[ELSE] not in (None, "", (), dataclasses.MISSING)
-    sentences = [f"Default: {_words(cases[ELSE])}."] * has_default
-    sentences += [f"With {' or '.join(some)}: {words}." for words, some in exceptions.items()]
-    return " ".join([help, *sentences])
-
-
-def _words(value: Any) -> str:
-    return value.words if isinstance(value, Formula) else as_text(value)
+def _with_default(flag: Flag, default: Any) -> str:
+    if default in (None, "", (), dataclasses.MISSING):
+        return flag.option.help
+    return f"{flag.option.help} Default: {as_text(default)}."
 
 
 def _lines(described: Mapping[str, str]) -> list[str]:

@@ -1,12 +1,13 @@
 """The frozen settings of one run. Each is a flag of train.py.
 
-A field without a default has it in `core.defaults`, or in the method's signature.
+A field without a default has it in `core.choices`, or in the method's signature.
 """
 
 import dataclasses
 from typing import Annotated, Any
 
 from core.errors import InputError
+from core.facts import NETWORKS
 from core.ranges import (
     AUGMENT,
     BATCH_NORM,
@@ -24,26 +25,6 @@ from core.words import ALL
 from flags.data import BEST_BACKBONE, MODEL_ENDINGS, DataConfig, is_on_hub, read_model_name
 from flags.methods import METHOD_FLAGS, MethodSettings, read_method
 from flags.options import Option, flags_of
-
-NETWORKS = (
-    "cnn",
-    "photo_cnn",
-    "lipschitz",
-    "relu_cnn",
-    "small_cnn",
-    "medium_cnn",
-    "mnist_cnn",
-    "mnist_cnn_wide",
-    "svhn_cnn",
-    "cifar_cnn",
-    "narrow_svhn_cnn",
-    "narrow_cifar_cnn",
-    "four_layer_cnn",
-    "narrow_four_layer_cnn",
-    "one_hidden_layer",
-    "mlp",
-    "linear",
-)
 
 
 def _count_or_all(help: str, least: int) -> Option:
@@ -170,6 +151,11 @@ class Settings(MethodSettings, DataConfig):
         Option("Ends with eval.py's report on 1,000 examples."),
     ] = False
     checkpoint_seconds: Annotated[float, Option("Time between checkpoints.", NOT_NEGATIVE)] = 60.0
+
+    @property
+    def fits_only_a_head(self) -> bool:
+        """A logistic regression on a frozen backbone's features takes the place of steps."""
+        return self.steps == 0
 
     def values(self) -> dict[str, Any]:
         """Each flag of this run and its value."""

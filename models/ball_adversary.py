@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from attacks.ascent import Forward, Loss, ascend
 from attacks.pgd import projected_steps
-from core.formulas import usual_step_size
+from core.choices import usual_step_size
 from core.ranges import COUNT, NOT_NEGATIVE, POSITIVE, one_of
 from models.base.step import Step
 from threat.box import Box

@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from attacks.ascent import Probe, WassersteinAdversary
 from core.errors import InputError
-from core.facts import Resolver
 from core.ranges import ABOVE_ONE, COUNT, NOT_NEGATIVE, POSITIVE
 from graph.reading import read_graph
 from graph.tensors import interval_margins_by_label
@@ -142,11 +141,11 @@ class Wasserstein(Method):
     def training_threat(self) -> Threat | None:
         return Threat(L2, math.inf, self.box) if self.ascent_steps else None
 
-    def threat_to_judge_by(self, run: Resolver) -> Threat | None:
+    def threat_to_judge_by(self, eval_epsilon: float) -> Threat | None:
         if self.linf_radius is not None:
             return Threat(LINF, self.linf_radius, self.box)
         has_adversary = self.ascent_steps or self.proved_phi
-        return Threat(L2, run.eval_epsilon, self.box) if has_adversary else None
+        return Threat(L2, eval_epsilon, self.box) if has_adversary else None
 
     def after_training(self, run: Run, network: keras.Model) -> dict[str, Any]:
         return {"final_gamma": self._gamma().numpy().item()}

@@ -6,18 +6,18 @@ those out of a folder's identity while they did nothing. Stored files are never 
 
 import contextlib
 import dataclasses
-import functools
 import inspect
 import json
 import math
+import re
 import types
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from core.facts import Facts
+import numpy as np
+
 from core.progress import log
-from core.words import HUB
 from data.copies import Copies
 from data.dataset import file_hash
 from data.tables.columns import Column, name_key
@@ -59,14 +59,12 @@ class Remainder(NamedTuple):
     Attributes:
         recode: from a table's columns as they are read today, to those that the run had.
         fill_in: gives a user's subclass of a built-in method the defaults that it had.
-        typed: those of the settings that pass for defaults which, on this data, were none.
         note: says which of its settings is gone, and what takes its place.
         copies: which rows its split kept together, if fewer than today's does.
     """
 
     recode: Callable[[Sequence[Column]], list[Column]] | None = None
     fill_in: Callable[[Method], None] | None = None
-    typed: Callable[[Facts], set[str]] | None = None
     note: str = ""
     copies: Copies | None = None
 
@@ -95,20 +93,17 @@ def claim(record: dict[str, Any]) -> tuple[dict[str, Any], Remainder]:
     if "steps" not in old:  # An experiment's.
         return record | {"defaults": []}, Remainder()
     new = dict.fromkeys(("keep_labels", "threat", "encoding"), "") | _settings(old)
-    usual = _defaults(new, is_first := record.get("edition", 1) == 1)
-    recode, typed = (
-        _recoded if _is_loose_table(old) else None,
-        functools.partial(_typed, new, is_first),
-    )
     hashes = {key: text for key, text in record["identity"].items() if not key.startswith("--")}
-    return {
-        "identity": {f"--{name}": text for name, text in new.items()} | hashes,
-        "defaults": [
-            name
-            for name, text in new.items()
-            if text in map(str, usual.get(name, ())) or (not old.get(name) and name not in usual)
-        ],
-    }, Remainder(recode, _fill_in, typed, _note_on_warp(old), Copies.NONE)
+    identity = {f"--{name}": text for name, text in new.items()} | hashes
+    # Any setting may have been a default, but for those that stand as a file's hash.
+    hashed = {"method", "threat"}
+    if new["network"] == "your own":
+        hashed.add("network")
+    if re.fullmatch("[0-9a-f]{16}", new.get("teacher", "")):
+        hashed.add("teacher")
+    recode = _recoded if _is_loose_table(old) else None
+    remainder = Remainder(recode, _fill_in, _note_on_warp(old), Copies.NONE)
+    return {"identity": identity, "defaults": sorted(new.keys() - hashed)}, remainder
 
 
 def result(record: dict[str, Any], read_flags: Callable[[], dict[str, Any]]) -> dict[str, Any]:
@@ -122,9 +117,16 @@ def result(record: dict[str, Any], read_flags: Callable[[], dict[str, Any]]) -> 
     kind, idle = METHODS.get(record["method"]), () if guesses else ("steering", "label skipping")
     name = kind.objective(types.SimpleNamespace(**flags), guesses) if kind else record["method"]
     return record | {
-        "objective": name + " on a teacher's labels" * is_taught,
+        "objective": f"{name} on a teacher's labels" if is_taught else name,
         "additions": [one for one in record.get("additions", ()) if one not in idle],
     }
+
+
+def probabilities(labels_file: Path, found_today: np.ndarray) -> np.ndarray:
+    """Before format 3 a run kept only its teacher's labels. It goes on with those."""
+    if not labels_file.exists():
+        return found_today
+    return np.eye(found_today.shape[1], dtype=np.float32)[np.load(labels_file)]
 
 
 def card(record: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -197,75 +199,6 @@ def _settings(old: Texts) -> Texts:
     if _is_loose_table(old) and not old.get("keep_labels"):
         new["keep_labels"] = "None,-"
     return {name: text for name, text in new.items() if name not in ("warp", "exact_cells")}
-
-
-def _defaults(run: Texts, is_first: bool) -> dict[str, tuple[Any, ...]]:
-    """The values that a release would have chosen for this run, where today's may be others.
-
-    A setting that is missing here counts as typed, so that no other command takes the folder over.
-    """
-    is_own, gamma = run["network"] == "your own", run.get("gamma")
-    both: dict[str, tuple[Any, ...]] = {
-        "series": ("false", "true"),
-        "keep_labels": (run["keep_labels"],),
-        "ramp_steps": (200,) * ("norm" in run),
-        "learning_rate": (0.001,) * is_own,
-        "shift": (run["shift"],) * (run["augment"] == "0.0" and run["shift"] != "0"),
-        "eval_epsilon": (run["eval_epsilon"],),
-        "epsilon": (run.get("epsilon"),) * ("norm" in run or run["method"] in ("ibp", "sdp")),
-        "validation_labels": (run["validation_labels"],) * (is_first or run["labels"] == "all"),
-    }
-    if not is_first:
-        is_steered = float(run.get("softmin_lambda", 0)) < 0
-        return both | {
-            "network": ("cnn",),
-            "steps": (100,) * run["network"].startswith(HUB),
-            "augment": (1.0,) * is_own,
-            "flip": (run["flip"],) * is_own,
-            "labels_only": (),
-            "ascent_steps": (1,) * bool(gamma),
-            "optimizer": ("adam",) * is_own,
-            "steer": (str(is_steered).lower(),),
-            "label_tolerance": (0.5 if run.get("steer") == "true" else 0.01,),
-        }
-    is_adapted = run.get("target_radius")
-    return both | {
-        "network": ("small_cnn",),
-        "flip": ("false",),
-        "batch_norm": ("clean",),
-        "steps": (1400,),
-        "batch_size": (32,),
-        "optimizer": ("adam",),
-        "schedule": ("cosine",),
-        "weight_average": (0.0,),
-        "warmup_steps": (100,),
-        "gamma": (gamma,) if is_adapted else (0.8, 0.33, 0.8 / 4, 0.33 / 4),
-        "target_radius": (is_adapted or "",),
-        "ascent_steps": (2,) * bool(gamma),
-        "softmin_lambda": (-10.0,) * (run["method"] == "ssdrl"),
-        "label_tolerance": (0.01,),
-    }
-
-
-def _typed(run: Texts, is_first: bool, facts: Facts) -> set[str]:
-    """`_defaults` lets these pass with any value, since theirs came from the data."""
-    is_image, radius = len(facts.shape) == 3, float(run.get("target_radius") or 0)
-    pool, labels = facts.available_labels, run["labels"]
-    spare = pool if labels == "all" else pool - int(labels)
-    tenth = min(facts.validation_part or min(pool // 10, spare), 1000)
-    halves = facts.radii["l2"] / 2, float(run["eval_epsilon"]) / 2
-    ball = run.get("norm", "linf" * (run["method"] in ("ibp", "sdp")))
-    is_usual = {
-        "shift": run["shift"] in ("0", str(is_image and round(min(facts.shape[:2]) / 14))),
-        "flip": run["flip"] == "false" or facts.mirrors_look_alike,
-        "validation_labels": not (is_first or labels == "all")
-        or run["validation_labels"] == str(tenth),
-        "eval_epsilon": run["eval_epsilon"]
-        in (str(facts.radii[run["eval_norm"]]), run.get("epsilon")),
-        "epsilon": not ball or run["epsilon"] == str(facts.radii[ball]),
-        "target_radius": not (is_first and radius) or any(math.isclose(radius, r) for r in halves),
-    }
-    return {name for name, is_so in is_usual.items() if not is_so}
 
 
 def _augment(old: Texts) -> float:

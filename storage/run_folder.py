@@ -38,6 +38,8 @@ class RunFolder:
         self.control = path / "control"
         self.teacher = path / "teacher"
         self.teachers_labels = path / "teacher_labels.npy"
+        self.teachers_probabilities = path / "teacher_probabilities.npy"
+        self.teachers_record = path / "teacher.json"
         self.teachers_trial = path / "teacher_trial.json"
         self.revisions_file = path / "revisions.json"
         self._trained_on_file = path / "trained_on.npy"
@@ -51,6 +53,11 @@ class RunFolder:
     def is_finished(self) -> bool:
         """The result is written last, so it vouches for everything else."""
         return self.result_file.exists()
+
+    @property
+    def is_a_head(self) -> bool:
+        """Whether it holds only a head on a frozen backbone, which took no steps."""
+        return self.flags()["steps"] == 0
 
     def result(self) -> dict[str, Any]:
         return migration.result(read_json(self.result_file), self.flags)

@@ -50,7 +50,9 @@ def unchecked(monkeypatch):
 @pytest.fixture
 def without_theory(monkeypatch):
     """For a test that certifies, and reads none of the generalisation bounds beside the proofs."""
-    monkeypatch.setattr("evaluation.stages.Evaluation._add_bounds", lambda self: None)
+    from evaluation.stages import Evaluation, Outcome
+
+    monkeypatch.setattr(Evaluation, "_with_bounds", lambda self, findings: Outcome(findings))
 
 
 @pytest.fixture

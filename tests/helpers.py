@@ -1,8 +1,11 @@
 import contextlib
+import dataclasses
 import socket
 from pathlib import Path
 
 import numpy as np
+
+from core.presets import pick_preset
 
 ROOT = Path(__file__).parent.parent
 
@@ -132,3 +135,10 @@ def waves(scale=1.0):
     x[np.arange(300), :, 7 + y] += np.sin(np.arange(32) / 2)
     x[..., -1] *= scale
     return x, y
+
+
+def change_preset(monkeypatch, **changes):
+    """As a later release might."""
+    monkeypatch.setattr(
+        "core.choices.pick_preset", lambda task: dataclasses.replace(pick_preset(task), **changes)
+    )

@@ -33,8 +33,9 @@ def make_network(plan: Plan) -> keras.Model:
     """The same plan gives the same first weights."""
     keras.utils.set_random_seed(plan.settings.seed)
     network = _first_network(plan)
-    for layer in network.layers * plan.settings.freeze:
-        layer.trainable = layer.name == HEAD
+    if plan.settings.freeze:
+        for layer in network.layers:
+            layer.trainable = layer.name == HEAD
     return network
 
 
@@ -88,10 +89,11 @@ def assemble(plan: Plan, run: Run, network: keras.Model | None = None) -> Method
             f"Cannot make {method_type.__name__}: {error}. Check --method_args. Its constructor "
             "must take the network first, and hand **options on to Method."
         ) from None
-    if fill_in := plan.request.remainder.fill_in:
-        fill_in(method)
-    method.choose_defaults(plan.facts, steps=settings.steps)
-    if (threat := method.training_threat()) and math.isfinite(threat.radius):
+    if plan.request.remainder.fill_in:
+        plan.request.remainder.fill_in(method)
+    method.choose_defaults(method.choices(plan.facts, steps=settings.steps))
+    threat = method.training_threat()
+    if threat and math.isfinite(threat.radius):
         threat.check_radius("--epsilon", plan.dataset.input_shape)
     if (
         plan.facts.has_threat_file
@@ -100,9 +102,8 @@ def assemble(plan: Plan, run: Run, network: keras.Model | None = None) -> Method
     ):
         # An adversary that works in l2 must not move one column by more than the file allows.
         method.box = method.box.capped(plan.threat.radius)
-    xla = {"on": True, "off": False, "auto": has_gpu() and settings.distribute == "none"}[
-        settings.xla
-    ]
+    suits_xla = has_gpu() and settings.distribute == "none"
+    xla = suits_xla if settings.xla == "auto" else settings.xla == "on"
     if xla and not compiles_under_xla(network, plan.dataset.input_shape):
         log.warning("Note:     XLA has no kernel for a part of this network, so it trains without.")
         xla = False
@@ -124,8 +125,13 @@ def make_sampler(plan: Plan, method: Method) -> Sampler:
     )
 
 
-def make_stream(plan: Plan, sampler: Sampler, **position: int) -> tf.data.Dataset:
-    """Batches in the input space. `position` is the first step and the replica."""
+def make_stream(
+    plan: Plan, sampler: Sampler, taught: np.ndarray | None = None, **position: int
+) -> tf.data.Dataset:
+    """Batches in the input space.
+
+    `taught` holds a teacher's labels. `position` is the first step and the replica.
+    """
 
     augmentation = Augmentation(plan.settings.shift, plan.settings.flip)
 
@@ -134,15 +140,15 @@ def make_stream(plan: Plan, sampler: Sampler, **position: int) -> tf.data.Datase
         return plan.space.apply(x / 255 if stored.dtype == tf.uint8 else x)
 
     labels = plan.dataset.y.copy()
-    if plan.taught is not None:
-        labels[plan.split.unlabeled] = plan.taught
+    if taught is not None:
+        labels[plan.split.unlabeled] = taught
     return stream(
         plan.dataset.x,
         labels,
         sampler,
         weights=_row_weights(plan),
         transform=transform,
-        shows_all=plan.taught is not None,
+        shows_all=taught is not None,
         **position,
     )
 
@@ -167,7 +173,7 @@ def _row_weights(plan: Plan) -> np.ndarray | None:
 
 def _arguments(plan: Plan) -> dict[str, Any]:
     """The settings that the constructor has an argument for, and what the data says."""
-    settings, takes = plan.settings, plan.request.signature.defaults
+    settings, takes = plan.settings, plan.signature.defaults
     arguments = {name: value for name, value in settings.values().items() if name in takes}
     arguments["bounds"] = plan.box if plan.box.is_soft else plan.space.bounds
     if plan.fixed_features is not None:

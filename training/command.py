@@ -12,9 +12,10 @@ from flags.training import TRAIN_FLAGS
 from models.devices import prepare_devices
 from storage.ownership import check_folder
 from training.in_memory import as_files
+from training.pipeline import cluster_of, train_with
 from training.request import RunRequest, request_for
 from training.resuming import located
-from training.run import cluster_of, new_state, train_with
+from training.run import new_state
 from training.summary import describe_plan, describe_settings
 
 
@@ -28,8 +29,10 @@ def train(network: Any = None, x: Any = None, y: Any = None, **flags: Any) -> Pa
         x, y: arrays in place of a `dataset`, with -1 where the label is unknown. Beside them,
             `test_dataset` and `validation_dataset` are pairs (x, y), and `unlabeled_dataset` an x.
     """
-    if x is not None and flags.setdefault("dataset", pair := (x, y)) is not pair:
-        raise InputError("Pass x and y, or a dataset, and not both.")
+    if x is not None:
+        if "dataset" in flags:
+            raise InputError("Pass x and y, or a dataset, and not both.")
+        flags["dataset"] = x, y
     with as_files(flags | {"network": network}) as flags:
         arguments = parse_keywords(flags, TRAIN_FLAGS)
         return carry_out(begin(arguments), arguments)

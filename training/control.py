@@ -12,7 +12,6 @@ from models.base.method import Method
 from storage.opening import load_keras
 from storage.run_folder import RunFolder
 from training.plan import Plan
-from training.request import RunRequest
 from training.result_record import predict
 from training.scoring import attack_rows, unproved_rows
 
@@ -26,10 +25,6 @@ def check_control(plan: Plan, method: Method) -> None:
         raise InputError(
             "--control needs unlabelled rows, and all have a label. --labels=N hides all but N."
         )
-
-
-def twin_of(plan: Plan) -> RunRequest:
-    return plan.but(labels_only=True, control=False, report=False).request
 
 
 def record_control(plan: Plan, run: RunFolder, twin: RunFolder) -> str:

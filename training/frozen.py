@@ -20,15 +20,16 @@ def features_of(plan: Plan) -> Features:
 def fit_head(plan: Plan, uses_unlabeled: bool) -> Fit:
     labeled, dataset = plan.split.labeled, plan.dataset
     pool = np.random.default_rng(plan.settings.seed).permutation(plan.split.unlabeled)
-    rows = np.concatenate([labeled, pool[: _MOST_UNLABELED_ROWS * uses_unlabeled]])
+    rows = np.concatenate([labeled, pool[: _MOST_UNLABELED_ROWS if uses_unlabeled else 0]])
     known, unknown = np.split(features_of(plan).of(rows), [len(labeled)])
-    folds = folds_of(y := dataset.y[labeled], dataset.identities[labeled])
+    y = dataset.y[labeled]
+    folds = folds_of(y, dataset.identities[labeled])
     return fit_probe(known, y, folds, unknown, class_weights(plan))
 
 
-def answers(network: keras.Model, features: Features, rows: np.ndarray) -> np.ndarray:
-    """What a network that ends in its head on these features says of these rows."""
+def head_logits(network: keras.Model, features: Features, rows: np.ndarray) -> np.ndarray:
+    """Of a network that ends in its head on these features."""
     while isinstance(network.layers[-1], keras.Model):  # It stands behind its input space.
         network = network.layers[-1]
     head = Head(*network.get_layer(HEAD).get_weights())
-    return np.concatenate([head.logits(block).argmax(axis=1) for block in features.blocks(rows)])
+    return np.concatenate([head.logits(block) for block in features.blocks(rows)])

@@ -10,7 +10,6 @@ import keras
 import numpy as np
 
 from core.ranges import one_of
-from core.words import ALL
 from flags.data import is_on_hub
 from flags.settings import Settings
 from models.base.method import Method
@@ -49,7 +48,7 @@ class PlannedRun:
         return make_network(self.plan)
 
     def train_plainly(self, network: keras.Model, steps: int, title: str) -> None:
-        plan = self.plan.but(method="erm", steps=steps, decay_steps=ALL)
+        plan = self.plan.as_erm(steps)
         erm = make_method(plan, network)
         callbacks = [StopIfNotFinite(), Progress(range(steps), title)]
         streams = functools.partial(make_stream, plan, make_sampler(plan, erm))

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from core.choices import Choices, usual_radius
 from core.errors import InputError
-from core.facts import Facts
-from core.formulas import usual_radius
-from core.words import NO_TEACHER
+from core.facts import Facts, Signature
+from core.words import ALL, NO_TEACHER
 from data.augment import Augmentation
 from data.dataset import TEST, Dataset, file_hash
 from data.seen_rows import SeenRows
@@ -20,10 +20,11 @@ from data.tables.columns import fixed_features
 from flags.data import DataConfig, is_on_hub, is_path
 from flags.methods import is_own_method
 from flags.options import flags_of
-from flags.resolving import resolve, resolver_for
+from flags.resolving import resolve
 from flags.settings import Settings
 from models.networks.backbones.hub import at_revision
-from models.registry import METHODS
+from models.registry import METHODS, signature_for
+from storage.migration import Remainder
 from storage.opening import Opened
 from storage.run_folder import RunFolder
 from threat.box import Box
@@ -49,26 +50,31 @@ _OF_THE_SPLIT = "labels", "validation_labels", "stratify", "split_seed", "seed",
 @dataclasses.dataclass(frozen=True)
 class Plan:
     """Attributes:
-    reasons: why each setting that was left open has its value.
+    choices: the preset, and why each setting that was left open has its value.
     seen_before: the inputs that its network and its teacher were trained on.
     warnings: why its test error may be too low.
     teachers_view: the data at the size that a finished run as teacher takes.
-    taught: the teacher's label for each unlabelled row, once it has given them.
     revisions: for each name on the hub, the commit that the run began with.
     """
 
     request: RunRequest
-    facts: Facts
     settings: Settings
-    reasons: dict[str, str]
+    choices: Choices
     dataset: Dataset
     split: Split
     space: InputSpace
     seen_before: SeenRows
     warnings: list[str]
     teachers_view: Dataset
-    taught: np.ndarray | None = None
     revisions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def facts(self) -> Facts:
+        return self.choices.facts
+
+    @property
+    def signature(self) -> Signature:
+        return signature_for(self.settings.method)
 
     @property
     def defaults(self) -> list[str]:
@@ -107,11 +113,11 @@ class Plan:
     @property
     def objective(self) -> str:
         """What the run really minimises. SSDRL without unlabelled rows is DRL."""
-        if not self.settings.steps:
+        if self.settings.fits_only_a_head:
             return "logistic regression on frozen features"
         kind, name = METHODS.get(self.settings.method), self.request.method_name
         name = kind.objective(self.settings, self.guesses_labels) if kind else name
-        return name + " on a teacher's labels" * bool(self.teacher)
+        return f"{name} on a teacher's labels" if self.teacher else name
 
     @property
     def fixed_features(self) -> np.ndarray | None:
@@ -120,7 +126,8 @@ class Plan:
     @property
     def box(self) -> Box:
         columns, space = self.dataset.columns, self.space
-        if columns and (box := box_of(columns, space.mean, space.deviation)):
+        box = box_of(columns, space.mean, space.deviation) if columns else None
+        if box:
             return dataclasses.replace(box, spread=np.float32(space.spread))
         return Box.of(space.bounds, self.fixed_features)
 
@@ -130,23 +137,32 @@ class Plan:
         return Threat(norm_named(self.settings.eval_norm), self.settings.eval_epsilon, self.box)
 
     def but(self, **changes: Any) -> Self:
-        """The plan of another run on the same split."""
-        request = self.request.but(**self.settings.values() | changes)
-        settings, reasons = resolve(request.values, self.facts, request.signature)
-        return dataclasses.replace(self, request=request, settings=settings, reasons=reasons)
+        """The same plan with these settings changed, and no others."""
+        return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
+
+    def as_erm(self, steps: int) -> Self:
+        """Plain training on the labelled rows."""
+        unused = dict.fromkeys(self.settings.method_flags)
+        return self.but(method="erm", method_flags=(), steps=steps, decay_steps=ALL, **unused)
+
+    def with_flags(self, **flags: Any) -> Self:
+        """As if these had been typed too. They must not be about the data or its split."""
+        request = self.request.but(**flags)
+        settings, choices = resolve(request.values, self.facts, request.signature)
+        return dataclasses.replace(self, request=request, settings=settings, choices=choices)
 
     def on_the_same_data(self, **flags: Any) -> RunRequest:
         """A run with defaults of its own, on this one's split."""
         values = self.settings.values()
         shared = {name: values[name] for name in (*flags_of(DataConfig), *_OF_THE_SPLIT)}
-        return RunRequest(shared | flags, split=self.split)
+        remainder = Remainder(copies=self.request.remainder.copies)
+        return RunRequest(shared | flags, remainder=remainder, split=self.split)
 
     def pinned(self, name: str) -> str:
         return at_revision(name, self.revisions[name]) if name in self.revisions else name
 
     def usual_radius(self, norm: str) -> float:
-        run = resolver_for(self.settings.values(), self.facts, self.request.signature)
-        return usual_radius(run, norm_named(norm).name)
+        return usual_radius(norm_named(norm).name, self.facts, self.settings.values())
 
     def inputs(self, rows: np.ndarray) -> np.ndarray:
         """These rows in the input space."""
@@ -181,15 +197,15 @@ def by_content(flags: dict[str, Any]) -> dict[str, Any]:
     return described
 
 
-def make_plan(request: RunRequest) -> Plan:
-    dataset, split, space, facts, own, teacher, view = read_data(request)
-    settings, reasons = resolve(request.values, facts, request.signature)
+def make_plan(request: RunRequest, read_already: Dataset | None = None) -> Plan:
+    dataset, split, space, facts, own, teacher, view = read_data(request, read_already)
+    settings, choices = resolve(request.values, facts, request.signature)
     seen = own.trained_on if own else SeenRows()
     if teacher:
         rows = np.arange(len(dataset.y))
         seen |= teacher.trained_on | SeenRows.of(dataset, rows[teacher.has_seen(view, rows)])
     warnings = _warnings(own, dataset, split, facts.network == "new")
-    plan = Plan(request, facts, settings, reasons, dataset, split, space, seen, warnings, view)
+    plan = Plan(request, settings, choices, dataset, split, space, seen, warnings, view)
     _check(plan)
     return plan
 
@@ -229,9 +245,8 @@ def _check(plan: Plan) -> None:
         raise InputError("--freeze trains a new head alone. Pass --new_head too.")
     if settings.keep == "best" and not settings.validation_labels:
         raise InputError("--keep=best needs validation rows. Pass --validation_labels above 0.")
-    if not settings.steps and not (
-        plan.has_frozen_backbone and settings.head_steps and not plan.teacher
-    ):
+    can_fit_a_head = plan.has_frozen_backbone and settings.head_steps and not plan.teacher
+    if settings.fits_only_a_head and not can_fit_a_head:
         raise InputError(
             "--steps=0 trains nothing, unless a frozen backbone gets its head from the labels."
         )

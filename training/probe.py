@@ -1,9 +1,12 @@
 """A linear probe: logistic regression on a frozen backbone's features."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 FOLDS = 5
@@ -11,6 +14,7 @@ FOLDS = 5
 _RIDGE = 0.05  # On features of mean square 1, times the root of their number and the rows'.
 _TRUSTED_SHARES = 0.4, 0.6, 0.8
 _ITERATIONS, _MOST_AXES = 100, 192
+_NEVER = -100.0
 
 
 class Head(NamedTuple):
@@ -53,7 +57,7 @@ def fit_probe(
     self_trains = bool(gains.sum() > 0)
     # Each fold is scored by the choice that the other folds make, or the choice would flatter it.
     others_gain = gains.sum() - np.bincount(folds, gains)[folds]
-    kernel, bias = _self_trained(x, y, pool[: len(pool) * self_trains], weights)
+    kernel, bias = _self_trained(x, y, pool if self_trains else pool[:0], weights)
     head = Head(axes @ kernel, bias - mean @ axes @ kernel)
     return Fit(head, np.where(others_gain[:, None] > 0, taught, plain), self_trains)
 
@@ -66,17 +70,16 @@ def folds_of(y: np.ndarray, identities: np.ndarray) -> np.ndarray:
 
 def principal_axes(x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The mean, and a projection after which the mean square is 1."""
-    centred = x - (mean := x.mean(axis=0))
-    if len(x) < x.shape[1]:
-        axes = np.linalg.svd(centred, full_matrices=False)[2][:most].T
-    else:
-        axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :most]
-    return mean, axes / (np.sqrt(np.mean((centred @ axes) ** 2)) or 1)
+    with np.errstate(all="ignore"):  # Equal rows explain no variance.
+        pca = PCA(min(most, *x.shape), random_state=0).fit(x)
+    return pca.mean_, pca.components_.T / (np.sqrt(np.mean(pca.transform(x) ** 2)) or 1)
 
 
 def _self_trained(x: np.ndarray, y: np.ndarray, pool: np.ndarray, weights: np.ndarray) -> Head:
     head = _regression(x, y, weights)
-    for share in _TRUSTED_SHARES * bool(len(pool)):
+    if not len(pool):
+        return head
+    for share in _TRUSTED_SHARES:
         trusted, guesses = _surest(special.softmax(head.logits(pool), axis=1), share)
         head = _regression(np.concatenate([x, pool[trusted]]), np.append(y, guesses), weights)
     return head
@@ -91,18 +94,18 @@ def _surest(probabilities: np.ndarray, share: float) -> tuple[np.ndarray, np.nda
 
 
 def _regression(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Head:
+    """A class without rows is never the answer."""
+    kernel, bias = np.zeros((x.shape[1], len(weights))), np.full(len(weights), _NEVER)
+    classes = np.unique(y)
+    bias[classes] = 0
+    if len(classes) == 1:
+        return Head(kernel, bias)
     # The ridge grows with the rows, or guessed labels would be learnt by heart.
-    ridge, classes, rows = _RIDGE * np.sqrt(x.size), len(weights), np.arange(len(y))
-
-    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        kernel, bias = np.split(flat.reshape(-1, classes).astype(np.float32), [-1])
-        logs = special.log_softmax(x @ kernel + bias, axis=1)
-        slopes = np.exp(logs)
-        slopes[rows, y] -= 1
-        slopes *= weights[y, None]
-        value = ridge / 2 * np.sum(kernel**2) - weights[y] @ logs[rows, y].astype(float)
-        return value, np.vstack([x.T @ slopes + ridge * kernel, slopes.sum(axis=0)]).ravel()
-
-    start, options = np.zeros((x.shape[1] + 1) * classes), {"maxiter": _ITERATIONS}
-    found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
-    return Head(found.reshape(-1, classes)[:-1], found[-classes:])
+    ridge = _RIDGE * np.sqrt(x.size)
+    is_binary = len(classes) == 2  # One vector then stands for two opposite halves.
+    model = LogisticRegression(C=(2 if is_binary else 1) / ridge, max_iter=_ITERATIONS)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        model.fit(x, y, sample_weight=weights[y])
+    halves = np.array([-0.5, 0.5]) if is_binary else 1
+    kernel[:, classes], bias[classes] = model.coef_.T * halves, model.intercept_ * halves
+    return Head(kernel, bias)

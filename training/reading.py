@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from core.choices import SplitChoices, choose_split
 from core.errors import InputError
-from core.facts import Facts
+from core.facts import DENSE_NETWORKS, Facts
 from core.words import ALL
 from data.copies import Copies, is_among
 from data.dataset import VALIDATION, Dataset
@@ -17,10 +18,9 @@ from data.spaces import InputSpace, fit_space
 from data.splits import Split, available_rows, split_rows, unseen_rows, without_test_rows
 from data.tables.columns import fixed_features
 from flags.data import is_on_hub, is_path
-from flags.resolving import resolver_for
+from flags.settings import Settings
 from models.base.facts import facts_of_network, measured
 from models.networks.backbones.network import photos_for
-from models.networks.built_in import DENSE_NETWORKS, build_network
 from models.networks.own import needs_new_head
 from storage.opening import Opened, open_model
 from threat.norms import LINF, NORMS
@@ -41,19 +41,21 @@ class Reading(NamedTuple):
     teachers_view: Dataset
 
 
-def read_data(request: RunRequest) -> Reading:
-    """Some facts are those of the split, so the few settings that decide it are looked up here."""
-    network, teacher = request.values.get("network", ""), _teacher(request)
-    own = open_model(network) if is_path(network) else None
-    dataset = view = _dataset(request, own, teacher)
-    if teacher and _has_its_own_size(teacher, request):
-        view = load_dataset(dataclasses.replace(request.source, image_size=None), teacher.expected)
+def read_data(request: RunRequest, dataset: Dataset | None = None) -> Reading:
+    """A run that serves another passes the `dataset` which that one has read."""
+    values, teacher = request.values, _teacher(request)
+    own = open_model(values["network"]) if is_path(values.get("network", "")) else None
+    dataset = view = dataset or _dataset(request, own, teacher)
     if teacher:
+        if _has_its_own_size(teacher, request):
+            source = dataclasses.replace(request.source, image_size=None)
+            view = load_dataset(source, teacher.expected)
         _check_teacher(teacher, view)
+    is_fixed = fixed_features(dataset.columns)
     facts = _network_facts(request, own, dataset)._replace(
         shape=dataset.input_shape,
         classes=len(dataset.class_names),
-        fixed=int(np.sum(fixed_features(dataset.columns))) if dataset.columns else 0,  # type: ignore[arg-type]
+        fixed=0 if is_fixed is None else int(is_fixed.sum()),
         is_pixels=dataset.is_pixels,
         is_own_data=is_path(request.source.dataset),
         has_threat_file=is_stated(dataset.columns),
@@ -61,31 +63,43 @@ def read_data(request: RunRequest) -> Reading:
         validation_part=len(dataset.labeled_rows(VALIDATION)),
         is_searched=request.is_searched,
     )
-    run = resolver_for(request.values, facts, request.signature)
-    split = request.split or split_rows(
-        view, run.labels, run.validation_labels, run.split_seed, run.stratify
-    )
-    if facts.network == "backbone" and not run.steps and run.labels == ALL and not request.split:
-        split = without_test_rows(dataset, split)
-    is_seen = np.zeros(len(split.test), bool)
-    for model, seen_as in ((own, dataset), (teacher, view)):
-        if model:
-            is_seen |= model.has_seen(seen_as, split.test)
-    if dataset.copies is not Copies.NEAR:  # A stored run keeps a split that parted some copies.
-        identities = dataclasses.replace(dataset, copies=Copies.NEAR).identities
-        is_seen |= is_among(identities[split.test], identities[split.training])
-    split = dataclasses.replace(split, test=unseen_rows(split.test, is_seen))
-    space = fit_space(run.input_space, dataset, split.training)
-    if not run.clip:
+    chosen = choose_split(values, facts, request.signature)
+    split = request.split or _split(view, chosen, values.get("stratify", Settings.stratify))
+    split = _without_seen_test_rows(split, dataset, [(own, dataset), (teacher, view)])
+    space = fit_space(chosen.input_space, dataset, split.training)
+    if not values.get("clip", Settings.clip):
         space = dataclasses.replace(space, bounds=None)
     facts = measured(facts, dataset, split.labeled, space.apply)
-    radii = {**facts.radii, **customary_radii(run.dataset, space.name)}
+    radii = {**facts.radii, **customary_radii(request.source.dataset, space.name)}
     facts = facts._replace(
         labeled=len(split.labeled),
         unlabeled=len(split.unlabeled),
         radii=_stated_radii(facts) if facts.has_threat_file else radii,
     )
     return Reading(dataset, split, space, facts, own, teacher, view)
+
+
+def _split(dataset: Dataset, chosen: SplitChoices, stratify: bool) -> Split:
+    split = split_rows(
+        dataset, chosen.labels, chosen.validation_labels, chosen.split_seed, stratify
+    )
+    if chosen.fits_only_a_head and chosen.labels == ALL:
+        return without_test_rows(dataset, split)
+    return split
+
+
+def _without_seen_test_rows(
+    split: Split, dataset: Dataset, models: list[tuple[Opened | None, Dataset]]
+) -> Split:
+    """Each model comes with the data as it would see it."""
+    is_seen = np.zeros(len(split.test), bool)
+    for model, view in models:
+        if model:
+            is_seen |= model.has_seen(view, split.test)
+    if dataset.copies is not Copies.NEAR:  # A stored run keeps a split that parted some copies.
+        identities = dataclasses.replace(dataset, copies=Copies.NEAR).identities
+        is_seen |= is_among(identities[split.test], identities[split.training])
+    return dataclasses.replace(split, test=unseen_rows(split.test, is_seen))
 
 
 def _teacher(request: RunRequest) -> Opened | None:
@@ -100,15 +114,15 @@ def _dataset(request: RunRequest, own: Opened | None, teacher: Opened | None) ->
     source, values = request.source, request.values
     if own and own.card and is_table(source.dataset) and "keep_labels" not in values:
         source = dataclasses.replace(source, keep_labels=tuple(own.card.class_names))
-    expected = photos_for(name) if is_on_hub(name := values.get("network", "")) else Expected()
-    if teacher and not _has_its_own_size(
-        teacher, request
-    ):  # Not its columns, which hold its threat.
-        expected = teacher.expected._replace(columns=None)
+    network = values.get("network", "")
+    expected = photos_for(network) if is_on_hub(network) else Expected()
+    if teacher and not _has_its_own_size(teacher, request):
+        expected = teacher.expected._replace(columns=None)  # Those would bring its threat along.
     expected = own.expected if own else expected
     expected = expected._replace(copies=request.remainder.copies or Copies.NEAR)
     dataset = load_dataset(source, expected)
-    if dataset.columns and not expected.columns and (recode := request.remainder.recode):
+    recode = request.remainder.recode
+    if recode and dataset.columns and not expected.columns:
         dataset = load_dataset(source, expected._replace(columns=recode(dataset.columns)))
     if _may_be_series(request) and not dataset.has_channels and looks_like_series(dataset):
         dataset = dataset.as_series()
@@ -117,23 +131,13 @@ def _dataset(request: RunRequest, own: Opened | None, teacher: Opened | None) ->
 
 def _has_its_own_size(teacher: Opened, request: RunRequest) -> bool:
     """A bare head on a backbone has. Its student reads the same files at a size that suits it."""
-    return bool(
-        teacher.run and not teacher.run.flags()["steps"] and Path(request.source.dataset).is_dir()
-    )
+    return bool(teacher.run and teacher.run.is_a_head and Path(request.source.dataset).is_dir())
 
 
 def _network_facts(request: RunRequest, own: Opened | None, dataset: Dataset) -> Facts:
     if own is None:
-        known_so_far = Facts(
-            dataset.input_shape,
-            len(dataset.class_names),
-            int(np.sum(fixed_features(dataset.columns))) if dataset.columns else 0,  # type: ignore[arg-type]
-            has_threat_file=is_stated(dataset.columns),
-        )
-        name = resolver_for(request.values, known_so_far, request.signature).network
-        if is_on_hub(name):
-            return Facts(network="backbone", fits_classes=False)
-        return facts_of_network(build_network(name, dataset.input_shape, 2))
+        is_backbone = is_on_hub(request.values.get("network", ""))
+        return Facts(network="backbone", fits_classes=False) if is_backbone else Facts()
     known = tuple(own.card.class_names) if own.card else ()
     fits = known in ((), dataset.class_names)
     fits &= not needs_new_head(own.model, len(dataset.class_names))

@@ -134,7 +134,9 @@ def _inherited(run: Path, given: dict[str, Any]) -> dict[str, Any]:
         raise InputError("--init_from brings its own network. Drop --network.")
     flags = RunFolder(run).flags()
     dropped = {"pixel_scale", "new_head", "head_steps", "decay_steps", "validate_every"}
-    dropped |= {"distribute", "freeze", "control", "step_size", *["steps"] * (not flags["steps"])}
+    dropped |= {"distribute", "freeze", "control", "step_size"}
+    if RunFolder(run).is_a_head:
+        dropped.add("steps")
     if given.get("dataset", flags["dataset"]) != flags["dataset"]:
         dropped |= _for_the_former_data(RunFolder(run), given["dataset"])
     if given.get("method", flags["method"]) != flags["method"]:

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import platform
+import timeit
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,20 +16,20 @@ from attacks.classifier import Classifier
 from certificates.lipschitz import LIPSCHITZ
 from data.copies import independent_count
 from data.splits import FEW_TEST_ROWS
-from flags.data import is_on_hub, is_path
-from storage.run_folder import RunFolder
+from flags.data import is_on_hub
 from training.assembly import make_network, make_sampler
 from training.diagnosis import all_broken, diagnose, harm_since_warmup, is_all_broken
-from training.frozen import answers, features_of
+from training.frozen import features_of, head_logits
 from training.hooks import PlannedRun
 from training.plan import Plan
 from training.scoring import unproved_rows
 from training.state import RunState
+from training.teachers.lesson import Lesson
 
-_COLLAPSED_SHARE, _MOST_PROVED_SINGLY = 0.999, 20_000
+_COLLAPSED_SHARE, _MOST_PROVED_SINGLY, _TIMED_ROWS = 0.999, 20_000, 8
 
 
-def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
+def result_of(plan: Plan, state: RunState, lesson: Lesson | None) -> dict[str, Any]:
     split, names, y = plan.split, plan.dataset.class_names, plan.dataset.y
     network, labels, own_rows = state.published, y[split.test], split.labeled[:2000]
     predictions = predict(plan, network, np.concatenate([split.test, own_rows]))
@@ -40,7 +41,8 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
     result = {
         "method": plan.settings.method.rpartition(":")[2],
         "objective": plan.objective,
-        "additions": additions(plan),
+        "preset": plan.choices.preset.name,
+        "additions": _additions(plan, lesson),
         "steps": state.step,
         "clean_error": np.mean(predictions != labels).item(),
         "balanced_error": 1 - np.mean(list(recall.values())).item(),
@@ -60,13 +62,13 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
         (state.method.after_training(PlannedRun(plan), network) if state.step else {})
         | result
         | probe
-        | _teachers_labels(plan)
+        | _teachers_record(plan, network, lesson)
         | _proof(plan, network)
         | {
             "test_examples": len(split.test),
             "independent_examples": independent_count(plan.dataset.identities[split.test]),
             "labels": len(split.labeled),
-            "unlabeled": len(split.unlabeled) * (not plan.settings.labels_only),
+            "unlabeled": 0 if plan.settings.labels_only else len(split.unlabeled),
             "validation_labels": len(split.validation),
             "input_space": plan.space.name,
             "class_names": list(plan.dataset.class_names),
@@ -85,14 +87,14 @@ def result_of(plan: Plan, state: RunState) -> dict[str, Any]:
     )
 
 
-def additions(plan: Plan) -> list[str]:
+def _additions(plan: Plan, lesson: Lesson | None) -> list[str]:
     """What this run did that the method's paper does not."""
     flags = plan.settings.values()
-    if not plan.settings.steps:
+    if plan.settings.fits_only_a_head:
         return ["a pretrained backbone"]
     used = {
         "steering": flags.get("steer") and plan.guesses_labels,
-        f"the teacher {Path(plan.teacher or '').name}": plan.teacher,
+        f"the teacher {lesson and Path(lesson.teacher).name}": lesson,
         "a pretrained backbone": is_on_hub(flags["network"]),
         "augmentation": any(flags.get(name) for name in ("augment", "shift", "flip")),
         "an adapted gamma": flags.get("target_radius"),
@@ -106,7 +108,7 @@ def additions(plan: Plan) -> list[str]:
 
 def _probe_record(plan: Plan, state: RunState, test_answers: np.ndarray) -> dict[str, Any]:
     """Where test rows are few, each random label counts too, answered by a head without it."""
-    if not state.probe or plan.settings.steps:
+    if not state.probe:
         return {}
     split, y, record = plan.split, plan.dataset.y, {"self_trained": state.probe.self_trains}
     is_random = ~np.isin(split.labeled, plan.dataset.suggested)
@@ -138,25 +140,31 @@ def _proof(plan: Plan, network: keras.Model) -> dict[str, Any]:
     }
 
 
-def _teachers_labels(plan: Plan) -> dict[str, int]:
-    if not is_path(plan.teacher or ""):
-        return {}
-    result = RunFolder(Path(str(plan.teacher))).result()
-    return {"teacher_labels": result["labels"] + result["validation_labels"]}
+def _teachers_record(plan: Plan, student: keras.Model, lesson: Lesson | None) -> dict[str, Any]:
+    if lesson and is_on_hub(lesson.teacher):
+        return lesson.record | {"seconds_per_image": seconds_per_image(plan, student)}
+    return lesson.record if lesson else {}
+
+
+def seconds_per_image(plan: Plan, network: keras.Model) -> float:
+    run = tf.function(network, autograph=False)
+    x = tf.constant(plan.inputs(np.resize(plan.split.test, _TIMED_ROWS)))
+    return min(timeit.repeat(lambda: run(x).numpy(), number=1, repeat=4)) / _TIMED_ROWS
 
 
 def _harm(plan: Plan, state: RunState) -> Iterator[str]:
     """It only warns, so without validation rows the test rows may serve."""
     if state.warm_weights and make_sampler(plan, state.method).sizes["unlabeled_batch_size"]:
         rows = plan.split.validation if len(plan.split.validation) else plan.split.test[:2000]
-        (warm := make_network(plan)).set_weights(state.warm_weights)
+        warm = make_network(plan)
+        warm.set_weights(state.warm_weights)
         now, before = (predict(plan, network, rows) for network in (state.published, warm))
         yield from harm_since_warmup(now != plan.dataset.y[rows], before != plan.dataset.y[rows])
 
 
 def predict(plan: Plan, network: keras.Model, rows: np.ndarray) -> np.ndarray:
     if plan.has_frozen_backbone:
-        return answers(network, features_of(plan), rows)
+        return head_logits(network, features_of(plan), rows).argmax(axis=1)
     classifier = Classifier.of(network, plan.inputs(rows[:2]))
     runner = Attacker(classifier, plan.threat)
     return np.concatenate([runner.logits(x).argmax(axis=1) for x, _ in plan.blocks(rows)])

@@ -1,30 +1,23 @@
-"""From a request to a finished run folder. Every command and the Python API come through here."""
+"""The student's stage: from a plan and a teacher's lesson to a finished run folder."""
 
 import contextlib
 import dataclasses
 import functools
-import json
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from core.errors import InputError, RunStopped
+from core.errors import RunStopped
 from core.formats import read_fields, write_json
-from core.progress import log, short_path
-from core.words import OWN_TEACHER, SPREADING
+from core.progress import log
 from data.dataset import digest_of
 from data.tables.columns import input_names
-from evaluation.evaluate import evaluate
 from evaluation.report.figures import as_png
 from evaluation.report.history_plot import plot_history
 from flags.data import is_on_hub
-from flags.parsing import parse_keywords
-from flags.settings import Settings
-from flags.training import RUN_FLAGS
 from models.base.input_checks import check_network
 from models.networks.backbones import hub
 from storage.checkpoints import Checkpoint, load_checkpoint
@@ -34,50 +27,16 @@ from storage.run_folder import RunFolder
 from training.assembly import make_network, make_sampler, make_stream
 from training.callbacks import History, KeepWarm, Progress, Publish, Validate, write_history
 from training.cluster import Cluster, cluster_for
-from training.control import check_control, record_control, twin_of
 from training.hooks import make_method, run_first_phase
 from training.loop import run_steps
-from training.plan import Plan, make_plan
-from training.request import RunRequest
+from training.plan import Plan
 from training.result_record import result_of
-from training.resuming import located, say_what_is_kept
 from training.safety import Checkpoints, StopIfNotFinite
 from training.state import RunState
-from training.summary import describe_plan, describe_result, teacher_hint
-from training.teachers.backbone import teachers_record
-from training.teachers.teaching import teachers_labels
+from training.summary import describe_result
+from training.teachers.lesson import Lesson
 
-_REPORT_EXAMPLES = 1000
 _FULL = re.compile("File too large|No space left|Disk quota")
-_FINISHED = b"finished"
-
-
-def train_with(request: RunRequest) -> RunFolder:
-    """Trains, resumes, or finds the run already finished."""
-    cluster = cluster_of(request)
-    with cluster.explaining_losses():
-        plan, folder = _agreed(request, cluster)
-    if cluster.is_chief and folder.revisions_file.exists():
-        plan = dataclasses.replace(plan, revisions=read_fields(folder.revisions_file))
-    say_what_is_kept(plan)
-    state = new_state(plan)  # Before the folder is touched, so that a mistake leaves nothing.
-    if plan.settings.control:
-        check_control(plan, state.method)
-    with cluster.explaining_losses():
-        signature = digest_of(plan.identity()).encode()
-        if cluster.from_chief(signature) != signature:
-            raise InputError("This worker's flags or data differ from the chief's.")
-        if cluster.is_chief:
-            _lead(plan, state, folder, cluster)
-        else:
-            _follow(plan, state, cluster)
-        cluster.from_chief(_FINISHED)  # A worker that left early would look lost to the chief.
-    if plan.settings.control:
-        log.info("\nThe control: the same run on the labels alone.")
-        twin = train_with(twin_of(plan).into(folder.control))
-        if cluster.is_chief:
-            log.info("\n%s", record_control(plan, folder, twin))
-    return folder
 
 
 def new_state(plan: Plan) -> RunState:
@@ -90,24 +49,71 @@ def new_state(plan: Plan) -> RunState:
     return state
 
 
-def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> None:
+def with_revisions(plan: Plan, folder: RunFolder) -> Plan:
+    """A resumed run reads the commits on the hub that it began with."""
+    if not folder.revisions_file.exists():
+        return plan
+    return dataclasses.replace(plan, revisions=read_fields(folder.revisions_file))
+
+
+@contextlib.contextmanager
+def begun(plan: Plan, folder: RunFolder) -> Iterator[bool]:
+    """Holds the folder and stores the settings. Says whether there is training left to do.
+
+    Only the chief touches any file.
+    """
+    cluster = cluster_for(plan.settings.distribute)
+    if cluster.is_chief:
+        with folder.claim(plan.identity(), plan.defaults), _explaining_shortages(folder):
+            if folder.is_finished:
+                log.info("This run has finished already, and is not trained again.")
+            else:
+                _store_settings(plan, folder)
+            yield bool(cluster.from_chief(b"" if folder.is_finished else b"go"))
+    else:
+        yield bool(cluster.from_chief(b""))
+    cluster.from_chief(b"")  # A worker that left early would look lost to the chief.
+
+
+def train_student(plan: Plan, state: RunState, folder: RunFolder, lesson: Lesson | None) -> None:
+    cluster = cluster_for(plan.settings.distribute)
+    if plan.settings.fits_only_a_head:
+        if cluster.is_chief:
+            state.probe = run_first_phase(plan, state.method)
+            state.published.set_weights(state.method.network.get_weights())
+    elif cluster.is_chief:
+        advance(plan, state, folder, lesson, plan.settings.steps)
+    else:
+        _follow(plan, state, cluster)
+    if cluster.is_chief:
+        _finish(plan, state, folder, lesson)
+
+
+def train_without_teacher(plan: Plan, folder: RunFolder) -> None:
+    """For the runs that serve another: its control, and its teacher."""
+    state = new_state(plan)
+    with begun(plan, folder) as is_unfinished:
+        if is_unfinished:
+            train_student(plan, state, folder, None)
+    if cluster_for(plan.settings.distribute).is_chief:
+        log.info(describe_result(folder.result(), folder.path).splitlines()[0])
+
+
+def advance(
+    plan: Plan, state: RunState, folder: RunFolder, lesson: Lesson | None, last_step: int
+) -> None:
     """Trains up to `last_step`, from the folder's newest checkpoint if it has one."""
     settings, cluster = plan.settings, cluster_for(plan.settings.distribute)
-    folder.write_flags(settings.values())
-    names = list(filter(is_on_hub, (settings.network, plan.teacher or "")))
-    if names and not folder.revisions_file.exists():
-        write_json(folder.revisions_file, {name: hub.download(name).revision for name in names})
-    if checkpoint := load_checkpoint(folder.checkpoints):
+    checkpoint = load_checkpoint(folder.checkpoints)
+    if checkpoint:
         state.restore(checkpoint)
         log.info("Resuming from step %d.", state.step)
     else:
-        state.probe = run_first_phase(plan, state.method)
-    if not settings.steps:
-        state.published.set_weights(state.method.network.get_weights())
-    plan = dataclasses.replace(plan, taught=teachers_labels(plan, folder, train_with))
+        run_first_phase(plan, state.method)
+    taught = lesson.labels if lesson else None
     if cluster.has_peers:
         cluster.from_chief(state.checkpoint().to_bytes())
-        cluster.from_chief(b"" if plan.taught is None else plan.taught.tobytes())
+        cluster.from_chief(b"" if taught is None else taught.tobytes())
     callbacks = [
         Publish(state, settings.weight_average),
         Validate(state, plan),
@@ -116,57 +122,40 @@ def advance(plan: Plan, state: RunState, folder: RunFolder, last_step: int) -> N
         Progress(range(state.step, last_step)),
         Checkpoints(state, folder.checkpoints, settings.checkpoint_seconds, last_step),
     ]
-    _run(plan, state, last_step, callbacks)
+    _run(plan, state, taught, last_step, callbacks)
 
 
-def _lead(plan: Plan, state: RunState, folder: RunFolder, cluster: Cluster) -> None:
-    is_teacher = bool(plan.request.split)  # Its student has described the data.
-    with folder.claim(plan.identity(), plan.defaults):
-        if folder.is_finished:
-            cluster.from_chief(_FINISHED)
-            log.info("This run has finished already, and is not trained again.")
-        else:
-            if not is_teacher:
-                log.info(describe_plan(plan, state.method))
-            with _explaining_shortages(folder):
-                advance(plan, state, folder, plan.settings.steps)
-                _finish(plan, state, folder)
-        said = describe_result(folder.result(), folder.path).splitlines()
-        log.info("\n".join(said[:1] if is_teacher else [*said, *teacher_hint(plan)]))
-        if plan.settings.report and not (folder.report / "report.html").exists():
-            # Beside a teacher it comes unasked, so it keeps to the radius of the choice.
-            radii = [plan.settings.eval_epsilon] * folder.teachers_trial.exists()
-            report = evaluate(folder.path, examples=_REPORT_EXAMPLES, epsilon=radii or None)
-            report.save(folder.report)
-            page = short_path(folder.report / "report.html")
-            log.info("\n%s\nThe full report is %s", report, page)
+def _store_settings(plan: Plan, folder: RunFolder) -> None:
+    folder.write_flags(plan.settings.values())
+    names = list(filter(is_on_hub, (plan.settings.network, plan.teacher or "")))
+    if names and not folder.revisions_file.exists():
+        write_json(folder.revisions_file, {name: hub.download(name).revision for name in names})
 
 
 def _follow(plan: Plan, state: RunState, cluster: Cluster) -> None:
-    """Any other worker gets its start from the chief, and touches no file of the run."""
-    start = cluster.from_chief(b"")
-    if start != _FINISHED:
-        state.restore(Checkpoint.from_bytes(start, "The chief's checkpoint"))
-        if taught := cluster.from_chief(b""):
-            plan = dataclasses.replace(plan, taught=np.frombuffer(taught, np.int32))
-        log.info("Following the chief from step %d.", state.step)
-        _run(plan, state, plan.settings.steps, [])
+    """Any other worker gets its start from the chief."""
+    state.restore(Checkpoint.from_bytes(cluster.from_chief(b""), "The chief's checkpoint"))
+    taught = np.frombuffer(cluster.from_chief(b""), np.int32)
+    log.info("Following the chief from step %d.", state.step)
+    _run(plan, state, taught if len(taught) else None, plan.settings.steps, [])
 
 
 def _run(
-    plan: Plan, state: RunState, last_step: int, callbacks: Sequence[keras.callbacks.Callback]
+    plan: Plan,
+    state: RunState,
+    taught: np.ndarray | None,
+    last_step: int,
+    callbacks: Sequence[keras.callbacks.Callback],
 ) -> None:
-    if not last_step:
-        return
     settings, method = plan.settings, state.method
-    streams = functools.partial(make_stream, plan, make_sampler(plan, method))
+    streams = functools.partial(make_stream, plan, make_sampler(plan, method), taught)
     steps = range(state.step, last_step)
     run_steps(method, streams, steps, settings.validate_every, [StopIfNotFinite(), *callbacks])
     if settings.distribute == "multi_worker":
         log.info("This worker's weights have the hash %s.", digest_of(*method.get_weights()))
 
 
-def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
+def _finish(plan: Plan, state: RunState, folder: RunFolder, lesson: Lesson | None) -> None:
     settings, space, columns = plan.settings, plan.space, plan.dataset.columns or ()
     inputs = dict(zip((c.name for c in columns), input_names(columns), strict=True))
     card = ModelCard(
@@ -187,11 +176,7 @@ def _finish(plan: Plan, state: RunState, folder: RunFolder) -> None:
     if state.history:
         write_history(folder.path, state.history)
         (folder.path / "history.png").write_bytes(as_png(plot_history(state.history)))
-    beside = teachers_record(plan, folder, state.published)
-    is_replaced = plan.teacher == SPREADING or (beside and not beside["teacher"]["is_used"])
-    if is_replaced and folder.teacher.exists():  # It gave way to SSDRL.
-        plan = plan.but(teacher=OWN_TEACHER)
-    write_json(folder.result_file, result_of(plan, state) | beside)
+    write_json(folder.result_file, result_of(plan, state, lesson))
 
 
 @contextlib.contextmanager
@@ -208,17 +193,3 @@ def _explaining_shortages(folder: RunFolder) -> Iterator[None]:
             f"The run in {folder.path} had to stop: {cause}. Its last good checkpoint is kept. "
             "Free some disk or memory, and the same command goes on from there."
         ) from None
-
-
-def cluster_of(request: RunRequest) -> Cluster:
-    return cluster_for(request.given.get("distribute", Settings.distribute))
-
-
-def _agreed(request: RunRequest, cluster: Cluster) -> tuple[Plan, RunFolder]:
-    """Only the chief reads the folder, and it tells the others what is stored there."""
-    if cluster.is_chief:
-        plan, folder = located(request)
-        cluster.from_chief(json.dumps(plan.request.stored).encode())
-        return plan, folder
-    stored = parse_keywords(json.loads(cluster.from_chief(b"")), RUN_FLAGS).typed
-    return make_plan(dataclasses.replace(request, stored=stored)), RunFolder(Path())

@@ -8,8 +8,8 @@ import numpy as np
 from core.progress import silence
 from data.images.enlargement import grey_level_in
 from evaluation.attack_result import AttackResult
-from evaluation.proofs import proved_rows
-from evaluation.stages import attack_subject
+from evaluation.attacking import attack_subject
+from evaluation.proofs import Prover
 from evaluation.subjects.subject import Examples, Subject, enlargement_of, make_subject
 from evaluation.sweep import Sweep
 from flags.evaluation import AttackConfig
@@ -35,7 +35,8 @@ def unproved_rows(
 ) -> np.ndarray:
     """Which are wrong or have no proof against the plan's threat, given `seconds` for each."""
     with silence():
-        return ~proved_rows(_subject(plan, network, rows), plan.threat, seconds, certificate)
+        prover = Prover(_subject(plan, network, rows), plan.threat.norm, certificate)
+        return ~prover.proved(plan.threat, seconds)
 
 
 def _subject(

@@ -18,7 +18,7 @@ class RunState:
     published: a float32 twin of the method's network on one device, which is validated and
         exported. It holds the moving average of the weights, or a copy of them.
     best_weights: the twin's weights at the best row of the history, with --keep=best.
-    probe: a backbone's fitted head. Only a run of no steps reads it, which has no checkpoint.
+    probe: the fit of a run that has only a head, and so no checkpoint.
     warm_weights: the network's weights when the unlabelled term began.
     """
 

@@ -26,39 +26,40 @@ _RARE = 10  # The ratio of the commonest class to the rarest.
 
 
 def describe_plan(plan: Plan, method: Method | None = None) -> str:
-    is_taken = method.uses_unlabeled if method else plan.request.signature.uses_unlabeled
+    is_taken = method.uses_unlabeled if method else plan.signature.uses_unlabeled
     uses_unlabeled = is_taken and not plan.settings.labels_only
-    replicas = method.distribute_strategy.num_replicas_in_sync if method else "several"
     settings, dataset, split = plan.settings, plan.dataset, plan.split
     counts = np.bincount(dataset.y[split.labeled], minlength=len(dataset.class_names))
     classes = [
         f"{name} ({count:,})" for name, count in zip(dataset.class_names, counts, strict=True)
     ]
+    length = f"{settings.steps:,} steps"
+    if settings.distribute != "none":
+        replicas = method.distribute_strategy.num_replicas_in_sync if method else "several"
+        length += f" on {replicas} replicas"
 
-    def origin(part: int) -> str:
-        return "" if len(dataset.labeled_rows(part)) else " (held out)"
+    def origin(part: int, rows: np.ndarray) -> str:
+        return " (held out)" if len(rows) and not len(dataset.labeled_rows(part)) else ""
 
     lines = [
         f"Data:     {Path(settings.dataset).name}, inputs of "
-        f"{'x'.join(map(str, dataset.input_shape))} "
-        f"in the {plan.space.name} space",
+        f"{'x'.join(map(str, dataset.input_shape))} in the {plan.space.name} space",
         f"Rows:     {len(split.labeled):,} labelled, {len(split.unlabeled):,} unlabelled"
         f"{'' if uses_unlabeled else ' (unused)'}, {len(split.validation):,} more labels for "
-        f"validation{origin(VALIDATION) * bool(len(split.validation))}, "
-        f"{len(split.test):,} for the test{origin(TEST)}",
+        f"validation{origin(VALIDATION, split.validation)}, "
+        f"{len(split.test):,} for the test{origin(TEST, split.test)}",
         f"Labels:   {', '.join(classes[:_NAMES_SHOWN])}"
         + (f" and {len(classes) - _NAMES_SHOWN} more classes" if classes[_NAMES_SHOWN:] else ""),
         *_interval_lines(plan),
         *_radius_lines(plan),
-        f"Method:   {Path(settings.method).name} on {Path(settings.network).name}, "
-        f"{settings.steps:,} steps{f' on {replicas} replicas' * (settings.distribute != 'none')}. "
+        f"Preset:   {plan.choices.preset.name}",
+        f"Method:   {Path(settings.method).name} on {Path(settings.network).name}, {length}. "
         f"Its objective is {plan.objective}",
         *(f"Note:     {note}" for note in dataset.notes),
         *(f"Warning:  {warning}" for warning in plan.warnings),
     ]
-    if missing := [
-        name for name, count in zip(dataset.class_names, counts, strict=True) if not count
-    ]:
+    missing = [dataset.class_names[label] for label in np.flatnonzero(counts == 0)]
+    if missing:
         lines.append(
             f"Warning:  no labelled training row has the class {', '.join(missing[:_NAMES_SHOWN])}."
         )
@@ -68,7 +69,7 @@ def describe_plan(plan: Plan, method: Method | None = None) -> str:
         )
     if settings.series:
         lines.append("Note:     the inputs are read as (time, channels). --noseries reads images.")
-    if not settings.steps:
+    if settings.fits_only_a_head:
         lines.append(
             "Note:     only a head is fitted: accurate, but not robust. As --teacher, the "
             "backbone teaches a robust student."
@@ -130,7 +131,8 @@ def _radius_lines(plan: Plan) -> list[str]:
 def describe_settings(plan: Plan) -> str:
     """Each setting, and where its value came from."""
     request, values = plan.request, plan.settings.values()
-    origins = plan.reasons | dict.fromkeys(request.stored, "stored in the folder")
+    origins = dict.fromkeys(values, "default") | dict(plan.choices.reasons)
+    origins |= dict.fromkeys(request.stored, "stored in the folder")
     origins |= dict.fromkeys(request.given, TYPED) | dict(request.origins)
     words = zip(as_words(values), values, strict=True)
     return "\n".join(f"{word:<32}  {origins[name]}" for word, name in words)
@@ -146,9 +148,10 @@ def describe_result(result: dict[str, Any], folder: Path) -> str:
         f"{', '.join(result['additions']) or 'nothing'}",
         *_gap_lines(result),
         *(f"Warning:  {warning}" for warning in result["warnings"]),
-        f"The run is in {shown}. To attack it, evaluate with --model={shown}"
-        + " and a --test_dataset" * (not result["test_examples"]),
+        f"The run is in {shown}. To attack it, evaluate with --model={shown}",
     ]
+    if not result["test_examples"]:
+        lines[-1] += " and a --test_dataset"
     return "\n".join(lines)
 
 
@@ -192,11 +195,13 @@ def _class_lines(result: dict[str, Any]) -> list[str]:
     if "recall" not in result:
         return []
     recalls = list(result["recall"].items())
-    if is_cut := len(recalls) > _NAMES_SHOWN:
+    title = "Recall"
+    if len(recalls) > _NAMES_SHOWN:
         recalls = sorted(recalls, key=lambda pair: pair[1])[:_NAMES_SHOWN]
+        title = "Recall, worst first"
     return [
         f"Always answering the commonest class has {result['majority_error']:.2%} error.",
-        f"Recall{', worst first' * is_cut}: {', '.join(f'{n} {r:.0%}' for n, r in recalls)}",
+        f"{title}: {', '.join(f'{n} {r:.0%}' for n, r in recalls)}",
     ]
 
 

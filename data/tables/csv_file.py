@@ -1,4 +1,4 @@
-"""A CSV file, read once: its header, and then its rows in checked pieces."""
+"""A CSV file as columns of text. pyarrow reads it; this finds its header and checks its rows."""
 
 import codecs
 import contextlib
@@ -6,28 +6,25 @@ import csv
 import gzip
 import io
 import itertools
-import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from core.errors import InputError
-from core.progress import progress_bar
 from data.dataset import check_size
 from data.tables.columns import name_key
-from data.tables.numbers import MISSING, possible_marks, says_missing
+from data.tables.numbers import possible_marks, says_missing
 
 MOST_LINES_ABOVE_THE_HEADER = 30
-
 _DELIMITERS = ",;\t|"
-_MOST_BYTES, _BYTES_AT_ONCE = 2 * 2**30, 2**22
-_MISSING_SPELLINGS = [f(w) for w in MISSING for f in (str.lower, str.upper, str.title)] + ["NaN"]
-_AS_IT_IS = dict.fromkeys(("keep_default_na", "skip_blank_lines", "index_col", "low_memory"), False)
-_AS_IT_IS["skipinitialspace"] = True
+_MOST_BYTES, _BYTES_AT_ONCE = 2 * 2**30, 2**24
+_LINE_END = r"\r\n|\r|\n"
 _QUOTE = "Is a quote left open"
 
 
@@ -43,81 +40,95 @@ class CsvFile(NamedTuple):
     header_line: int
     names: list[str]
 
-    def pieces(self, text: str, file: TextIO) -> Iterator[tuple[bytes, np.ndarray]]:
-        """Whole rows, and the line on which each ends. `text` was read from `file` already."""
-        done, size, raw = self.header_line, 0, getattr(file.buffer, "fileobj", file.buffer)
-        # pandas takes the number of columns from the first row, and ends a cell at a NUL.
-        first = f"{self.delimiter.join('0' * len(self.names))}\n".encode()
-        with progress_bar(f"Reading {self.path.name}", self.path.stat().st_size, "B") as bar:
-            while text := text + file.read(_BYTES_AT_ONCE) + file.readline():
-                if not len(ends := self._even_ends(piece := text.encode())):
-                    ends = self._row_ends(lines := list(io.StringIO(text, newline="")), file, done)
-                    piece = "".join(lines).encode()
-                check_size(self.path, size := size + len(piece), _MOST_BYTES)
-                bar.update(raw.tell() - bar.n)
-                yield first + piece.replace(b"\0", b" "), done + ends
-                done, text = done + ends[-1], ""
-
-    def parse(self, piece: bytes, texts: set[int], decimal: str, most: int = 2**31) -> pd.DataFrame:
-        """By place. A column outside `texts` is numeric if pandas can read it so."""
-        places = range(len(self.names))
-        missing = dict.fromkeys(set(places) - texts, _MISSING_SPELLINGS)
-        columns = {"names": places, "usecols": places, "dtype": dict.fromkeys(texts, object)}
-        cells = {"sep": self.delimiter, "decimal": decimal, "na_values": missing}
-        return pd.read_csv(io.BytesIO(piece), nrows=most + 1, **columns, **cells, **_AS_IT_IS)[1:]
-
-    def _even_ends(self, piece: bytes) -> np.ndarray:
-        """None unless each line is plainly a full row. That is ten times as quick to tell."""
-        others = bytes(set(range(256)) - set(f'{self.delimiter}"\r\n'.encode()))
-        plain = piece.replace(b"\r\n", b"\n") if b"\r" in piece else piece
-        marks = re.sub(rb'"[^"\r\n]*"', b"", plain.translate(None, others))
-        row, count = f"{self.delimiter * (len(self.names) - 1)}\n".encode(), marks.count(b"\n")
-        return np.arange(1, count + 1 if marks == row * count and piece.endswith(b"\n") else 1)
-
-    def _row_ends(self, lines: list[str], file: TextIO, done: int) -> np.ndarray:
-        """pandas fills a short row without a word. Adds the lines that a last quoted cell needs."""
-        width, delimiter = len(self.names), self.delimiter
-        reader, ends = _rows(_going_on(lines, file), delimiter), [0]
-        try:
-            while ends[-1] < len(lines):
-                cells, line = next(reader), done + reader.line_num
-                if any("\n" in cell and cell.count(delimiter) >= width - 1 for cell in cells):
-                    raise self._refusal(line, f"a cell that ends here has swallowed rows. {_QUOTE}")
-                is_uneven = any(map(str.strip, cells[width:])) or any(self.names[len(cells) :])
-                if is_uneven and not all(says_missing(cell.strip()) for cell in cells):
-                    problem = f"there are {len(cells)} cells, and the header has {width}"
-                    raise self._refusal(line, f"{problem}. Mend or delete that line")
-                ends.append(reader.line_num)
-        except csv.Error as error:
-            raise self._refusal(done + ends[-1] + 1, f"{error}. {_QUOTE}") from None
-        return np.array(ends[1:])
-
-    def _refusal(self, line: int, problem: str) -> InputError:
+    def refusal(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {problem}.")
 
 
-@contextlib.contextmanager
-def opened(
+def read_csv(
     path: Path, encoding: str | None, known: Sequence[str], least: int
-) -> Iterator[tuple[CsvFile, Iterator[tuple[bytes, np.ndarray]]]]:
-    """The header is the first row that has one of `known` among `least` cells or more."""
+) -> tuple[CsvFile, list[pa.ChunkedArray], np.ndarray]:
+    """The header, the columns of text, and the line on which each row ends.
+
+    The header is the first row that has one of `known` among `least` cells or more.
+    """
     check_size(path, path.stat().st_size, _MOST_BYTES)
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with path.open("rb") as raw:  # --encoding may be meant for another of the command's files.
         says_utf_8 = raw.read(3) == codecs.BOM_UTF8
     codec = "utf-8-sig" if says_utf_8 or encoding in (None, "utf-8") else encoding
     try:
-        with opener(path, "rt", encoding=codec, newline="") as file:
-            lines = list(itertools.islice(file, MOST_LINES_ABOVE_THE_HEADER))
-            table = _with_header(path, lines, known, least)
-            yield table, table.pieces("".join(lines[table.header_line :]), file)
+        with opener(path, "rt", encoding=codec, newline="") as text:
+            lines = list(itertools.islice(text, MOST_LINES_ABOVE_THE_HEADER))
+            file = _with_header(path, lines, known, least)
+            body = bytearray("".join(lines[file.header_line :]).encode())
+            for piece in iter(lambda: text.read(_BYTES_AT_ONCE), ""):
+                body += piece.encode()
+                check_size(path, len(body), _MOST_BYTES)
     except UnicodeError:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text. Name its encoding, as in "
             '--encoding=cp1252 or --encoding=utf-16, or save it as "CSV UTF-8".'
         ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error, pd.errors.ParserError) as error:
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is damaged or cut short: {error}.") from None
+    if not body:
+        raise InputError(f"{path} has a header and no rows.")
+    return file, *_rows_of(file, body.replace(b"\0", b" ") if b"\0" in body else body)
+
+
+def _rows_of(file: CsvFile, body: bytearray) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+    table, uneven = _parsed(file, body)
+    ends = file.header_line + np.arange(1, len(table) + 1)
+    if b'"' in body:
+        breaks = [pc.count_substring_regex(cells, _LINE_END).to_numpy() for cells in table.columns]
+        ends += np.cumsum(sum(breaks))
+        for cells, count in zip(table.columns, breaks, strict=True):
+            marks = pc.count_substring(cells, file.delimiter).to_numpy()
+            for row in np.flatnonzero((count > 0) & (marks >= len(file.names) - 1))[:1]:
+                raise file.refusal(ends[row], f"a cell that ends here has swallowed rows. {_QUOTE}")
+        # pyarrow takes a quote after a space for a part of the text.
+        bare = (pc.replace_substring_regex(c, r'^ +"([^"]*)" *$', r"\1") for c in table.columns)
+        table = pa.table(list(bare), table.column_names)
+    for row, cells in uneven.items():
+        width = len(file.names)
+        is_wrong = any(map(str.strip, cells[width:])) or any(file.names[len(cells) :])
+        if is_wrong and not all(says_missing(cell.strip()) for cell in cells):
+            problem = f"there are {len(cells)} cells, and the header has {width}"
+            raise file.refusal(ends[row], f"{problem}. Mend or delete that line")
+    return table.columns, ends
+
+
+def _parsed(file: CsvFile, body: bytearray) -> tuple[pa.Table, dict[int, list[str]]]:
+    """Rows of another width than the header's are cut or filled, and also returned as they were."""
+    names, texts = [str(place) for place in range(len(file.names))], dict[int, str]()
+
+    def set_aside(row: Any) -> str:
+        texts[row.number - 1] = row.text
+        return "skip"
+
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(body),
+            # Rows have numbers only on one thread.
+            pyarrow.csv.ReadOptions(False, block_size=_BYTES_AT_ONCE, column_names=names),
+            pyarrow.csv.ParseOptions(
+                file.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+        uneven = {row: next(_rows(io.StringIO(t, ""), file.delimiter)) for row, t in texts.items()}
+    except (pa.ArrowInvalid, csv.Error):
+        raise InputError(f"{file.path} has a cell that never ends. {_QUOTE}?") from None
+    if not uneven:
+        return table, uneven
+    filled = pa.Table.from_pylist(
+        [dict(zip(names, c + [""] * len(names))) for c in uneven.values()]
+    )
+    places = np.delete(np.arange(len(table) + len(uneven)), list(uneven))
+    return pa.concat_tables([table, filled]).take(np.argsort([*places, *uneven])), uneven
 
 
 def is_header(cells: list[str], known: Sequence[str], least: int) -> bool:
@@ -140,9 +151,10 @@ def no_such_header(path: Path, known: Sequence[str], widest: list[str]) -> Input
         return InputError(
             f"{path} seems to have no header. Add a first row that names the columns."
         )
+    hint = " Pass --label_column." if known[0] == "label" else ""
     return NoSuchColumn(
         f"{path} has no column named {known[0]!r}. Its columns seem to be: "
-        f"{', '.join(widest[:40]) or 'none'}.{' Pass --label_column.' * (known[0] == 'label')}"
+        f"{', '.join(widest[:40]) or 'none'}.{hint}"
     )
 
 
@@ -153,16 +165,10 @@ def _with_header(path: Path, lines: list[str], known: Sequence[str], least: int)
         with contextlib.suppress(csv.Error):
             for cells in reader:
                 rows.append(CsvFile(path, delimiter, reader.line_num, [*map(str.strip, cells)]))
-    if not (found := [row for row in rows if is_header(row.names, known, least)]):
+    found = [row for row in rows if is_header(row.names, known, least)]
+    if not found:
         raise no_such_header(path, known, max([[], *(row.names for row in rows)], key=len))
     return min(found, key=lambda row: (row.header_line, -len(row.names)))
-
-
-def _going_on(lines: list[str], file: TextIO) -> Iterator[str]:
-    yield from lines.copy()
-    for line in file:
-        lines.append(line)
-        yield line
 
 
 def _rows(lines: Any, delimiter: str) -> Any:

@@ -1,20 +1,22 @@
 """Any table as columns of cells: text, or numbers where they were plainly that."""
 
+import contextlib
 import dataclasses
-import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from core.errors import InputError
 from core.extras import import_extra
 from data.dataset import check_size
 from data.tables.columns import name_key
-from data.tables.csv_file import MOST_LINES_ABOVE_THE_HEADER, is_header, no_such_header, opened
-from data.tables.numbers import possible_marks, says_missing
+from data.tables.csv_file import MOST_LINES_ABOVE_THE_HEADER, is_header, no_such_header, read_csv
+from data.tables.numbers import MISSING, possible_marks, says_missing
 from data.tables.workbook import visible_sheets
 from flags.data import DataConfig
 
@@ -22,6 +24,9 @@ TABLE_ENDINGS = ".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet
 
 _ROWS_READ_AS_TEXT, _CELLS_READ_AS_TEXT = 2000, 200_000
 _MOST_PACKED_BYTES = 2**30
+_MISSING_SPELLINGS = pa.array(
+    ["NaN", *(case(word) for word in MISSING for case in (str.lower, str.upper, str.title))]
+)
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt"}
 _ERRORS = {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 
@@ -120,41 +125,47 @@ def is_missing(cells: Cells) -> np.ndarray:
 
 
 def _read_csv(path: Path, config: DataConfig, known: Any, is_text: IsText, least: int) -> Sheet:
-    """The first rows, read as text, say which columns pandas may read as numbers."""
-    with opened(path, config.encoding, known, least) as (file, pieces):
-        if not (first := next(pieces, None)):
-            raise InputError(f"{path} has a header and no rows.")
-        places, found, lines = set(range(len(file.names))), [], []
-        head = file.parse(first[0], places, ".", _ROWS_READ_AS_TEXT)
-        is_long = len(head) == _ROWS_READ_AS_TEXT or head.size > _CELLS_READ_AS_TEXT
-        marks = {
-            i: {possible_marks(c) for c in Text.of(head[i]).distinct if not says_missing(c)}
-            for i in places
-            if is_long and not is_text(file.names[i])
-        }
-        proved = set().union(*(seen for seen in marks.values() if "" not in seen))
-        is_comma = config.decimal == "comma" or (not config.decimal and "," in proved)
-        decimal, as_text = ".,"[is_comma], {i for i in places if "" in marks.get(i, {""})}
-        kinds = "iuf" if config.decimal or decimal in proved or file.delimiter != ";" else "iu"
-        for piece, ends in itertools.chain([first], pieces):
-            frame = file.parse(piece, as_text, decimal)
-            if odd := {i for i in places - as_text if frame[i].dtype.kind not in kinds}:
-                frame = file.parse(piece, as_text | odd, decimal)
-            found.append(frame)
-            lines.append(ends)
-    columns = [_joined([frame[i] for frame in found], decimal) for i in sorted(places)]
-    ends = np.concatenate(lines)
+    """In a long file, the first rows say which columns pyarrow may read as numbers."""
+    file, texts, ends = read_csv(path, config.encoding, known, least)
+    is_long = len(ends) >= _ROWS_READ_AS_TEXT or len(ends) * len(texts) > _CELLS_READ_AS_TEXT
+    marks = {}
+    for place, name in enumerate(file.names if is_long else ()):
+        head = _text(texts[place][:_ROWS_READ_AS_TEXT]).distinct
+        seen = {possible_marks(cell) for cell in head if not says_missing(cell)}
+        if not is_text(name) and "" not in seen:
+            marks[place] = seen
+    proved = set().union(*marks.values())
+    is_comma = config.decimal == "comma" or (not config.decimal and "," in proved)
+    decimal = "," if is_comma else "."
+    is_sure = bool(config.decimal) or decimal in proved or file.delimiter != ";"
+    columns = [
+        _numbers(cells, decimal if is_sure else None) if place in marks else _text(cells)
+        for place, cells in enumerate(texts)
+    ]
     rows = np.arange(len(ends))
     return Sheet(
         path, file.names, columns, rows, ends, file.delimiter, decimal, (), file.header_line
     )
 
 
-def _joined(parts: list[pd.Series], decimal: str) -> Cells:
-    """Where one piece of a column had to be read as text, the others become text again."""
-    for i, part in enumerate(parts if any(p.dtype == object for p in parts) else ()):
-        parts[i] = part if part.dtype == object else part.map(_as_text).str.replace(".", decimal)
-    return _cells(pd.concat(parts))
+def _text(cells: pa.ChunkedArray) -> Text:
+    encoded = pc.dictionary_encode(cells).combine_chunks()
+    return Text(encoded.indices.to_numpy(), list(map(str.strip, encoded.dictionary.to_pylist())))
+
+
+def _numbers(cells: pa.ChunkedArray, decimal: str | None) -> Cells:
+    """Text unless every cell is a plain number. With no sure `decimal`, a whole one."""
+    plain = pc.ascii_trim_whitespace(cells)
+    is_blank = pc.is_in(plain, _MISSING_SPELLINGS)
+    if pc.any(is_blank).as_py():
+        plain = pc.if_else(is_blank, None, plain)
+    if decimal == ",":  # A point is then no part of a plain number.
+        plain = pc.replace_substring(pc.replace_substring(plain, ".", "!"), ",", ".")
+    for kind in (pa.int64(), pa.float64()) if decimal else (pa.int64(),):
+        with contextlib.suppress(pa.ArrowInvalid):
+            plain[:_ROWS_READ_AS_TEXT].cast(kind)  # A cast that fails is slow to do so.
+            return plain.cast(kind).to_numpy()
+    return _text(cells)
 
 
 def _read_xlsx(path: Path, config: DataConfig, known: Any, is_text: IsText, least: int) -> Sheet:

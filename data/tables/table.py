@@ -11,7 +11,6 @@ from data.copies import Copies
 from data.dataset import TRAIN, Dataset, Source, Stacked, digest_of
 from data.images.label_list import PURPOSE
 from data.markers import without_markers
-from data.splits import rows_for_testing
 from data.tables.column_kinds import Survey, column_of, decimal_mark
 from data.tables.columns import Column, name_key, plain_text, starts_of
 from data.tables.csv_file import NoSuchColumn, looks_like_data, no_such_header
@@ -81,11 +80,13 @@ def read_table(
     dataset = Dataset(Stacked([x]), y, parts, class_names, "", marked=marked, copies=copies)
     if not known or any(np.isnan(column.fill) for column in known):
         is_training = parts == TRAIN
-        is_training[rows_for_testing(dataset)] = False
+        is_training[dataset.test_rows] = False
         columns = _fitted(x, is_training, columns)
+    if np.isnan(x).any():  # Once they are filled in, other rows may be equal by chance.
+        dataset = dataclasses.replace(dataset)
     columns = finish(x, columns, config, notes)
     digest = digest_of(x, y, parts, class_names)
-    return dataclasses.replace(dataset, digest=digest, notes=tuple(notes), columns=tuple(columns))
+    return dataset.described(digest=digest, notes=tuple(notes), columns=tuple(columns))
 
 
 def text_columns(columns: Sequence[Column] | None) -> set[str]:

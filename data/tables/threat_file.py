@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -31,8 +30,7 @@ def with_stated_threat(columns: Sequence[Column], config: DataConfig) -> list[Co
     decimal = decimal_mark([Survey(name, [sheet]) for name in given], sheet, config.decimal)
     numbers = {name: numbers_in([sheet], name, decimal) for name in given}
     ways = sheet.text("direction").each(str.lower, object) if "direction" in sheet else None
-    blank: dict[str, Any] = dict.fromkeys(_NUMBERS) | {"is_fixed": True, "direction": 0}
-    own = {name_key(column.name): dataclasses.replace(column, **blank) for column in columns}
+    own = {name_key(column.name): without_threat(column, is_fixed=True) for column in columns}
     stated = dict[str, Column]()
     for row, name in enumerate(sheet.text("column").each(str, object)):
         column, way = own.get(name_key(name)), "" if ways is None else ways[row]
@@ -48,6 +46,12 @@ def with_stated_threat(columns: Sequence[Column], config: DataConfig) -> list[Co
     if not moving:
         raise InputError(f"{sheet.path} lets no column move.")
     return list((own | stated).values())
+
+
+def without_threat(column: Column, is_fixed: bool) -> Column:
+    return dataclasses.replace(
+        column, is_fixed=is_fixed, change=None, direction=0, lowest=None, highest=None
+    )
 
 
 def _problem(

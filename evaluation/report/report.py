@@ -1,5 +1,6 @@
 """The result of an evaluation."""
 
+import dataclasses
 import os
 import textwrap
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from storage.ownership import held
 from threat.norms import norm_named
 
 
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Report:
     """What `evaluate` returns. `print` it for the table, or `save` it for the page.
 
@@ -32,15 +34,28 @@ class Report:
     `models` holds every model's record, as in report.json.
     """
 
-    def __init__(
-        self, header: dict[str, Any], models: list[dict[str, Any]], attacked: list[AttackResult]
-    ) -> None:
-        self._header, self._attacked = header, attacked
-        self.models = models
-        self.clean_error: float = models[0]["clean_error"]
-        self.results: list[dict[str, Any]] = models[0]["results"]
-        self.checks: list[dict[str, Any]] = models[0]["checks"]
-        self.adversarial = attacked[0].adversarial
+    _header: dict[str, Any]
+    models: list[dict[str, Any]]
+    _attacked: list[AttackResult]
+
+    @property
+    def clean_error(self) -> float:
+        return self.models[0]["clean_error"]
+
+    @property
+    def results(self) -> list[dict[str, Any]]:
+        return self.models[0]["results"]
+
+    @property
+    def checks(self) -> list[dict[str, Any]]:
+        return self.models[0]["checks"]
+
+    @property
+    def adversarial(self) -> np.ndarray | None:
+        return self._attacked[0].adversarial
+
+    def with_gate(self, gate: dict[str, Any] | None) -> "Report":
+        return Report(self._header | {"gate": gate}, self.models, self._attacked)
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of report.json."""
@@ -50,11 +65,13 @@ class Report:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes report.json, report.html and, if they were kept, the attacked inputs."""
         with held(Path(folder)):
-            self._write(Path(folder))
+            self.write_into(Path(folder))
 
-    def _write(self, folder: Path) -> None:
+    def write_into(self, folder: Path) -> None:
+        """For a caller that holds the folder already."""
         kept = [result for result in self._attacked if result.adversarial is not None]
-        check_report_folder(folder, names := attacked_files(len(kept)))
+        names = attacked_files(len(kept))
+        check_report_folder(folder, names)
         remove_attacked_inputs(folder)
         write_json(folder / "report.json", self.to_dict())
         write_text(folder / "report.html", render_report(self._header, self.models, self._attacked))
@@ -73,20 +90,22 @@ class Report:
             *(f"Warning: {warning}" for warning in header["warnings"]),
         ]
         for model in self.models:
-            lines += _verdicts(model, f" on {model['name']}" * (len(self.models) > 1))
+            lines += _verdicts(model, f" on {model['name']}" if len(self.models) > 1 else "")
         if header["attack"] not in ("strong", "linear") and not header["adds_strong_attack"]:
             lines.append("This is a single attack. For a figure to cite, use the strong one.")
-        if choice := header["choice"]:
+        choice = header["choice"]
+        if choice:
             lines += ["", aligned(choice_table(choice)), textwrap.fill(choice["advice"], 100)]
         return "\n".join(lines)
 
     def _opening(self, model: dict[str, Any]) -> str:
-        title = f"{model['name']}: " * (len(self.models) > 1)
+        title = f"{model['name']}: " if len(self.models) > 1 else ""
         return textwrap.fill(title + " ".join(model["summary"]), 100) if model["summary"] else ""
 
 
 def _verdicts(model: dict[str, Any], title: str) -> Iterator[str]:
-    if scores := scores_in_words(model):
+    scores = scores_in_words(model)
+    if scores:
         yield f"Clean examples{title}: {scores}."
     if model.get("certificate_refusal"):
         yield f"No certificate{title}: {model['certificate_refusal']}"
@@ -100,7 +119,7 @@ def _verdicts(model: dict[str, Any], title: str) -> Iterator[str]:
 
 
 def attacked_files(models: int) -> list[str]:
-    return [f"adversarial{f'-{number + 1}' * (number > 0)}.npz" for number in range(models)]
+    return [f"adversarial-{i + 1}.npz" if i else "adversarial.npz" for i in range(models)]
 
 
 def _save_adversarial(path: Path, result: AttackResult) -> None:

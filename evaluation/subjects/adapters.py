@@ -1,5 +1,6 @@
 """Puts a model behind whatever brings the examples into the form that it takes."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +9,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from attacks.attacker import Rows
+from attacks.classifier import Classifier
 from core.errors import InputError
 from data.spaces import LAYER_NAME
 from models.networks.own import pixel_scaling
 from storage.model_card import ModelCard
 from storage.opening import Opened
 from threat.box import Box
+
+_POOR = 0.25
 
 
 def with_pixel_scale(opened: Opened, scale: str, examples: Any) -> Opened:
@@ -76,3 +81,16 @@ def cut_at_space(model: Any, card: ModelCard) -> tuple[Callable[[np.ndarray], An
         return model.get_layer(LAYER_NAME), model.layers[-1]
     mean, deviation = np.array(card.mean, np.float32), np.array(card.deviation, np.float32)
     return lambda x: (x - mean) / deviation, lambda z: model(z * deviation + mean)
+
+
+def better_pixel_scale(classifier: Classifier, rows: Rows, error: float) -> str | None:
+    """A --pixel_scale that at least halves a high error, if there is one."""
+    if error < _POOR or not np.ptp(rows.labels):
+        return None
+    errors = {}
+    for scale in ("bytes", "signed", "torch", "caffe"):
+        with contextlib.suppress(InputError):
+            scaled = keras.Sequential(pixel_scaling(scale, rows.x.shape[1:]))(rows.x)
+            errors[scale] = np.mean(classifier.predict(scaled) != rows.labels)
+    best = min(errors, key=errors.__getitem__)
+    return best if errors[best] < error / 2 else None

@@ -16,7 +16,6 @@ from data.markers import refuse_marked_test_rows
 from data.sources import load_dataset
 from data.splits import (
     random_labeled_rows,
-    rows_for_testing,
     split_rows,
     unseen_rows,
     warnings_about,
@@ -33,20 +32,37 @@ UNSTATED: Any = "the data's own"
 """Bounds that nobody gave. None says that there are no limits."""
 
 
-def from_arrays(x: ArrayLike, y: ArrayLike, bounds: Bounds, fixed: ArrayLike | None) -> Examples:
+def from_arrays(
+    x: ArrayLike, y: ArrayLike | None, bounds: Bounds, fixed: ArrayLike | None
+) -> Examples:
     inputs = np.asarray(x, np.float32)
     if inputs.ndim < 2 or not len(inputs):
         raise InputError(
             f"x has the shape {inputs.shape}. It must be a batch of one or more inputs."
         )
-    labels = as_labels(y, len(inputs))
-    if np.any(labels == UNLABELED):
+    labels = np.full(len(inputs), UNLABELED) if y is None else as_labels(y, len(inputs))
+    if y is not None and np.any(labels == UNLABELED):
         raise InputError("An evaluation needs a label for every row, and y holds -1.")
     is_stated = bounds is not UNSTATED
     bounds = bounds if is_stated else (0.0, 1.0)
     fetch = inputs.__getitem__
     return Examples(
         "the given data", fetch, labels, None, bounds, fixed, has_stated_bounds=is_stated
+    )
+
+
+def new_examples(dataset: Dataset, rows: np.ndarray, class_names: tuple[str, ...] = ()) -> Examples:
+    """Inputs without labels, for a model's answers."""
+    return Examples(
+        "the inputs",
+        lambda positions: dataset.inputs(rows[positions]),
+        np.full(len(rows), UNLABELED),
+        None,
+        (0.0, 1.0) if dataset.is_pixels else None,
+        fixed_features(dataset.columns),
+        columns=dataset.columns,
+        output_names=class_names,
+        file_shapes=dataset.file_shapes_of(rows),
     )
 
 
@@ -167,7 +183,7 @@ def _test_rows(
     """The rows, what was decided about them, and why errors on them may be too low."""
     notes, warnings = list(dataset.notes), []
     if is_own_data or len(dataset.labeled_rows(TEST)):
-        labeled = rows_for_testing(dataset)
+        labeled = dataset.test_rows
         # A teacher and its student share the split of one of their sizes of the images.
         if not len(dataset.labeled_rows(TEST)) and _seen_by(models, dataset, labeled).mean() > 0.5:
             labeled = random_labeled_rows(dataset)

@@ -12,6 +12,7 @@ from attacks.classifier import Classifier
 from core.errors import InputError
 from data.copies import independent_count
 from data.images.enlargement import Enlargement, grey_level_in
+from data.labels import UNLABELED
 from data.spaces import units_of
 from data.tables.columns import Column, fixed_features
 from evaluation.subjects.adapters import cut_at_space, fitted, stretched
@@ -30,7 +31,7 @@ _SAMPLE_SIZE = 16
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Labelled test examples, fetched when needed.
+    """Test examples, fetched when needed. Without labels, a model's own answers are attacked.
 
     Attributes:
         fetch: from positions to raw float32 inputs.
@@ -220,7 +221,16 @@ def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) ->
     )
     for _, rows in subject.blocks():
         box.check(rows.x)
+    if np.all(labels == UNLABELED):
+        return dataclasses.replace(subject, labels=_own_answers(subject))
     return subject
+
+
+def _own_answers(subject: Subject) -> np.ndarray:
+    answers = subject.answers()
+    if (answers < 0).any():
+        raise InputError(f"The model's output for input {np.argmin(answers) + 1} is not a number.")
+    return answers
 
 
 def _shaped_like(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,59 +1,29 @@
-"""The benchmark's data sets, and the work on one method, one set and one seed."""
+"""What the few-label experiments share: finding their data, their jobs, and their findings."""
 
 import functools
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
 
-from core.extras import import_extra
-from evaluation.evaluate import evaluate
-from experiments.experiment import Job, Row
+from evaluation.report.figures import literal, panels
+from experiments.contestant import doubts_in, own_errors
+from experiments.drawing import by_seed, spread
+from experiments.experiment import Findings, Job
 from experiments.request import Request
-from experiments.runs import shared_run, training_seconds
-from flags.data import SAMPLE, DataConfig
-from flags.options import values_for
-from training.plan import make_plan
-from training.request import RunRequest, loosely
+from experiments.runs import training_seconds
+from experiments.verdicts import Claim
+from flags.data import SAMPLE
+from training.request import loosely
 
-_SMOKE = {"network": "linear", "steps": 10}
-_EXAMPLES = {"smoke": 16, "cpu": 1000, "paper": None}
+Flags = dict[str, Any]
+
 CREDIT = {"label_column": "default_payment_next_month", "drop_columns": ("ID",)}
-_SETS: dict[str, dict[str, Any]] = {
-    "pendigits.csv": {"labels": 100, "eval_epsilon": 0.32, "label_column": "label"},
-    "credit_default.csv": {"labels": 500, **CREDIT},
-    "mnist.npz": {"labels": 100, "eval_epsilon": 1.0},
-    "solar_cells.npz": {"labels": 200},
-    "sign_digits": {"labels": 100, "eval_epsilon": 0.85},
-    "svhn_part.npz": {"labels": 1000, "eval_epsilon": 0.5},
-    "cifar10_part.npz": {"labels": 4000, "eval_epsilon": 0.5},
-}
-
-
-class Case(NamedTuple):
-    name: str
-    flags: dict[str, Any]
-
-    def job(self, request: Request, title: str, flags: dict[str, Any], work: Any = None) -> Job:
-        smoke = _SMOKE if request.config.scale == "smoke" else {}
-        # These experiments are about the ascent, which a table has only if it is asked for.
-        run = loosely({"proved_phi": False} | self.flags | smoke | request.given | flags)
-        options = {"examples": request.config.examples or _EXAMPLES[request.config.scale]}
-        seconds = functools.partial(training_seconds, run.but(network="medium_cnn"))
-        tags = {"data": self.name, "method": title, "seed": flags["seed"]}
-        return Job(tags, work or few_label_errors, run, options, seconds)
-
-
-def cases_of(request: Request) -> list[Case]:
-    """--dataset alone, or else those of the seven that lie under --data_dir, or the sample."""
-    given = request.given
-    if "dataset" in given:
-        name = Path(given["dataset"]).name
-        return [Case(Path(name).stem, _SETS.get(name, {}))]
-    paths = {name: find_data(request, name) for name in _SETS}
-    found = [Case(Path(p).stem, _SETS[name] | {"dataset": p}) for name, p in paths.items() if p]
-    return found or [Case(SAMPLE, {"dataset": SAMPLE, "labels": 100})]
+ERRORS = {"clean_error": "clean", "robust_error": "attacked", "certified_error": "certified"}
+_SMOKE = {"network": "linear", "steps": 10}
 
 
 def find_data(request: Request, name: str) -> str | None:
@@ -65,46 +35,71 @@ def find_data(request: Request, name: str) -> str | None:
     return str(paths[0].absolute()) if paths else None
 
 
-def missing_note(request: Request) -> list[str]:
-    present = {case.name for case in cases_of(request)}
-    missing = [name for name in _SETS if Path(name).stem not in present]
-    note = f"Left out, as they are not under --data_dir: {', '.join(missing)}."
-    return [note] if missing and "dataset" not in request.given else []
+def cases_of(request: Request, cases: Sequence[tuple[str, Flags]]) -> list[Flags]:
+    """The flags for --dataset alone, or else for the files under --data_dir, or for the sample."""
+    if "dataset" in request.given:
+        dataset = request.given["dataset"]
+        known = [flags for file, flags in cases if file == Path(dataset).name]
+        return [flags | {"dataset": dataset} for flags in known or [{}]]
+    paths = ((find_data(request, file), flags) for file, flags in cases)
+    found = [flags | {"dataset": path} for path, flags in paths if path]
+    return found or [{"dataset": SAMPLE, "labels": 100}]
 
 
-def few_label_errors(grid: Path, request: RunRequest, examples: int | None) -> list[Row]:
-    run = shared_run(grid, request)
-    result = run.result()
-    report = evaluate(
-        run.path,
-        epsilon=run.flags()["eval_epsilon"],
-        examples=examples,
-        **values_for(DataConfig, request.given),
+def examples_of(request: Request, on_a_cpu: int | None) -> int | None:
+    return request.config.examples or {"smoke": 16, "cpu": on_a_cpu}.get(request.config.scale)
+
+
+def job_of(
+    request: Request,
+    case: Flags,
+    variant: Flags,
+    tags: Flags,
+    work: Any = own_errors,
+    **options: Any,
+) -> Job:
+    """The user's flags count for more than the case's, and for less than the variant's."""
+    smoke = _SMOKE if request.config.scale == "smoke" else {}
+    run = loosely(case | smoke | request.given | variant | {"seed": tags["seed"]})
+    seconds = functools.partial(training_seconds, run.but(network="medium_cnn"))
+    return Job({"data": Path(case["dataset"]).stem} | tags, work, run, options, seconds)
+
+
+def findings_of(rows: pd.DataFrame, claims: Sequence[Claim], *notes: str) -> Findings:
+    errors = {name: words for name, words in ERRORS.items() if name in rows}
+
+    def line(data: str, method: str, runs: pd.DataFrame) -> dict[str, Any]:
+        cells = {"data": data, "run": method, "seeds": runs.seed.nunique()}
+        for name, form in {"labels": ".0f", "epsilon": ".3g", "seconds": ".0f"}.items():
+            cells[name] = format(runs[name].mean(), form) if runs[name].notna().any() else ""
+        for name, words in errors.items():
+            values = by_seed(runs, name).dropna()
+            cells[words] = spread(values) if len(values) else ""
+        return cells
+
+    table = pd.DataFrame(
+        line(data, method, runs)
+        for data, of_the_data in rows.groupby("data", sort=False)
+        for method, runs in of_the_data.groupby("method", sort=False)
     )
-    failed = [check["name"] for check in report.checks if check["status"] == "fail"]
-    kept = (
-        "objective",
-        "labels",
-        "unlabeled",
-        "clean_error",
-        "balanced_error",
-        "majority_error",
-        "collapsed",
-        "seconds",
+    figure = _plot(rows, errors)
+    return Findings(figure, {"Test error (%)": table}, claims, [*doubts_in(rows), *notes])
+
+
+def _plot(rows: pd.DataFrame, errors: dict[str, str]) -> Figure:
+    sets, methods = rows.data.unique(), rows.method.unique()
+    figure, axes = panels(
+        len(errors), width=4.5, height=1.6 + 0.13 * len(sets) * (len(methods) + 1)
     )
-    (attacked,) = report.results
-    return [
-        {name: result[name] for name in kept}
-        | {"epsilon": attacked["epsilon"], "l2_error": attacked["robust_error"]}
-        | {"failed_checks": "; ".join(failed), "warnings": len(result["warnings"])}
-    ]
-
-
-def boosting_errors(grid: Path, request: RunRequest, examples: int | None) -> list[Row]:
-    """Trees have no gradient to attack along, so only the clean error is given."""
-    plan, ensemble = make_plan(request), import_extra("sklearn.ensemble", "benchmarks", "Boosting")
-    labeled, test, y = plan.split.labeled, plan.split.test, plan.dataset.y
-    trees = ensemble.GradientBoostingClassifier(random_state=plan.settings.seed)
-    wrong = trees.fit(plan.inputs(labeled), y[labeled]).predict(plan.inputs(test)) != y[test]
-    balanced = np.mean([wrong[y[test] == label].mean() for label in np.unique(y[test])])
-    return [{"clean_error": wrong.mean().item(), "balanced_error": balanced.item()}]
+    for panel, (y, words) in zip(axes, errors.items(), strict=True):
+        for number, method in enumerate(methods):
+            places = [i * (len(methods) + 1) + number for i in range(len(sets))]
+            seeds = [by_seed(rows, y, data=data, method=method) for data in sets]
+            panel.barh(places, [one.mean() for one in seeds], 0.9, label=literal(method))
+            for place, values in zip(places, seeds, strict=True):
+                panel.plot(values, [place] * len(values), "k.", markersize=2)
+        middles = [i * (len(methods) + 1) + (len(methods) - 1) / 2 for i in range(len(sets))]
+        panel.set_yticks(middles, [literal(data) if panel is axes[0] else "" for data in sets])
+        panel.set(xlabel=f"{words} test error (%)", ylim=(len(sets) * (len(methods) + 1) - 1, -1))
+    axes[-1].legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return figure

@@ -10,16 +10,14 @@ import pandas as pd
 
 from data.dataset import TRAIN
 from data.labels import UNLABELED
-from evaluation.evaluate import evaluate
-from experiments.drawing import by_seed, spread
+from experiments.contestant import own_errors
+from experiments.drawing import by_seed
 from experiments.experiment import Experiment, Findings, Job, Row, seeds_of
-from experiments.few_labels.cases import find_data
-from experiments.few_labels.pages import plot, warnings
+from experiments.few_labels.cases import examples_of, find_data, findings_of
 from experiments.request import Request
-from experiments.runs import shared_run, training_seconds
+from experiments.runs import training_seconds
 from experiments.verdicts import judge
-from flags.data import BEST_BACKBONE, SAMPLE, DataConfig
-from flags.options import values_for
+from flags.data import BEST_BACKBONE, SAMPLE
 from training.frozen import features_of, fit_head
 from training.plan import Plan, make_plan
 from training.request import RunRequest, loosely
@@ -27,7 +25,7 @@ from training.suggesting.selection import suggested_rows
 
 _RANDOM, _SUGGESTED = "head, random labels", "head, suggested labels"
 _BALANCED = "head, random within classes"  # Nobody can draw so from a pool without labels.
-_PROVED = "Lipschitz student"
+_PROVED = "Lipschitz student, at its smaller radius"
 _SMOKE = {"steps": 5, "network": "linear", "labels": 30}
 _HEADS = {"cifar10_part.npz": 100, "solar_cells.npz": 250, "svhn_part.npz": 100, "sign_digits": 40}
 # The data, the student's name, whether its labels are suggested, and its flags.
@@ -52,7 +50,7 @@ def _jobs(request: Request) -> list[Job]:
     is_smoke, sets = request.config.scale == "smoke", _sets(request)
     given = (_SMOKE if is_smoke else {}) | request.given
     teacher = given.pop("teacher", BEST_BACKBONE)
-    examples = request.config.examples or {"smoke": 16, "cpu": 1000}.get(request.config.scale)
+    examples = examples_of(request, 1000)
     students = [one for one in _STUDENTS if one[0] in sets]
     if not sets.keys() & _HEADS.keys():
         students = [(*sets, *_STUDENTS[0][1:])]  # type: ignore[list-item]
@@ -96,20 +94,9 @@ def student_errors(
 ) -> list[Row]:
     if suggests:
         plan = make_plan(request)
-        head = make_plan(plan.on_the_same_data(network=plan.teacher))
+        head = make_plan(plan.on_the_same_data(network=plan.teacher, steps=0))
         request = dataclasses.replace(request, split=_with_suggested_labels(head).split)
-    run = shared_run(grid, request)
-    result, data = run.result(), values_for(DataConfig, request.given)
-    report = evaluate(run.path, epsilon=run.flags()["eval_epsilon"], examples=examples, **data)
-    (attacked,), teacher = report.results, result.get("teacher", {})
-    failed = [check["name"] for check in report.checks if check["status"] == "fail"]
-    kept = "objective", "labels", "clean_error", "certified_error", "collapsed", "seconds"
-    return [
-        {name: result[name] for name in kept if name in result}
-        | {"epsilon": attacked["epsilon"], "l2_error": attacked["robust_error"]}
-        | {f"teachers_{key}": teacher[key] for key in ("clean_error", "is_used") if key in teacher}
-        | {"failed_checks": "; ".join(failed)}
-    ]
+    return own_errors(grid, request, examples)
 
 
 def _with_suggested_labels(plan: Plan) -> Plan:
@@ -126,19 +113,7 @@ def _with_suggested_labels(plan: Plan) -> Plan:
 
 
 def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
-    rows = rows.reindex(columns=rows.columns.union(["certified_error", "teachers_is_used"], False))
-
-    def errors(runs: pd.DataFrame, column: str) -> str:
-        return spread(found) if len(found := 100 * runs[column].dropna()) else ""
-
-    table = pd.DataFrame(
-        {"data": data, "model": method, "labels": f"{runs.labels.mean():.0f}", "seeds": len(runs)}
-        | {"clean": errors(runs, "clean_error")}
-        | {"l2 radius": "" if runs.epsilon.isna().all() else f"{runs.epsilon.max():.3g}"}
-        | {"attacked": errors(runs, "l2_error"), "certified": errors(runs, "certified_error")}
-        | {"seconds": "" if runs.seconds.isna().all() else f"{runs.seconds.mean():.0f}"}
-        for (data, method), runs in rows.groupby(["data", "method"], sort=False)
-    )
+    rows = rows.reindex(columns=rows.columns.union(["teachers_is_used"], sort=False))
     gains = [
         by_seed(rows, "clean_error", data=data, method=_RANDOM)
         - by_seed(rows, "clean_error", data=data, method=_SUGGESTED)
@@ -154,9 +129,7 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
         f"On {data} the backbone lost to a small network on the labels, so SSDRL taught."
         for data in rows.data[rows.teachers_is_used.eq(False)].unique()
     ]
-    # Its bar must not pass for one at the other students' radius.
-    named = rows.replace({"method": {_PROVED: f"{_PROVED}, at its smaller radius"}})
-    return Findings(plot(named), {"Test error (%)": table}, [claim], [*warnings(rows), *notes])
+    return findings_of(rows, [claim], *notes)
 
 
 def _describe(request: Request) -> str:

@@ -1,126 +1,126 @@
-"""Certified training from few labels, beside the same run on the labels alone."""
+"""Proved models from few labels, each beside the same run on the labels alone."""
 
-import functools
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from evaluation.evaluate import evaluate
-from experiments.drawing import by_seed, spread
-from experiments.experiment import Experiment, Findings, Job, Row, dataset_of, seeds_of
-from experiments.few_labels.cases import find_data
-from experiments.few_labels.pages import plot, warnings
+from experiments.drawing import by_seed
+from experiments.experiment import Experiment, Findings, Job, dataset_of, seeds_of
+from experiments.few_labels.cases import (
+    CREDIT,
+    Flags,
+    cases_of,
+    examples_of,
+    find_data,
+    findings_of,
+    job_of,
+)
 from experiments.request import Request
-from experiments.runs import shared_run, training_seconds
 from experiments.verdicts import judge
-from flags.data import DataConfig
-from flags.options import values_for
-from training.request import RunRequest, loosely
 
+_SUPERVISED = "labels alone"
 _SECONDS = 0.5  # The verifier's, for each example.
-_SMOKE = {"network": "linear", "steps": 10, "teacher": "none"}
-_ERRORS = {"clean_error": "clean", "robust_error": "attacked", "certified_error": "certified"}
-_DEFAULTS, _TWIN = "ibp", "labels alone"
-_VARIANTS: dict[str, dict[str, Any]] = {
-    _DEFAULTS: {},
-    _TWIN: {"labels_only": True},
+_LIPSCHITZ_CASES: list[tuple[str, Flags]] = [
+    ("mnist.npz", {"labels": 100, "eval_epsilon": 1.0}),
+    ("pendigits.csv", {"labels": 100, "eval_epsilon": 0.32, "label_column": "label"}),
+    ("cifar10_part.npz", {"labels": 4000, "eval_epsilon": 36 / 255}),
+    ("mnist.npz", {"labels": 1000, "eval_epsilon": 1.58}),
+    ("svhn_part.npz", {"labels": 1000, "eval_epsilon": 36 / 255}),
+    ("credit_default.csv", {"labels": 500, **CREDIT}),
+    ("solar_cells.npz", {"labels": 200}),
+]
+_IBP_VARIANTS: dict[str, Flags] = {
+    "ibp": {},
+    _SUPERVISED: {"labels_only": True},
     "no l1": {"l1": 0.0},
     "steered": {"teacher": "none"},
 }
 
 
-def _jobs(request: Request) -> list[Job]:
-    """On images the two side questions, and all labels, get the first seed alone."""
-    is_smoke, seeds = request.config.scale == "smoke", seeds_of(request)
-    options = {"examples": request.config.examples or (16 if is_smoke else None)}
+def _without_teacher_if_smoke(request: Request) -> Flags:
+    return {"teacher": "none"} if request.config.scale == "smoke" else {}
 
-    def job(data: str, variant: str, seed: int, flags: dict[str, Any]) -> Job:
-        flags = flags | (_SMOKE if is_smoke else {}) | request.given | _VARIANTS[variant]
-        run = loosely(flags | {"seed": seed})
-        seconds = functools.partial(training_seconds, run.but(network="mnist_cnn"))
-        return Job(
-            {"data": data, "method": variant, "seed": seed}, proved_errors, run, options, seconds
-        )
+
+def _lipschitz_jobs(request: Request) -> list[Job]:
+    jobs = []
+    for seed in seeds_of(request):
+        for case in cases_of(request, _LIPSCHITZ_CASES):
+            labels = (case | request.given).get("labels", "all")
+            for name in ("ssdrl", _SUPERVISED):
+                flags = case | _without_teacher_if_smoke(request)
+                variant = {"network": "lipschitz", "labels_only": name == _SUPERVISED}
+                data = f"{Path(case['dataset']).stem}, {labels} labels"
+                tags = {"data": data, "method": name, "seed": seed}
+                examples = examples_of(request, None)
+                jobs.append(job_of(request, flags, variant, tags, examples=examples))
+    return jobs
+
+
+def _ibp_jobs(request: Request) -> list[Job]:
+    """On images the two side questions, and all labels, get the first seed alone."""
+    seeds, examples = seeds_of(request), examples_of(request, None)
+
+    def job(data: str, variant: str, seed: int, flags: Flags) -> Job:
+        flags = flags | _without_teacher_if_smoke(request)
+        tags = {"data": data, "method": variant, "seed": seed}
+        options: Flags = {"examples": examples, "certify": True, "certify_seconds": _SECONDS}
+        return job_of(request, flags, _IBP_VARIANTS[variant], tags, **options)
 
     dataset = dataset_of(request, find_data(request, "mnist.npz") or "mnist")
     recipe, name = {"recipe": "mnist_certified", "dataset": dataset}, Path(dataset).stem
     jobs = [
         job(f"{name}, {epsilon}", variant, seed, recipe | {"epsilon": epsilon})
         for seed in seeds
-        for epsilon in ((0.1,) if is_smoke else (0.1, 0.3))
-        for variant in (_VARIANTS if (seed, epsilon) == (0, 0.1) else (_DEFAULTS, _TWIN))
+        for epsilon in ((0.1,) if request.config.scale == "smoke" else (0.1, 0.3))
+        for variant in (_IBP_VARIANTS if (seed, epsilon) == (0, 0.1) else ("ibp", _SUPERVISED))
     ]
-    jobs.append(job(f"{name}, all labels, 0.1", _DEFAULTS, 0, recipe | {"labels": "all"}))
-    if "dataset" not in request.given and (table := find_data(request, "pendigits.csv")):
+    jobs.append(job(f"{name}, all labels, 0.1", "ibp", 0, recipe | {"labels": "all"}))
+    table = find_data(request, "pendigits.csv")
+    if table and "dataset" not in request.given:
         flags = {"method": "ibp", "dataset": table, "label_column": "label", "labels": 100}
         jobs += [
             job("pendigits, 0.1", variant, seed, flags | {"epsilon": 0.1})
             for seed in seeds
-            for variant in _VARIANTS
+            for variant in _IBP_VARIANTS
         ]
     return jobs
 
 
-def proved_errors(grid: Path, request: RunRequest, examples: int | None) -> list[Row]:
-    run = shared_run(grid, request)
-    result, data = run.result(), values_for(DataConfig, request.given)
-    report = evaluate(
-        run.path,
-        epsilon=run.flags()["epsilon"],
-        examples=examples,
-        certify=True,
-        certify_seconds=_SECONDS,
-        **data,
-    )
-    (found,) = report.results
-    failed = [check["name"] for check in report.checks if check["status"] == "fail"]
-    return [
-        {
-            name: result[name]
-            for name in ("objective", "labels", "clean_error", "collapsed", "seconds")
-        }
-        | {name: found[name] for name in ("robust_error", "certified_error")}
-        | {"failed_checks": "; ".join(failed)}
-    ]
-
-
 def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
-    def certified(data: str, method: str) -> pd.Series:
+    def certified(data: str, method: str | list[str]) -> pd.Series:
         return by_seed(rows, "certified_error", data=data, method=method)
 
-    table = pd.DataFrame(
-        {
-            "data, l-inf radius": data,
-            "run": method,
-            "objective": group.objective.iloc[0],
-            "seeds": len(group),
-        }
-        | {words: spread(by_seed(group, y)) for y, words in _ERRORS.items()}
-        | {"seconds": f"{group.seconds.mean():.0f}"}
-        for data, runs in rows.groupby("data", sort=False)
-        for method, group in runs.groupby("method", sort=False)
-    )
     claims = [
         judge(
             f"On {data}, the unlabelled rows cut the certified error.",
             "That from the labels alone less the run's, in points",
-            certified(data, _TWIN) - certified(data, _DEFAULTS),
+            certified(data, _SUPERVISED) - certified(data, ["ssdrl", "ibp"]),
             above=0,
         )
-        for data in rows.data[rows.method == _TWIN].unique()
+        for data in rows.data[rows.method == _SUPERVISED].unique()
     ]
-    figure = plot(rows, {y: _ERRORS[y] for y in ("clean_error", "certified_error")})
-    return Findings(figure, {"Test error (%)": table}, claims, warnings(rows))
+    return findings_of(rows, claims)
 
 
-def _describe(request: Request) -> str:
-    examples = _jobs(request)[0].options["examples"]
+def _describe_lipschitz(request: Request) -> str:
     return (
-        "Images have --recipe=mnist_certified, and the table has the defaults and 100 labels. The "
-        f"exported model is attacked and certified on {examples or 'all'} test examples, with "
-        f"{_SECONDS} s of search for each. The seconds of training include the teacher's."
+        "Every run has --network=lipschitz and its defaults. The certified error is that of the "
+        "Lipschitz bound alone, on all test examples; the strong attack meets "
+        f"{examples_of(request, None) or 'all'} of them. The seconds of training include the "
+        "teacher's."
     )
 
 
-EXPERIMENT = Experiment("Proofs from few labels", _jobs, _conclude, _describe)
+def _describe_ibp(request: Request) -> str:
+    return (
+        "Images have --recipe=mnist_certified, and the table has the defaults and 100 labels. The "
+        f"exported model is attacked and certified on {examples_of(request, None) or 'all'} test "
+        f"examples, with {_SECONDS} s of search for each. The seconds of training include the "
+        "teacher's."
+    )
+
+
+IBP = Experiment("Proofs from few labels", _ibp_jobs, _conclude, _describe_ibp)
+LIPSCHITZ = Experiment(
+    "Lipschitz networks from few labels", _lipschitz_jobs, _conclude, _describe_lipschitz
+)

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from attacks.suite import PAPER_GAMMAS, attack_for
 from evaluation.attack_result import AttackResult
-from evaluation.attacking import paper_curve
-from evaluation.stages import attacker_for
+from evaluation.attacking import attacker_for, paper_curve
 from evaluation.subjects.examples import from_source
 from evaluation.subjects.subject import Subject, make_subject
 from experiments.experiment import Row

@@ -50,7 +50,9 @@ def facts_of_network(network: keras.Model) -> Facts:
         f"{type(layer).__name__} {getattr(getattr(layer, 'activation', None), '__name__', '')}"
         for layer in all_layers(network)
     )
+    shapes = [tuple(tensor.shape[1:]) for tensor in getattr(network, "inputs", None) or ()]
     return Facts(
+        shapes[0] if shapes else Facts().shape,
         network="new" if is_new else "trained",
         has_convolutions="Conv" in kinds,
         looks_inputs_up=bool(re.search("Embedding|Lookup|Encoding|Hashing", kinds)),

@@ -5,15 +5,16 @@ import itertools
 import math
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from core.choices import Choices
 from core.errors import InputError
-from core.facts import Facts, Resolver
+from core.facts import Facts
 from core.progress import log
 from core.ranges import FRACTION
 from data.augment import Augmentation
@@ -24,9 +25,7 @@ from data.streams import batches
 from models.base.facts import facts_of_arrays, facts_of_network
 from models.base.input_checks import batch_labels, check_network, checked_stream
 from models.base.optimizers import WeightAverage, scheduled
-
-if TYPE_CHECKING:
-    from models.base.method import Method
+from models.base.stepping import Stepping
 
 Options = dict[str, Any]
 """Those of `fit`. What these functions deal with, they take out."""
@@ -41,35 +40,44 @@ _BATCHES_LOOKED_AT, _ROWS_FOR_THE_SPREAD, _ROWS_FOR_A_COLLAPSE = 8, 10_000, 256
 _fitted_to = weakref.WeakKeyDictionary[keras.Model, SeenRows]()
 
 
+class Fitting(NamedTuple):
+    """`last_step` is 0 for a stream of unknown length."""
+
+    stream: Any
+    choices: Choices
+    last_step: int
+
+
 def fitted_to(network: keras.Model) -> SeenRows:
     """The arrays that `fit` has trained this very network on."""
     return _fitted_to.get(network, SeenRows())
 
 
-def from_arrays(
-    method: "Method", x: ArrayLike, y: ArrayLike, options: Options
-) -> tuple[tf.data.Dataset, Resolver]:
+def from_arrays(method: Stepping, x: ArrayLike, y: ArrayLike, options: Options) -> Fitting:
     """The two-stream sampler. Of a given `batch_size`, half is labelled and half is not."""
     x, y, weights = _training_rows(*checked_arrays(method, x, y), options)
-    facts, size = (
-        facts_of_arrays(facts_of_network(method.network), x, y),
-        options.pop("batch_size", 0),
-    )
-    usual = method.resolver(facts)
-    # An epoch counts every row, used or not, so that all methods take as many steps.
-    epoch = math.ceil(len(y) / (size or usual.batch_size + usual.unlabeled_batch_size))
-    options.setdefault("steps_per_epoch", epoch if size or "epochs" in options else usual.steps)
-    run = prepare(method, facts, x, steps=options["steps_per_epoch"] * options.get("epochs", 1))
+    facts = facts_of_arrays(facts_of_network(method.network), x, y)
+    usual, size = method.choices(facts).values, options.pop("batch_size", 0)
+    if size or "epochs" in options:
+        # An epoch counts every row, used or not, so that all methods take as many steps.
+        rows = size or usual["batch_size"] + usual["unlabeled_batch_size"]
+        options.setdefault("steps_per_epoch", math.ceil(len(y) / rows))
+    last_step = options.setdefault("steps_per_epoch", usual["steps"]) * options.get("epochs", 1)
+    choices = prepare(method, facts, x, steps=last_step)
+
     has_unlabeled = bool(method.uses_unlabeled and facts.unlabeled)
-    sizes = run.batch_size, run.unlabeled_batch_size * has_unlabeled
-    if size:
-        half = has_unlabeled * (size // 2 if facts.labeled else size)
+    if not has_unlabeled:
+        sizes = size or usual["batch_size"], 0
+    elif size:
+        half = size // 2 if facts.labeled else size
         sizes = size - half, half
+    else:
+        sizes = usual["batch_size"], usual["unlabeled_batch_size"]
     used = SeenRows.of(Dataset.of_arrays(x, y), np.flatnonzero((y != UNLABELED) | has_unlabeled))
     _fitted_to[method.network] = fitted_to(method.network) | used
     options["callbacks"].append(_CollapseWarning(x, y))
-    options["shuffle"], moved = False, Augmentation(run.shift, run.flip)
-    return batches(
+    options["shuffle"], moved = False, Augmentation(usual["shift"], usual["flip"])
+    stream = batches(
         x,
         y,
         *sizes,
@@ -77,10 +85,11 @@ def from_arrays(
         sample_weight=weights,
         first_step=int(method.optimizer.iterations),
         transform=lambda x, dice: method.box.clip(moved(x, dice), x),
-    ), run
+    )
+    return Fitting(stream, choices, last_step)
 
 
-def from_stream(method: "Method", stream: Any, options: Options) -> tuple[Any, Resolver]:
+def from_stream(method: Stepping, stream: Any, options: Options) -> Fitting:
     is_dataset, facts = isinstance(stream, tf.data.Dataset), facts_of_network(method.network)
     length = int(stream.cardinality()) if is_dataset else getattr(stream, "num_batches", None)
     lacks_radius = None in (getattr(method, "gamma", 0), getattr(method, "epsilon", 0))
@@ -93,36 +102,37 @@ def from_stream(method: "Method", stream: Any, options: Options) -> tuple[Any, R
     shape = tuple(tf.nest.flatten(stream.element_spec)[0].shape[1:] if is_dataset else facts.shape)
     may_vary = shape if is_dataset else getattr(method.network, "input_shape", ())[1:]
     given: dict[str, Any] = {"augment": 0.0} if None in may_vary else {}
-    if (steps := options.get("steps_per_epoch", length or 0)) > 0:
-        given["steps"] = steps * options.get("epochs", 1)
-    run = prepare(method, facts._replace(shape=shape), x, **given)
+    last_step = max(options.get("steps_per_epoch", length or 0), 0) * options.get("epochs", 1)
+    if last_step:
+        given["steps"] = last_step
+    choices = prepare(method, facts._replace(shape=shape), x, **given)
     if is_dataset:
         options["shuffle"] = False
         if method.jit_compile:
             stream = checked_stream(stream, method.count_classes(shape), method.box)
-    return stream, run
+    return Fitting(stream, choices, last_step)
 
 
-def checked_arrays(method: "Method", x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def checked_arrays(method: Stepping, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     x = np.asarray(x, np.float32)
     method.box.check(x)
     return x, as_labels(y, len(x), max(method.count_classes(x.shape[1:]), 2))
 
 
-def prepare(method: "Method", facts: Facts, x: np.ndarray | None, **given: Any) -> Resolver:
+def prepare(method: Stepping, facts: Facts, x: np.ndarray | None, **given: Any) -> Choices:
     """Chooses the defaults, and checks the network: on `x`, or else on made-up inputs."""
-    run, box = method.resolver(facts, **given), method.box
-    method.choose_defaults(facts, **given)
-    method.remember_threat(run)
+    choices, box = method.choices(facts, **given), method.box
+    method.choose_defaults(choices)
+    method.remember_threat(choices)
     if x is not None and _lacks_spread(method):
         spread = x[:_ROWS_FOR_THE_SPREAD].std(axis=tuple(range(x.ndim - 1)))
         method.box = dataclasses.replace(box, spread=spread)
     if None not in facts.shape:
         check_network(method.network, box, method.training_threat(), facts.shape, x)
-    return run
+    return choices
 
 
-def _lacks_spread(method: "Method") -> bool:
+def _lacks_spread(method: Stepping) -> bool:
     return not (method.box.is_bounded or method.box.is_soft)
 
 
@@ -191,20 +201,20 @@ class _CollapseWarning(keras.callbacks.Callback):
 class AsInARun(keras.callbacks.Callback):
     """Schedules the learning rate over `steps`, and ends on the moving average of the weights."""
 
-    def __init__(self, run: Resolver, steps: range) -> None:
+    def __init__(self, choices: Choices, steps: range) -> None:
         super().__init__()
-        self._run, self._steps = run, steps
+        self._usual, self._steps = choices.values, steps
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._rate, self._averages = float(self.model.optimizer.learning_rate), list[Any]()
-        self._schedule = scheduled(self._rate, self._run.schedule, len(self._steps))
+        self._schedule = scheduled(self._rate, self._usual["schedule"], len(self._steps))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._first_step = epoch * self.params["steps"] - self._steps.start
         if not self._averages:  # Only now, since BackupAndRestore may have replaced both.
             weights, self._last_rate = self.model.network.weights, self._current_rate()
             self._averages = [keras.Variable(w.numpy(), dtype=w.dtype) for w in weights]
-            self._average = WeightAverage(self._averages, weights, self._run.weight_average)
+            self._average = WeightAverage(self._averages, weights, self._usual["weight_average"])
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._set_rate(self._schedule(self._first_step + batch))

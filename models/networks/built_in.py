@@ -191,7 +191,6 @@ _NETWORKS: dict[str, Callable[[int], Layers]] = {
     "mlp": _mlp,
     "linear": _linear,
 }
-DENSE_NETWORKS = "one_hidden_layer", "mlp", "linear"
 _UNCENTERED = {"linear", "one_hidden_layer", "four_layer_cnn", "narrow_four_layer_cnn"}
 
 

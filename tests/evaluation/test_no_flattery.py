@@ -11,8 +11,8 @@ from keras import layers
 import robustlab
 from certificates.certifier import Certifier
 from evaluation.array_attacks import array_subject
+from evaluation.attacking import attack_subject
 from evaluation.evaluate import evaluate_command
-from evaluation.stages import attack_subject
 from evaluation.sweep import sweep_for
 from flags.evaluation import AttackConfig, parse_eval
 from tests.helpers import dense_network, tiny_batch, tiny_network

@@ -10,7 +10,6 @@ import pytest
 from scipy import stats
 
 import robustlab
-from core.defaults import DEFAULTS, ELSE
 from data.streams import Sampler
 from experiments.catalog import CATALOG, listing, reproduce
 from experiments.grid import key_of
@@ -19,7 +18,7 @@ from experiments.verdicts import Estimate, judge
 from experiments.yin.linear_models import LinearModels, train_together
 from experiments.yin.linear_protocol import zoomed
 from flags.reproduction import parse_reproduce
-from tests.helpers import ROOT, least_linear_margins
+from tests.helpers import ROOT, change_preset, least_linear_margins
 from tests.processes import command
 
 
@@ -63,8 +62,7 @@ SLOW = (
 def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, name):
     folder, said = run(name)
     rows = pd.read_csv(folder / "results.csv")
-    rows = rows[rows.method == "ssdrl"] if name == "lipschitz" else rows  # A twin is not attacked.
-    if name == "photos":  # Nor is a head.
+    if name == "photos":  # A head is not attacked.
         assert rows.clean_error.notna().sum() == 4
         rows = rows[rows.method == "student"].dropna(axis=1)
     measures = rows.filter(regex="error|adversarial")
@@ -209,7 +207,7 @@ def test_a_grids_key_follows_the_resolved_settings(monkeypatch):
 
     plain = key()
     assert key("--optimizer=muon", "--seeds=1", "--steer") == plain != key("--optimizer=adam")
-    monkeypatch.setitem(DEFAULTS, "batch_size", {ELSE: 40})
+    change_preset(monkeypatch, batch_size=40)
     assert key() == key("--batch_size=40") != plain == key("--batch_size=48")
 
 

@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-from core.defaults import DEFAULTS, ELSE
 from flags.evaluation import EVAL_FLAGS
 from flags.options import as_text
 from flags.training import TRAIN_FLAGS, train_help
@@ -37,13 +36,8 @@ def shown_defaults():
 def test_a_default_that_is_shown_is_the_one_that_a_plain_run_uses():
     plan, shown = make_plan(request_of()), shown_defaults()
     # The others name the case that gives them another value.
-    usual = [name for name in plan.settings.values() if plan.reasons[name] == "default"]
+    usual = [name for name in plan.settings.values() if plan.choices.reasons[name] == "default"]
     compared = shown.keys() & usual
     assert len(compared) > 25
     for name in compared:
         assert shown[name] == as_text(getattr(plan.settings, name)), name
-
-
-def test_the_help_follows_the_table(monkeypatch):
-    monkeypatch.setitem(DEFAULTS, "batch_size", {ELSE: 7})
-    assert shown_defaults()["batch_size"] == "7"

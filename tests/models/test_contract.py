@@ -42,7 +42,7 @@ def test_xla_and_eager_steps_agree_with_graph_mode_and_compiles_once(name):
     for method in (graph, xla, eager):
         method.compile(keras.optimizers.SGD(0.1))
         method.optimizer.build(method.trainable_weights)
-        method.choose_defaults(Facts((6, 6, 1), is_single_step=True))
+        method.choose_defaults(method.choices(Facts((6, 6, 1), is_single_step=True)))
     steps = [
         tf.function(graph.train_step, autograph=False),
         tf.function(xla.train_step, jit_compile=True, autograph=False),

@@ -204,7 +204,7 @@ def test_default_augmentation_keeps_to_bounds_and_leaves_token_ids_alone():
     flat_head = [keras.layers.Flatten(), keras.layers.Dense(2)]
     model = robustlab.ERM(keras.Sequential(flat_head), bounds=(x.min(0), x.max(0)))
     model.fit(x, y, epochs=2, verbose=0, callbacks=keras.callbacks.TerminateOnNaN())
-    assert model.resolver(Facts(x.shape[1:])).shift == 1  # For a second fit too.
+    assert model.choices(Facts(x.shape[1:])).values["shift"] == 1  # For a second fit too.
     tokens = keras.Sequential(
         [keras.Input((3,)), keras.layers.Embedding(5, 2), keras.layers.Flatten()]
     )

@@ -14,7 +14,7 @@ from graph.reading import read_graph
 from graph.tensors import Tensors, interval_margins
 from tests.helpers import dense_network, sgd_gradient, tiny_batch, tiny_network
 from tests.oracles import random_weights
-from training.teachers.teaching import _own_teacher
+from training.teachers.runs import _ssdrl_plan
 
 EXACT = {"overshoot": 1, "ramp_steps": 0, "l1": 0}
 
@@ -69,9 +69,9 @@ def test_a_run_trains_its_teacher_and_ends_with_a_model_that_is_proved(
     digits_file, tmp_path, monkeypatch
 ):
     def small_teacher(plan):
-        return _own_teacher(plan).but(network="small_cnn", augment=0.0, shift=1)
+        return _ssdrl_plan(plan).but(network="small_cnn", augment=0.0, shift=1)
 
-    monkeypatch.setattr("training.teachers.teaching._own_teacher", small_teacher)
+    monkeypatch.setattr("training.teachers.runs._ssdrl_plan", small_teacher)
     flags = {"labels": 200, "validation_labels": 60, "steps": 300, "validate_every": 300}
     run = robustlab.train(
         method="ibp", dataset=digits_file, epsilon=0.05, report=False, out=tmp_path, **flags

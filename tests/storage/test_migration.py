@@ -16,9 +16,9 @@ from storage import migration
 from storage.run_folder import RunFolder
 from tests.helpers import ROOT, flat, request_of, weights_of
 from tests.processes import InThisProcess
+from training.pipeline import train_with
 from training.plan import make_plan
 from training.resuming import located
-from training.run import train_with
 
 FIXTURES = ROOT / "tests/fixtures"
 TABLE = f"--dataset={FIXTURES / 'plants.csv'}"

@@ -15,9 +15,9 @@ from tests.helpers import ROOT, flat, request_of, weights_of
 from tests.processes import fresh_command
 from training.assembly import make_sampler, make_stream
 from training.hooks import make_method
+from training.pipeline import train_with
 from training.plan import make_plan
 from training.request import RunRequest
-from training.run import train_with
 
 QUICK = {"labels": 100, "steps": 12, "validate_every": 6, "batch_size": 8, "report": False}
 SMALL = QUICK | {"network": "small_cnn"}

@@ -9,11 +9,10 @@ import pytest
 from PIL import Image
 
 import robustlab
-from core.defaults import DEFAULTS, ELSE
 from flags.training import RECIPES
 from models.registry import METHODS, SIGNATURES
 from storage.run_folder import RunFolder
-from tests.helpers import flat, request_of, tiny_network, weights_of
+from tests.helpers import change_preset, flat, request_of, tiny_network, weights_of
 from tests.processes import command
 from training.hooks import make_method
 from training.plan import make_plan
@@ -63,8 +62,7 @@ def test_stored_flags_leave_nothing_to_the_defaults(method, digits_file, tmp_pat
     with pytest.raises(dataclasses.FrozenInstanceError):
         settings.steps = 1
     RunFolder(tmp_path).write_flags(settings.values())
-    for name in DEFAULTS:
-        monkeypatch.setitem(DEFAULTS, name, {ELSE: "another"})
+    change_preset(monkeypatch, steps=7, batch_size=7, optimizer="sgd", augment=0.3, leash=9.0)
     assert make_plan(request_of(f"--flagfile={tmp_path}/flags.cfg")).settings == settings
 
 
@@ -191,10 +189,10 @@ def test_a_stopped_run_keeps_its_settings_when_a_default_changes(
         patch.setattr("training.run._finish", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         robustlab.train(**flags)
     (stopped,) = (here / "runs").iterdir()
-    monkeypatch.setitem(DEFAULTS, "batch_size", {ELSE: 20})
-    assert robustlab.train(batch_size=20, dry_run=True, **flags) != stopped
+    change_preset(monkeypatch, batch_size=20)
+    assert robustlab.train(dry_run=True, **flags) != stopped
     with caplog.at_level("INFO", "robustlab"):
-        assert robustlab.train(**flags) == stopped
+        assert robustlab.train(out=stopped, **flags) == stopped
     assert "keeps the settings that it began with: --batch_size=48" in caplog.text
     assert "Resuming from step 6." in caplog.text
     # Finished, it is no answer to a command that asks for something else.

@@ -56,7 +56,7 @@ def test_teacher_and_student_share_their_test_rows_at_two_sizes(
     flags = {"teacher": name, "dataset": photos, "labels": 30, "network": "linear", "steps": 20}
     with monkeypatch.context() as stopping, pytest.raises(KeyboardInterrupt):
         stopping.setattr(
-            run, "teachers_labels", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
+            "training.pipeline.teach", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
         )
         robustlab.train(out=tmp_path / "run", **flags)
     hub.publish(hub_cache, name, "2" * 40, *hub.tiny_dinov2(seed=1))

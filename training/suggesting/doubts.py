@@ -9,10 +9,9 @@ from core.errors import InputError
 from data.dataset import Dataset
 from data.labels import UNLABELED
 from data.sources import load_dataset
-from data.splits import rows_for_testing
-from data.tables.columns import fixed_features
 from evaluation.scores import probabilities_of
-from evaluation.subjects.subject import Examples, make_subject
+from evaluation.subjects.examples import new_examples
+from evaluation.subjects.subject import make_subject
 from flags.data import DataConfig
 from storage.features import Features
 from storage.opening import open_model
@@ -38,9 +37,9 @@ def doubts_of(
     if features and len(dataset.class_names) > 1:
         opinions.append(_by_head(features, dataset, rows))
     found = sorted(doubt for names, p in opinions for doubt in _doubts(rows, given, names, p))
-    doubts, tested = dict[int, str](), set(rows_for_testing(dataset).tolist())
+    doubts, tested = dict[int, str](), set(dataset.test_rows.tolist())
     for _, row, words in found:
-        doubts.setdefault(row, words + _OF_THE_TEST * (row in tested))
+        doubts.setdefault(row, words + _OF_THE_TEST if row in tested else words)
     return doubts
 
 
@@ -64,19 +63,11 @@ def _doubts(
 def _by_model(
     model: str, source: DataConfig, rows: np.ndarray
 ) -> tuple[tuple[str, ...], np.ndarray]:
-    if not (opened := open_model(model)).card:
+    opened = open_model(model)
+    if not opened.card:
         raise InputError(f"--model={model} must be a finished run, which knows its classes' names.")
     view = load_dataset(source, opened.expected._replace(needs_labels=False))
-    examples = Examples(
-        "",
-        lambda positions: view.inputs(rows[positions]),
-        np.zeros(len(rows), int),
-        None,
-        (0.0, 1.0) if view.is_pixels else None,
-        fixed_features(view.columns),
-        columns=view.columns,
-    )
-    subject = make_subject(opened, examples)
+    subject = make_subject(opened, new_examples(view, rows))
     return subject.class_names, probabilities_of(subject)
 
 

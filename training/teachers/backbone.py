@@ -1,14 +1,10 @@
 """A backbone as --teacher: whether it suits the data, and how it compares with its student."""
 
 import dataclasses
-import math
-import timeit
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
@@ -25,8 +21,9 @@ from training.frozen import fit_head
 from training.hooks import PlannedRun
 from training.plan import Plan, make_plan
 from training.probe import folds_of
-from training.request import RunRequest
-from training.result_record import predict
+from training.result_record import predict, seconds_per_image
+from training.teachers.lesson import Lesson
+from training.teachers.runs import by_ssdrl, probabilities_by, train_teacher
 
 _TRIAL_STEPS, _LEAST_TRIAL_LABELS, _MOST_TRIAL_LABELS = 300, 20, 100
 _PLAINLY_GOOD = 0.05
@@ -34,43 +31,44 @@ _LEAD = 0.8  # SSDRL gains more from unlabelled rows than a head does, so a draw
 _ATTACKED_ROWS, _ATTACK_STEPS, _BATCH = 32, (2, 20), 8
 
 
-def backbone_request(plan: Plan) -> RunRequest:
-    """The same rows at the backbone's own size, and the revision that the run began with."""
-    name = plan.pinned(str(plan.teacher))
+def by_backbone(plan: Plan, folder: RunFolder) -> Lesson:
+    """It teaches if its head beats a small, new network on labels that neither was shown."""
+    log.info("\nThe teacher: a head on %s, on the same labels.", plan.teacher)
+    own, teacher = _head_plan(plan), RunFolder(folder.teacher)
+    if not folder.teachers_trial.exists():
+        write_json(folder.teachers_trial, _trial(plan, own))
+    trial = read_fields(folder.teachers_trial)
+    log.info("%s", words_on_trial(trial))
+    if not trial["is_used"]:
+        return by_ssdrl(plan, folder)._replace(record={"teacher": trial})
+    train_teacher(own, teacher)
+    record = {"teacher": trial | _figures(plan, own, teacher)}
+    return Lesson(plan.settings.teacher, probabilities_by(teacher, plan, own.dataset), record)
+
+
+def _head_plan(plan: Plan) -> Plan:
+    """The same rows, and the revision that the run began with. Files are read at its own size."""
+    name = plan.pinned(plan.settings.teacher)
     network = hub.at_revision(name, hub.download(name).revision)
     request = plan.on_the_same_data(network=network, teacher=NO_TEACHER, steps=0)
-    is_folder = Path(plan.settings.dataset).is_dir()
-    return request.but(image_size=None) if is_folder else request
+    if plan.dataset.files:
+        return make_plan(request.but(image_size=None))
+    return make_plan(request, plan.dataset)
 
 
-def suits_the_data(plan: Plan, backbone: Plan, folder: RunFolder) -> bool:
-    """Whether its head beats a small, new network on labels that neither was shown."""
-    if not folder.teachers_trial.exists():
-        write_json(folder.teachers_trial, _trial(plan, backbone))
-    log.info("%s", words_on_trial(trial := read_fields(folder.teachers_trial)))
-    return trial["is_used"]
-
-
-def teachers_record(plan: Plan, folder: RunFolder, student: keras.Model) -> dict[str, Any]:
-    """For result.json. The teacher is attacked at as many levels of a pixel as its student."""
-    if not folder.teachers_trial.exists():
-        return {}
-    if not (trial := read_fields(folder.teachers_trial))["is_used"]:
-        return {"teacher": trial}
-    run, own = RunFolder(folder.teacher), make_plan(backbone_request(plan))
+def _figures(plan: Plan, own: Plan, run: RunFolder) -> dict[str, Any]:
+    """The teacher is attacked at as many levels of a pixel as its student."""
     network, result = load_keras(run.model_file), run.result()
-    wide, narrow = (
-        plan.threat.norm.diagonal(math.prod(p.dataset.input_shape)) for p in (own, plan)
-    )
-    stretch = wide / narrow / (1 + (plan.space.name == "signed"))
     kept = "clean_error", "cross_validated_error", "cross_validated_examples"
-    record = trial | {name: result[name] for name in kept if name in result}
-    record["seconds_per_image"] = _seconds_per_image(own, network)
+    record = {name: result[name] for name in kept if name in result}
+    record["seconds_per_image"] = seconds_per_image(own, network)
     if plan.space.name in ("pixel", "signed"):
-        radius = float(stretch * plan.threat.radius)
-        broken = _broken(own.but(eval_norm=plan.threat.norm.name, eval_epsilon=radius), network)
+        norm = plan.threat.norm
+        stretch = norm.diagonal(own.facts.size) / norm.diagonal(plan.facts.size)
+        radius = stretch * plan.threat.radius / (2 if plan.space.name == "signed" else 1)
+        broken = _broken(own.but(eval_norm=norm.name, eval_epsilon=radius), network)
         record |= {"robust_error": broken.mean().item(), "attacked_examples": len(broken)}
-    return {"teacher": record, "seconds_per_image": _seconds_per_image(plan, student)}
+    return record
 
 
 def _trial(plan: Plan, backbone: Plan) -> dict[str, Any]:
@@ -98,10 +96,9 @@ def _small_networks_mistakes(plan: Plan, is_held_out: np.ndarray) -> np.ndarray:
     rows = plan.split.labeled[is_held_out]
     split = dataclasses.replace(plan.split, labeled=plan.split.labeled[~is_held_out])
     request = plan.on_the_same_data(method="erm", network="cnn")
-    plain = make_plan(dataclasses.replace(request, split=split))
-    PlannedRun(plain).train_plainly(
-        network := make_network(plain), _TRIAL_STEPS, "Trying a small network"
-    )
+    plain = make_plan(dataclasses.replace(request, split=split), plan.dataset)
+    network = make_network(plain)
+    PlannedRun(plain).train_plainly(network, _TRIAL_STEPS, "Trying a small network")
     return predict(plain, network, rows) != plain.dataset.y[rows]
 
 
@@ -113,14 +110,9 @@ def _broken(plan: Plan, network: keras.Model) -> np.ndarray:
     broken = predict(plan, network, test) != rows.labels
     with progress_bar("Attacking the teacher", len(_ATTACK_STEPS), "round") as bar:
         for steps in _ATTACK_STEPS:
-            if len(left := np.flatnonzero(~broken)):
+            left = np.flatnonzero(~broken)
+            if len(left):
                 found = attacker.pgd(rows[left], radius, steps, (0.5, 0.1), start=rows.x[left])
                 broken[left] = found.score < 0
             bar.update()
     return broken
-
-
-def _seconds_per_image(plan: Plan, network: keras.Model) -> float:
-    run = tf.function(network, autograph=False)
-    x = tf.constant(plan.inputs(np.resize(plan.split.test, _BATCH)))
-    return min(timeit.repeat(lambda: run(x).numpy(), number=1, repeat=4)) / _BATCH

@@ -6,24 +6,16 @@ from typing import Any
 from core.errors import InputError, RunStopped
 from core.progress import log, short_path
 from evaluation.report.tables import aligned
-from flags.tuning import TuneConfig, parse_tune_keywords
+from flags.tuning import parse_tune_keywords
 from models.devices import prepare_devices
 from storage.checkpoints import inherit_checkpoint
 from storage.ownership import Owner, check_folder, claim
 from storage.run_folder import RunFolder
 from training.in_memory import as_files
+from training.pipeline import train_with
 from training.plan import make_plan
-from training.request import RunRequest
-from training.resuming import (
-    going_on,
-    if_same_command,
-    is_plain,
-    keeping_defaults,
-    owners,
-    say_what_is_kept,
-    with_suffix,
-)
-from training.run import new_state, train_with
+from training.resuming import folder_for, going_on, is_plain, keeping_defaults, say_what_is_stored
+from training.run import new_state
 from training.summary import describe_plan
 from training.tuning.oracles import make_oracle
 from training.tuning.results import ranked, trial_table, write_results, write_trials
@@ -53,7 +45,7 @@ def tune(**flags: Any) -> Path:
 def tune_with(search: Search) -> Path:
     config, (space, folder) = search.config, _located(search)
     identity = _identity(search, space)
-    say_what_is_kept(space.plan)
+    say_what_is_stored(space.plan.request)
     oracle = make_oracle(space, config, folder / "oracle.json")
     role = Role(oracle, space, folder, config)
     if role.kind == "worker":
@@ -94,25 +86,18 @@ def _conclude(space: SearchSpace, folder: Path, kind: str, trials: list[Trial]) 
 
 
 def _located(search: Search) -> tuple[SearchSpace, Path]:
-    """The same command comes back to the same folder, and any other gets its own."""
-
-    def identify(run: RunRequest) -> dict[str, Any]:
-        return _identity(search, SearchSpace.of(search._replace(run=run)))
-
+    """The same settings on the same data come back to the same folder."""
+    space = None
     if search.config.out:
-        folder, run = Path(search.config.out).absolute(), search.run
-        if (file := folder / "search.json").exists():
-            run = keeping_defaults(run, Owner.of(file), folder, "search")
+        folder = Path(search.config.out).absolute()
+    else:
+        space, usual = SearchSpace.of(search), Path(f"runs/tune-{search.run.method_name}")
+        is_usual = is_plain(space.plan) and search.fixed <= {"method", "workers"}
+        folder = folder_for(usual.absolute(), "search.json", _identity(search, space), is_usual)
+    if (folder / "search.json").exists():
+        run = keeping_defaults(search.run, Owner.of(folder / "search.json"), folder, "search")
         return SearchSpace.of(search._replace(run=run)), folder
-    space, usual = SearchSpace.of(search), Path(f"runs/tune-{search.run.method_name}").absolute()
-    identity = _identity(search, space)
-    for owner, folder in owners(usual, "search.json"):
-        if resumed := if_same_command(search.run, identity, owner, identify):
-            return SearchSpace.of(search._replace(run=resumed)), folder
-    bare = Search(TuneConfig(), search.run, frozenset())
-    is_usual = is_plain(space.plan) and identity == _identity(bare, SearchSpace.of(bare))
-    is_free = not (usual / "search.json").exists()
-    return space, usual if is_usual and is_free else with_suffix(usual, identity)
+    return space or SearchSpace.of(search), folder
 
 
 def _identity(search: Search, space: SearchSpace) -> dict[str, Any]:

@@ -93,7 +93,8 @@ class SearchSpace:
         is_certified = method_class(settings.method).is_certified or settings.proved_phi
         usual = "certified" if is_certified else "robust"
         kind = search.config.objective or usual
-        return cls(plan, request, ranges, f"validation_{'balanced_' * is_balanced}{kind}_error")
+        kind = f"balanced_{kind}" if is_balanced else kind
+        return cls(plan, request, ranges, f"validation_{kind}_error")
 
     def draw(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
         """Declares the ranges to `hp`, and returns its values for them."""
@@ -140,7 +141,9 @@ def _declared(plan: Plan, fixed: frozenset[str]) -> dict[str, Range]:
         is_inherited = any(kind.search_space is base.search_space for base in METHODS.values())
         declared = {**_SHARED, **({} if is_inherited else kind.search_space)}
         fixed |= read_keywords(settings.method_args).keys()
-    fixed |= {"gamma"} if settings.target_radius else set()
+    fixed |= plan.choices.idle.keys()
+    if settings.target_radius:
+        fixed |= {"gamma"}
     ranges = {
         n: _around(n, text, defaults.get(n)) for n, text in declared.items() if n not in fixed
     }
@@ -163,6 +166,8 @@ def _asked(plan: Plan, search: Search) -> dict[str, Range]:
     for name, span in ranges.items():
         if name in search.fixed:
             raise InputError(f"--{name} is given, and has a --range too. Drop one of them.")
+        if name in plan.choices.idle:
+            raise InputError(f"--range={name} {plan.choices.idle[name]}")
         if name in _NEVER_SEARCHED:
             raise InputError(f"--range={name}: trials that differ in it cannot be compared.")
         if name in flags:

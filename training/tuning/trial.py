@@ -12,9 +12,10 @@ from training.plan import make_plan
 from training.request import RunRequest
 from training.result_record import has_collapsed
 from training.resuming import going_on
-from training.run import advance, new_state
+from training.run import advance, begun, new_state, with_revisions
 from training.safety import Diverged
 from training.scoring import attack_rows, unproved_rows
+from training.teachers.teaching import teach
 
 _RECORD = "trial.json"
 _SECONDS_FOR_A_PROOF = 0.2
@@ -47,17 +48,17 @@ def run_trial(
     """Trains for `trial.steps` of the request's schedule, from the parent's checkpoint if any."""
     run = RunFolder(folder)
     try:
-        plan = make_plan(going_on(request, run))
-        split = dataclasses.replace(plan.split, test=plan.split.test[:0])
-        plan = dataclasses.replace(plan, split=split)
+        plan = with_revisions(make_plan(going_on(request, run)), run)
         state = new_state(plan)
     except InputError as error:
         return dataclasses.replace(trial, failure=str(error))
-    with run.claim(plan.identity(), plan.defaults):
+    split = dataclasses.replace(plan.split, test=plan.split.test[:0])
+    with begun(plan, run):
         if parent:
             inherit_checkpoint(run.checkpoints, RunFolder(parent).checkpoints)
         try:
-            advance(plan, state, run, trial.steps)
+            lesson, plan = teach(plan, run), dataclasses.replace(plan, split=split)
+            advance(plan, state, run, lesson, trial.steps)
         except Diverged as error:
             return dataclasses.replace(trial, failure=error.what)
     network = state.final_network()
