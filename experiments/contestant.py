@@ -42,7 +42,8 @@ def compared_errors(
         return [{"failure": "Every trial of its search failed."}]
     except NothingToSearch:
         run = shared_run(grid, request)
-    row, warnings = {}, []
+    row: Row = {}
+    warnings = []
     for norm, radius in radii:
         found = errors_of(run, request, examples, norm=norm, epsilon=radius)
         row |= {

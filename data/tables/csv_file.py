@@ -124,9 +124,8 @@ def _parsed(file: CsvFile, body: bytearray) -> tuple[pa.Table, dict[int, list[st
         raise InputError(f"{file.path} has a cell that never ends. {_QUOTE}?") from None
     if not uneven:
         return table, uneven
-    filled = pa.Table.from_pylist(
-        [dict(zip(names, c + [""] * len(names))) for c in uneven.values()]
-    )
+    padded = (cells + [""] * len(names) for cells in uneven.values())
+    filled = pa.Table.from_pylist([dict(zip(names, cells, strict=False)) for cells in padded])
     places = np.delete(np.arange(len(table) + len(uneven)), list(uneven))
     return pa.concat_tables([table, filled]).take(np.argsort([*places, *uneven])), uneven
 

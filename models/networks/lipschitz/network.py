@@ -1,7 +1,8 @@
 """--network=lipschitz: stock layers that each keep or shorten every distance, and a free head.
 
 Windows never overlap, so a convolution has the norm of its kernel as a matrix. Shifts of some
-channels carry information between windows. docs/benchmarks.md compares other kinds of layer.
+channels carry information between windows. ReLUs, Cholesky factors and rescaled 3x3 kernels all
+proved fewer examples, and dense layers alone were slower.
 """
 
 import itertools
