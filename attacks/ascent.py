@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from losses.classification import cross_entropy
+from losses.classification import attackers_loss, cross_entropy
 from losses.transport import transport_cost
 from threat.box import Box
 from threat.norms import L2, Ball
@@ -84,6 +84,7 @@ class WassersteinAdversary(NamedTuple):
     steps: int
     box: Box
     leash: float | None = None
+    target: int | None = None
 
     def ascend(
         self, forward: Forward, x: tf.Tensor, labels: tf.Tensor, first: Probe | None = None
@@ -97,7 +98,7 @@ class WassersteinAdversary(NamedTuple):
                 return self.box.clip(z, x), memory
             return Ball(x, self.leash, L2, self.box).project(z), memory
 
-        loss = functools.partial(cross_entropy, labels=labels)
+        loss = functools.partial(attackers_loss, labels=labels, target=self.target)
         return ascend(forward, loss, move, x, self.steps, first=first)[0]
 
     def phi(self, forward: Forward, z: tf.Tensor, x: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

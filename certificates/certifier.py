@@ -12,6 +12,7 @@ from attacks.classifier import Classifier
 from certificates.batching import verify
 from certificates.cache import ProofCache, Verdict
 from certificates.lipschitz import LIPSCHITZ, Fetch, LipschitzVerifier
+from certificates.ramps import RAMPS, RampVerifier
 from certificates.sdp import SDPCertificate, has_one_hidden_layer
 from certificates.verifiers import Outcome, Task, Verifiers
 from core.errors import InputError
@@ -21,8 +22,10 @@ from data.dataset import digest_of
 from graph.bounds import Bounds
 from graph.nodes import Graph, Linear
 from graph.region import Region
+from losses.classification import is_attacked
 from models.checked_graph import SIGMOID_REACH, checked_graph
 from models.devices import uses_tf32
+from models.networks.ramps.network import ramps_of
 from threat.box import Box
 from threat.norms import LINF, Norm
 from threat.threat import Threat
@@ -73,9 +76,12 @@ class Certifier:
         if has_one_hidden_layer(graph) and norm is LINF:
             applicable = ["sdp", "lemma_1", *applicable]
         # A linear model is decided exactly, and at once.
-        applicable = [LIPSCHITZ] * (
-            bool(graph.activations) or certificate == LIPSCHITZ
-        ) + applicable
+        if graph.activations or certificate == LIPSCHITZ:
+            applicable = [LIPSCHITZ, *applicable]
+        ramps = ramps_of(classifier.network)
+        self.ramps = RampVerifier(classifier, ramps, sample) if ramps else None
+        if ramps:
+            applicable, certificate = [RAMPS, *applicable], certificate or RAMPS
         if certificate and certificate not in applicable:
             raise InputError(
                 f"The certificate {certificate} does not apply to this model in {norm.name}. Use "
@@ -87,13 +93,18 @@ class Certifier:
 
     def certify(self, request: Request, cache: ProofCache) -> dict[int, Verdict]:
         """Each rival may be ruled out by another certificate."""
-        verdicts = {}
+        threat = request.threat
+        if self.ramps and self.certificates == [RAMPS]:
+            return self.ramps.verdicts(request.fetch, request.labels, threat)
+        verdicts = {i: Verdict(self.certificates[0]) for i in request.labels}
+        in_the_ball = {i: y for i, y in request.labels.items() if not _may_jump(request, i)}
         if LIPSCHITZ in self.certificates:
-            verifier = self.lipschitz(request.threat.box)
-            verdicts = verifier.verdicts(request.fetch, request.labels, request.threat)
+            verdicts |= self.lipschitz(threat.box).verdicts(request.fetch, in_the_ball, threat)
         if self.certificates == [LIPSCHITZ]:
             return verdicts
-        left = {i: y for i, y in request.labels.items() if not (verdicts and verdicts[i].is_proved)}
+        # In l-inf a larger box holds every switch.
+        covered = request.labels if threat.norm is LINF else in_the_ball
+        left = {i: y for i, y in covered.items() if not verdicts[i].is_proved}
         return verdicts | self._by_rival(dataclasses.replace(request, labels=left), cache)
 
     def lipschitz(self, box: Box) -> LipschitzVerifier:
@@ -149,15 +160,16 @@ class Certifier:
         return found | self._by_sdp(request, found, *by_sdp) if by_sdp else found
 
     def _only_saturation(self, request: Request, number: int) -> Outcome:
-        task, rivals = self._task(request, number, 0), self._graph.classes - 1
+        task, rivals = self._task(request, number, 0), len(self._rivals(request, number))
         rest: Any = (
             self._verifiers.bound(task.only(np.s_[rivals:])).is_open if self._saturates else []
         )
         return Outcome(np.array([True] * rivals + [*rest]), "sdp")
 
     def _by_sdp(self, request: Request, found: dict[int, Outcome], name: str) -> dict[int, Outcome]:
-        classes, better = np.arange(self._graph.classes), {}
-        rivals = {i: np.delete(classes, request.labels[i]) for i in found if found[i].is_open.any()}
+        better = {}
+        still_open = (i for i in found if found[i].is_open.any() and not _may_jump(request, i))
+        rivals = {i: self._rivals(request, i) for i in still_open}
         pairs = [
             (request.labels[i], k)
             for i, ks in rivals.items()
@@ -183,10 +195,14 @@ class Certifier:
             return 0.0
         return request.seconds or float(f"{max(request.share(examples), _LEAST_SECONDS):.1g}")
 
+    def _rivals(self, request: Request, number: int) -> np.ndarray:
+        attacked = is_attacked(self._graph.classes, request.threat.target)
+        return np.flatnonzero(attacked[request.labels[number]])
+
     def _task(self, request: Request, number: int, seconds: float) -> Task:
         """The margin over each rival; under a sigmoid, also that no logit saturates it."""
         units, label = np.eye(self._graph.classes), request.labels[number]
-        goals = np.delete(units[label] - units, label, axis=0)
+        goals = units[label] - units[self._rivals(request, number)]
         offsets = np.full(len(goals), -self._gap)
         if self._saturates:
             goals = np.vstack([goals, units * (2 * units[label] - 1)])
@@ -207,12 +223,22 @@ class Certifier:
         x = request.fetch(number)[None]
         z = point.astype(np.float32).reshape(x.shape)
         z = np.clip(z, *request.threat.box.limits(x, np.where))
-        is_wrong = self._classifier.predict(z)[0] != request.labels[number]
+        answer, target = self._classifier.predict(z)[0], request.threat.target
+        is_wrong = answer != request.labels[number] if target is None else answer == target
         return z[0] if is_wrong and request.threat.allows(x, z)[0] else None
 
     def _key(self, request: Request, number: int) -> str:
         region = Region.around(request.fetch(number), request.threat)
-        return digest_of(self._digest, *vars(region).values(), int(request.labels[number]))
+        aim = [] if request.threat.target is None else [request.threat.target]
+        return digest_of(self._digest, *vars(region).values(), int(request.labels[number]), *aim)
+
+
+def _may_jump(request: Request, number: int) -> bool:
+    """Whether a move in a table may take the example out of its ball."""
+    moves = request.threat.box.moves
+    if moves is None or moves.is_plain:
+        return False
+    return moves.leaves_the_ball or bool(request.fetch(number)[moves.is_flag].any())
 
 
 def _contents(graph: Graph) -> Iterator[Any]:

@@ -35,7 +35,7 @@ class LipschitzVerifier:
 
     def __init__(self, classifier: Classifier, checked: CheckedGraph, box: Box) -> None:
         self.bound = LipschitzBound.of(classifier.network, checked, box, uses_tf32())
-        self._graph = checked.graph
+        self._graph, self._gap = checked.graph, checked.gap
         shape = self._graph.nodes[0].shape
         self._free = int(np.sum(~np.broadcast_to(box.fixed, (1, *shape))))
         self._rows_at_once = max(_VALUES_AT_ONCE // math.prod(shape), 8)
@@ -49,6 +49,14 @@ class LipschitzVerifier:
         found = [(f.argmax(axis=1), self.bound.radii(x, f, spare)) for x, f, spare in passes]
         top, radii = map(np.concatenate, zip(*found, strict=True))
         return np.where(top == answers, radii.astype(float), 0.0)
+
+    def margins(self, x: np.ndarray, labels: np.ndarray, threat: Threat) -> np.ndarray:
+        """With two classes: for each row, a proved lower bound on its label's lead."""
+        assert self.bound
+        logits, allowance = self.one_pass(x)
+        lead = np.where(labels, 1, -1) * (logits[:, 1] - logits[:, 0])
+        fall = threat.radius * self.stretch(threat.norm) * self.bound.constants[0, 1]
+        return lead - allowance - self._gap - fall
 
     def stretch(self, norm: Norm) -> float:
         """The greatest l2 length of a change that has length 1 in this norm."""
@@ -70,7 +78,7 @@ class LipschitzVerifier:
         bound, needed = self.bound, threat.radius * self.stretch(threat.norm)
 
         def proves(rows: Any, logits: np.ndarray, allowance: np.ndarray) -> np.ndarray:
-            radii = bound.radii(x[rows], logits, allowance).numpy().astype(float)
+            radii = bound.radii(x[rows], logits, allowance, threat.target).numpy().astype(float)
             return (logits.argmax(axis=1) == y[rows]) & (radii > needed)
 
         logits, allowance = self.one_pass(x)

@@ -21,6 +21,7 @@ Given = Mapping[str, Any]
 # customary 0.5 and 36/255.
 _LEVELS_HELD = {"trained": 2.3, "lipschitz": 0.65, "backbone": 0.2}
 _LEAST_VALIDATION_LABELS = 30  # A handful would show no trend, and are missed in training.
+_FALSE_ALARMS = 100  # From so many, their rate is known to about a tenth of itself.
 _OF_THE_ASCENT = ["ascent_steps", "kappa", "label_tolerance", "chunk_size"]
 _OF_GAMMA = ["gamma", "target_radius", "leash"]
 _OF_STEPS = ["gamma", "target_radius", "ascent_steps", "learning_rate", "optimizer", "batch_size"]
@@ -30,11 +31,11 @@ RULES = {
     "keep_labels": "the classes that --network knows",
     "labels": "all; 1000 of a named set with 2,000 or more, except for sdp",
     "validation_labels": "a tenth of the labels, at most 1,000; none of under 300 or beside "
-    "--labels=N, unless a search or --keep=best needs them",
+    "--labels=N, unless a search, --keep=best or --false_positive_rate needs them",
     "split_seed": "--seed",
     "input_space": "pixel for pixels, else standard",
     "eval_norm": "the method's --norm; linf under a threat file; else l2",
-    "eval_epsilon": "the data's usual radius, or a ball's --epsilon",
+    "eval_epsilon": "the data's usual radius, or a ball's --epsilon; 1 under a threat file",
     "epsilon": "the data's usual radius; for vat, twice the l2 --eval_epsilon",
     "ascent_steps": "0 for a proved phi; 1, or 2 for images and ReLUs; in a ball 5, for ibp 1",
     "step_size": "2.5 / --ascent_steps, at most 1.25",
@@ -48,10 +49,12 @@ RULES = {
     "batch_norm": "frozen under a new head; standard for the colour networks, if the method "
     "compares no passes; else clean",
     "flip": "on if mirror images look alike",
-    "weighting": "equal",
+    "weighting": "shares beside a teacher's probabilities; else equal",
+    "softmin_lambda": "0 beside a teacher's probabilities; else -1",
+    "class_weights": "threshold for a table; else none",
     "steer": "on if there are labels to guess and --softmin_lambda is below 0",
     "label_tolerance": "0 for a proved phi; 0.5 with --steer; else 0.01",
-    "warmup_steps": "a tenth of --steps for the SSDRLs and ibp; else 0",
+    "warmup_steps": "a tenth of --steps for the SSDRLs and ibp; 0 otherwise, and with soft labels",
     "ramp_steps": "a fifth of --steps, at most 200; half of them for ibp; 1000 for sdp",
     "validate_every": "a tenth of --steps, at least 20",
     "report": "on if a backbone teaches",
@@ -115,9 +118,12 @@ def choose_split(given: Given, facts: Facts, method: Signature) -> SplitChoices:
     )
     # --labels=N is all that a run spends, unless it needs validation.
     needs_some = given.get("keep") == "best" or facts.is_searched
-    tenth = min(pool // 10, 1000)
+    tenth, usual = min(pool // 10, 1000), 1000
+    if given.get("false_positive_rate"):
+        usual = max(round(_FALSE_ALARMS / given["false_positive_rate"]), usual)
+        needs_some, tenth = True, min(usual, pool // 4)
     if facts.validation_part:
-        validation = min(given.get("validation_labels", 1000), facts.validation_part)
+        validation = min(given.get("validation_labels", usual), facts.validation_part)
     elif "validation_labels" in given:
         validation = given["validation_labels"]
     elif labels == ALL:
@@ -160,9 +166,11 @@ def choose(given: Given, facts: Facts, method: Signature) -> Choices:
     sheet.by_rule("eval_norm", usual_norm)
     _choose_optimizer(sheet, facts, method)
     _choose_augmentation(sheet, facts)
-    _choose_schedule(sheet, facts, method)
+    sheet.by_rule("class_weights", "threshold" if facts.kind == "table" else "none")
+    has_prior = _choose_teacher(sheet, method)
+    _choose_schedule(sheet, facts, method, has_prior)
     _choose_adversary(sheet, facts, method, ball_norm)
-    _choose_guessing(sheet, method)
+    _choose_guessing(sheet)
     idle = _idle_flags(sheet, method)
     for name, remedy in idle.items():
         if given.get(name, method.defaults.get(name)) != method.defaults.get(name):
@@ -235,7 +243,7 @@ def _choose_augmentation(sheet: _Sheet, facts: Facts) -> None:
     sheet.by_rule("flip", facts.mirrors_look_alike and not (is_off or is_dense))
 
 
-def _choose_schedule(sheet: _Sheet, facts: Facts, method: Signature) -> None:
+def _choose_schedule(sheet: _Sheet, facts: Facts, method: Signature, has_prior: bool) -> None:
     preset, family = sheet.preset, set(method.family)
     steps = sheet.by_preset("steps", preset.steps)
     sheet.by_preset("batch_size", preset.batch_size)
@@ -246,7 +254,7 @@ def _choose_schedule(sheet: _Sheet, facts: Facts, method: Signature) -> None:
     else:
         sheet.by_preset("unlabeled_batch_size", preset.unlabeled_batch_size)
     sheet.by_rule("validate_every", max(steps // 10, 20))
-    warms_up = family & {"ssdrl", "fast_ssdrl", "ibp"} and not facts.is_single_step
+    warms_up = family & {"ssdrl", "fast_ssdrl", "ibp"} and not (facts.is_single_step or has_prior)
     sheet.by_rule("warmup_steps", steps // 10 if warms_up else 0)
     if "sdp" in family:
         sheet.by_rule("ramp_steps", 1000)
@@ -264,6 +272,8 @@ def _choose_adversary(sheet: _Sheet, facts: Facts, method: Signature, ball: str 
     epsilon = usual_radius(ball or norm, facts, sheet.values)
     epsilon = sheet.by_rule("epsilon", 2 * l2_radius if "vat" in method.family else epsilon)
     judged = epsilon if ball == norm and epsilon else usual_radius(norm, facts, sheet.values)
+    if facts.has_threat_file and not ball:  # Its changes are the unit, in either norm.
+        judged = 1.0
     judged = sheet.by_rule("eval_epsilon", judged)
     # Past the usual radius a full overshoot reaches other classes, and bounds grow loose.
     hardness = max(epsilon / facts.radii["linf"], 1)
@@ -282,18 +292,28 @@ def _choose_adversary(sheet: _Sheet, facts: Facts, method: Signature, ball: str 
     # Inputs that the model is sure of barely move, so at this mean the others meet the leash.
     mean_radius = preset.radius_share * l2_radius
     if proved_phi:  # The l2 radius that covers the threat, and a margin, which helps on new rows.
-        corner = math.sqrt(facts.size - facts.fixed) if norm == "linf" else 1
+        corner = math.sqrt(max(facts.size - facts.fixed, 1)) if norm == "linf" else 1
         mean_radius = _three_digits(judged * corner + facts.radii["l2"] / 16)
-    is_adapted = "gamma" not in sheet.given and preset is not presets.INTERVALS
+    is_adapted = "gamma" not in sheet.given and _has_a_gamma(preset)
     target_radius = sheet.by_rule("target_radius", mean_radius if is_adapted else None)
     sheet.by_rule("gamma", 0.8 * (0.5 / (target_radius or mean_radius)) ** 2)
     sheet.by_preset("leash", preset.leash)
 
 
-def _choose_guessing(sheet: _Sheet, method: Signature) -> None:
+def _choose_teacher(sheet: _Sheet, method: Signature) -> bool:
+    """Says whether the softmin gets a teacher's probabilities as its prior."""
     teacher = sheet.by_preset("teacher", sheet.preset.teacher)
-    sheet.by_rule("weighting", "equal")
-    is_optimistic = sheet.given.get("softmin_lambda", method.defaults.get("softmin_lambda", 0)) < 0
+    is_soft = sheet.by_preset("soft_labels", sheet.preset.soft_labels)
+    is_taught = teacher != NO_TEACHER and sheet.task.unlabeled > 0
+    has_prior = is_soft and is_taught and "ssdrl" in method.family
+    sheet.by_rule("weighting", "shares" if has_prior else "equal")
+    # Below 0 the softmin hardens the prior, and the ranking of the rows is lost.
+    sheet.by_rule("softmin_lambda", 0.0 if has_prior else method.defaults.get("softmin_lambda", 0))
+    return has_prior
+
+
+def _choose_guessing(sheet: _Sheet) -> None:
+    teacher, is_optimistic = sheet.values["teacher"], sheet.values["softmin_lambda"] < 0
     guesses = sheet.task.unlabeled > 0 and teacher == NO_TEACHER
     steer = sheet.by_rule("steer", guesses and is_optimistic)
     tolerance = 0.5 if steer else 0.01
@@ -306,17 +326,23 @@ def _idle_flags(sheet: _Sheet, method: Signature) -> dict[str, str]:
     preset, given, idle = sheet.preset, sheet.given, dict[str, str]()
     start = f"does nothing in the preset {preset.name}, which"
     if preset.proved_phi and "proved_phi" not in given:
-        names = _OF_THE_ASCENT + _OF_GAMMA if preset is presets.INTERVALS else _OF_THE_ASCENT
+        names = _OF_THE_ASCENT if _has_a_gamma(preset) else _OF_THE_ASCENT + _OF_GAMMA
         remedy = "Drop it, or pass --noproved_phi for an ascent (proved_phi=False in Python)."
         idle |= dict.fromkeys(names, f"{start} has a proved phi and no ascent. {remedy}")
     is_taught = sheet.task.unlabeled > 0 and sheet.values["teacher"] != NO_TEACHER
     if is_taught and "teacher" not in given and "wasserstein" in method.family:
         remedy = "Drop it, or pass --teacher=none for the softmin."
-        idle |= dict.fromkeys(("steer", "softmin_lambda"), f"{start} has a teacher. {remedy}")
+        has_prior = sheet.values["soft_labels"] and "ssdrl" in method.family
+        names = ["steer"] if has_prior else ["steer", "softmin_lambda"]
+        idle |= dict.fromkeys(names, f"{start} has a teacher. {remedy}")
     if preset is presets.HEAD and "steps" not in given:
         names = [*_OF_STEPS, "keep"] if given.get("keep") == "best" else _OF_STEPS
         idle |= dict.fromkeys(names, f"{start} takes no steps. Drop it, or pass --steps=100.")
     return idle
+
+
+def _has_a_gamma(preset: Preset) -> bool:
+    return preset is not presets.INTERVALS and preset is not presets.RAMPS
 
 
 def _has_teacher(given: Given) -> bool:

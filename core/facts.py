@@ -8,7 +8,15 @@ DENSE_NETWORKS = "one_hidden_layer", "mlp", "linear"
 _SMOOTH_NETWORKS = "cnn", "photo_cnn", "small_cnn", "medium_cnn", "mnist_cnn", "mnist_cnn_wide"
 NETWORKS = (
     *_SMOOTH_NETWORKS,
-    *("lipschitz", "relu_cnn", "svhn_cnn", "cifar_cnn", "narrow_svhn_cnn", "narrow_cifar_cnn"),
+    *(
+        "lipschitz",
+        "ramps",
+        "relu_cnn",
+        "svhn_cnn",
+        "cifar_cnn",
+        "narrow_svhn_cnn",
+        "narrow_cifar_cnn",
+    ),
     *("four_layer_cnn", "narrow_four_layer_cnn", *DENSE_NETWORKS),
 )
 
@@ -43,6 +51,7 @@ class Facts(NamedTuple):
     has_convolutions: bool = True
     has_relus: bool = False
     is_lipschitz: bool = False
+    has_ramps: bool = False
     looks_inputs_up: bool = False
     fits_classes: bool = True
     known_classes: tuple[str, ...] = ()
@@ -65,9 +74,10 @@ class Facts(NamedTuple):
         if name not in NETWORKS:
             return self
         return self._replace(
-            has_convolutions=name not in DENSE_NETWORKS,
+            has_convolutions=name not in (*DENSE_NETWORKS, "ramps"),
             has_relus=name not in (*_SMOOTH_NETWORKS, "linear"),
             is_lipschitz=name == "lipschitz",
+            has_ramps=name == "ramps",
         )
 
 

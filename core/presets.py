@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from core.facts import Facts, Signature
-from core.words import NO_TEACHER, OWN_TEACHER, SPREADING
+from core.words import NO_TEACHER, OWN_TEACHER, TREES
 
 T = TypeVar("T")
 
@@ -62,6 +62,7 @@ class Preset:
     purpose: str
     network: str | Formula[str]
     teacher: str | Formula[str] = NO_TEACHER
+    soft_labels: bool = False
     proved_phi: bool = False
     steps: int | Formula[int]
     batch_size: int | Formula[int] = 48
@@ -183,26 +184,38 @@ GREY_PROVED = dataclasses.replace(
         lambda task: _shift(task, 1 / 28) if task.rows < 10_000 else 0,
     ),
 )
-_TEACHER_OF_A_TABLE = Formula(
-    "ssdrl; spreading for a table with up to 50 labels a class",
-    lambda task: (
-        SPREADING
-        if task.facts.kind == "table" and task.facts.labeled <= 50 * task.facts.classes
-        else OWN_TEACHER
-    ),
-)
 TABLE_PROVED = dataclasses.replace(
     PROVED,
     name="table_proved",
-    purpose="DRL and the SSDRLs on a table in l2",
-    teacher=_TEACHER_OF_A_TABLE,
+    purpose="DRL and the SSDRLs on a table in l2, without a threat file",
+    teacher=TREES,
+    soft_labels=True,
+    shift=0,
+)
+RAMPS = Preset(
+    name="ramps",
+    purpose="DRL and the SSDRLs on a table under a threat file, or in l-inf",
+    network="ramps",
+    teacher=TREES,
+    soft_labels=True,
+    proved_phi=True,
+    steps=Formula("rows / 20, from 1,000 to 6,000", lambda task: _steps(task.rows, 20, 6000)),
+    batch_size=_labeled_share_of(192, unit=16),
+    batch_rows=192,
+    optimizer="adam",
+    learning_rate=0.01,
+    weight_average=0.0,
+    augment=0.0,
     shift=0,
 )
 INTERVALS = Preset(
     name="intervals",
-    purpose="DRL and the SSDRLs on a table in l-inf, as under a threat file",
+    purpose="`--proved_phi` in l-inf, on any other network",
     network=_mlp_or("cnn"),
-    teacher=_TEACHER_OF_A_TABLE,
+    teacher=Formula(
+        "ssdrl; trees for a table",
+        lambda task: TREES if task.facts.kind == "table" else OWN_TEACHER,
+    ),
     proved_phi=True,
     steps=_TWICE_THE_STEPS,
     batch_size=_labeled_share_of(128, unit=16),
@@ -256,7 +269,7 @@ HEAD = dataclasses.replace(
 )
 PRESETS = (
     *(GREY, COLOUR, SERIES, TABLE, PHOTOS),
-    *(GREY_PROVED, PROVED, TABLE_PROVED, INTERVALS, IBP, SDP, BACKBONE, HEAD),
+    *(GREY_PROVED, PROVED, TABLE_PROVED, RAMPS, INTERVALS, IBP, SDP, BACKBONE, HEAD),
 )
 
 
@@ -270,6 +283,9 @@ def pick_preset(task: Task) -> Preset:
         return IBP
     if "wasserstein" in family:
         if _wants_a_proved_phi(task):
+            suits_ramps = kind == "table" and (task.facts.has_threat_file or task.norm == "linf")
+            if task.facts.has_ramps if task.network else suits_ramps:
+                return RAMPS
             is_lipschitz = task.facts.is_lipschitz if task.network else task.norm == "l2"
             if not is_lipschitz:
                 return INTERVALS
@@ -289,9 +305,9 @@ def _wants_a_proved_phi(task: Task) -> bool:
     facts = task.facts
     if task.proved_phi is not None:
         return task.proved_phi
-    if facts.is_lipschitz:
+    if facts.is_lipschitz or facts.has_ramps:
         return True
-    can_move = facts.kind == "table" and facts.fixed < facts.shape[0]
+    can_move = facts.kind == "table" and (facts.has_threat_file or facts.fixed < facts.shape[0])
     has_bounds = task.network is None or (task.network == "mlp" and task.norm == "linf")
     return can_move and has_bounds and facts.classes <= _MOST_PROVED_CLASSES
 

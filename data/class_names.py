@@ -57,3 +57,12 @@ def merge_spellings(names: list[str], notes: list[str]) -> list[str]:
         notes.append(f"Read as one class: {', '.join(merged[:5])}.")
     refuse_lookalikes(set(spelling.values()), "The list of classes")
     return [spelling[name] for name in names]
+
+
+def class_named(target: str, names: Sequence[str], owner: str) -> int:
+    """The place of --target among the classes."""
+    for spell in (str, str.lower):
+        places = [i for i, name in enumerate(names) if spell(name) == spell(target)]
+        if len(places) == 1:
+            return places[0]
+    raise InputError(f"--target={target} is no class of {owner}. It has {', '.join(names[:20])}.")

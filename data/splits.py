@@ -11,6 +11,7 @@ from data.copies import is_among
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, digest_of
 from data.labels import UNLABELED, in_proportion
 
+FOLDS = 5
 FEW_TEST_ROWS = 100
 """With fewer, the interval around an error of 10% is over 12 points wide."""
 
@@ -132,3 +133,9 @@ def warnings_about(dataset: Dataset, test: np.ndarray) -> list[str]:
             "ones, the errors are too low."
         )
     return warnings
+
+
+def folds_of(y: np.ndarray, identities: np.ndarray) -> np.ndarray:
+    """Each row's fold. Each class is dealt out evenly, and copies stay together."""
+    _, firsts, groups = np.unique(identities, return_index=True, return_inverse=True)
+    return (np.argsort(np.argsort(y[firsts], kind="stable")) % FOLDS)[groups]

@@ -70,6 +70,7 @@ def stream(
     sampler: Sampler,
     *,
     weights: np.ndarray | None = None,
+    priors: np.ndarray | None = None,
     transform: Transform | None = None,
     shows_all: bool = False,
     first_step: int = 0,
@@ -78,7 +79,8 @@ def stream(
 ) -> tf.data.Dataset:
     """Endless batches `(x, y)`, or `(x, y, weights)`: one replica's slice of each.
 
-    The sampler's unlabelled rows get the label -1, unless `shows_all`.
+    The sampler's unlabelled rows get the label -1, unless `shows_all`. With `priors`, a batch's
+    `y` is `{"labels": y, "prior": priors}`.
     Rows are fetched with NumPy, so `x` may be memory-mapped and is never copied whole.
     """
     size = len(sampler.draw(0)[0]) // replicas
@@ -89,16 +91,18 @@ def stream(
         dice = np.random.default_rng([sampler.seed, 2, int(step)]).random((size * replicas, 4))
         weight = np.ones(size) if weights is None else weights[rows]
         labels = np.where(shows_label | shows_all, y[rows], UNLABELED).astype(np.int32)
-        return x[rows], labels, weight.astype(np.float32), dice[mine].astype(np.float32)
+        prior = np.zeros((size, 0), np.float32) if priors is None else priors[rows]
+        return x[rows], labels, prior, weight.astype(np.float32), dice[mine].astype(np.float32)
 
     def batch(step: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        types = [x.dtype, tf.int32, tf.float32, tf.float32]
-        shapes = [x.shape[1:], (), (), (4,)]
-        inputs, labels, weight, dice = (
+        types = [x.dtype, tf.int32, tf.float32, tf.float32, tf.float32]
+        shapes = [x.shape[1:], (), (0,) if priors is None else priors.shape[1:], (), (4,)]
+        inputs, labels, prior, weight, dice = (
             tf.ensure_shape(part, [size, *shape])
             for part, shape in zip(tf.numpy_function(fetch, [step], types), shapes, strict=True)
         )
         inputs = transform(inputs, dice) if transform else tf.cast(inputs, tf.float32)
+        labels = labels if priors is None else {"labels": labels, "prior": prior}
         return (inputs, labels) if weights is None else (inputs, labels, weight)
 
     steps = tf.data.Dataset.range(first_step, _FOREVER)

@@ -15,14 +15,15 @@ from numpy.typing import ArrayLike
 
 from core.progress import log
 from data.labels import as_labels
-from evaluation.attacking import attack_subject
+from data.tables.columns import by_feature
+from evaluation.attacking import attack_subject, attacker_for, searches_columns
 from evaluation.checks import check_gradients
 from evaluation.evaluate import Model
 from evaluation.subjects.adapters import raw_moves
 from evaluation.subjects.examples import UNSTATED, from_arrays, refuse_other_spaces
 from evaluation.subjects.subject import Subject, make_subject
 from evaluation.sweep import Sweep, sweep_for
-from evaluation.targeting import aimed_at
+from evaluation.targeting import aimed, with_target
 from flags.evaluation import AttackConfig, attack_config
 from storage.opening import Opened, open_model
 from threat.box import Bounds
@@ -136,11 +137,17 @@ def array_subject(
     y: ArrayLike | None,
     bounds: Bounds = UNSTATED,
     fixed_features: ArrayLike | None = None,
+    target: int | str | None = None,
 ) -> Subject:
+    """`target` is a class's number or name. None keeps the model's own."""
     opened = model if isinstance(model, Opened) else open_model(model)
     if bounds is not UNSTATED and bounds is not None:
         refuse_other_spaces([opened], in_pixels=False)
-    return make_subject(opened, from_arrays(x, y, bounds, fixed_features))
+    subject = make_subject(opened, from_arrays(x, y, bounds, fixed_features))
+    if target is None or isinstance(target, str):
+        return with_target(subject, target)
+    (number,) = as_labels([target], 1, subject.classifier.classes).tolist()
+    return dataclasses.replace(subject, target=number)
 
 
 def _attack(
@@ -155,12 +162,18 @@ def _attack(
 ) -> np.ndarray:
     config = attack_config(**settings | {"attack": name, "save_adversarial": True})
     subject = array_subject(opened := open_model(model), x, y, bounds, fixed_features)
+    if isinstance(target, str):
+        subject, target = with_target(subject, target), None
     z = _aimed_points(subject, config, target)
     if subject.space in ("pixel", "raw"):
         return z
     moves = z - subject.inputs(np.arange(len(z)))
     is_scaled = subject.space in ("standard", "stated")
     moves = moves * subject.unit if is_scaled else raw_moves(opened.model, moves)
+    if subject.columns:
+        steps = by_feature(subject.columns, [column.step for column in subject.columns], 0)
+        whole = np.round(moves / np.where(steps, steps, 1)) * steps
+        moves = np.where(np.isclose(moves, whole, 0, steps / 10) & (steps > 0), whole, moves)
     return (np.asarray(x) + moves).astype(np.float32)
 
 
@@ -176,17 +189,16 @@ def _aimed_points(subject: Subject, config: AttackConfig, target: ArrayLike | No
     )
     for label in np.unique(targets):
         rows = np.flatnonzero(targets == label)
-        some = dataclasses.replace(subject, inputs=z[rows].__getitem__, labels=subject.labels[rows])
-        aimed = aimed_at(some, subject.class_names[label], keeps_all=True)
-        z[rows] = _worst_points(aimed, sweep, config)
+        z[rows] = _worst_points(aimed(subject, rows, label), sweep, config)
     return z
 
 
 def _worst_points(subject: Subject, sweep: Sweep, config: AttackConfig) -> np.ndarray:
-    result, attacker = attack_subject(subject, sweep, config, is_checked=False)
+    result, _ = attack_subject(subject, sweep, config)
     standing = np.flatnonzero(~result.broken[-1])[:_GRADIENTS_LOOKED_AT]
-    if len(standing) and config.attack not in ("square", "linear"):
-        check = check_gradients(attacker, subject.rows(standing))
+    needs_none = config.attack in ("square", "linear") or searches_columns(subject, config)
+    if len(standing) and not needs_none:
+        check = check_gradients(attacker_for(subject, config), subject.rows(standing))
         if check.status == "fail":
             log.warning("Warning: of the rows that still stand, %s %s", check.detail, check.advice)
     assert result.adversarial is not None

@@ -2,7 +2,7 @@
 
 `model` is a Keras model or a path, `x` holds its raw inputs, and radii are in the units of `x`.
 Except in Yin's bounds, a run keeps its own input space and threat, as in `evaluate`.
-`threat` may hold `bounds` (default `(0, 1)`) and `fixed_features`.
+`threat` may hold `bounds` (default `(0, 1)`) and `fixed_features`; for `certify` also `target`.
 """
 
 import dataclasses

@@ -17,7 +17,7 @@ _JUDGED_AT_ONCE = 128
 class Exhibit(NamedTuple):
     clean: np.ndarray
     attacked: np.ndarray
-    label: int
+    position: int
     prediction: int
 
 
@@ -31,6 +31,7 @@ class AttackResult:
         broken: misclassified under attack. Examples that are wrong when clean count.
         tallies: how many examples each stage of the attack was the first to break.
         rejected: claims of the attack that failed the independent check.
+        margins: where they were looked for, each example's least lead of its label.
         measures: further means over the examples, by name.
     """
 
@@ -44,6 +45,7 @@ class AttackResult:
     rejected: int = 0
     gallery: list[Exhibit] = dataclasses.field(default_factory=list)
     measures: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    margins: np.ndarray | None = None
 
     @classmethod
     def empty(
@@ -83,7 +85,7 @@ class AttackResult:
             room = _GALLERY_SIZE - len(self.gallery)
             shown = np.flatnonzero(broken & ~self.wrong[positions])[:room]
             self.gallery += map(
-                Exhibit, rows.x[shown], z[shown], rows.labels[shown], self.predict(z[shown])
+                Exhibit, rows.x[shown], z[shown], positions[shown], self.predict(z[shown])
             )
 
     def include(self, other: "AttackResult") -> None:

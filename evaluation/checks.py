@@ -22,6 +22,7 @@ from evaluation.subjects.adapters import better_pixel_scale
 from evaluation.sweep import Sweep
 from flags.evaluation import PAPER_ATTACKS, AttackConfig
 from threat.box import Box
+from threat.threat import Threat
 
 HAS_ROOM = "the adversary has room"
 NOT_CONSTANT = "the model is not constant"
@@ -93,6 +94,64 @@ def check_gradients(attacker: Attacker, rows: Rows) -> Check:
     )
 
 
+def check_not_constant(result: AttackResult) -> Check:
+    subject, recalls, scale = result.subject, 1 - result.by_class(result.wrong), None
+    advice = (
+        "A model that is no better than a constant answer is robust for nothing. If a class "
+        "is rare, train with --class_weights=balanced; else with more labels or a smaller radius."
+    )
+    if subject.space == "pixel" and not subject.card:
+        positions = subject.spread_positions(_SAMPLE_SIZE)
+        error = result.wrong[positions].mean()
+        scale = better_pixel_scale(subject.classifier, subject.rows(positions), error)
+    if scale:
+        advice = f"It does far better on another scale. Pass --pixel_scale={scale}."
+    return _check(
+        NOT_CONSTANT,
+        f"Its balanced error is {1 - recalls.mean():.1%}, and a constant answer's is "
+        f"{1 - 1 / len(recalls):.1%}.",
+        advice,
+        warn=scale,
+        fail=len(recalls) > 1 and not beats_a_constant(recalls),
+    )
+
+
+def checks_without_gradients(result: AttackResult, attacker: Attacker, sweep: Sweep) -> list[Check]:
+    rows = result.subject.spread(_SAMPLE_SIZE)
+    room = _check_room(attacker.threat.at(sweep.radii[-1]), rows)
+    return [_check_repeatable(attacker, rows), room, _check_valid(result)]
+
+
+def _check_repeatable(attacker: Attacker, rows: Rows) -> Check:
+    first, second = (attacker.logits(rows.x) for _ in range(2))
+    scale = np.nanmax(np.abs(first), initial=0)
+    differs = ~np.isclose(first, second, rtol=0, atol=1e-5 * scale, equal_nan=True).all(axis=1)
+    return _check(
+        _REPEATABLE,
+        f"The outputs of {differs.sum()} of {len(rows)} examples changed between two passes.",
+        "The model is random at inference, and these attacks assume that it is not. Turn the "
+        "noise off, or use an attack that averages over it. Do not cite this error.",
+        fail=differs.any(),
+    )
+
+
+def _check_room(largest: Threat, rows: Rows) -> Check:
+    warning = largest.warning(rows.x)
+    detail = warning or "The largest radius is 0, or a thousandth of the inputs' range or more."
+    advice = "So weak an adversary says next to nothing about robustness."
+    return _check(HAS_ROOM, detail, advice, warn=warning)
+
+
+def _check_valid(result: AttackResult) -> Check:
+    return _check(
+        "every counted example is valid",
+        f"{result.rejected} of the attack's points failed the final test, and were not counted.",
+        "Its points should be finite, in the ball and the box, and misclassified. The model "
+        "may be random, or compute in low precision. The true error is likely higher.",
+        warn=result.rejected > _NOISE,
+    )
+
+
 class Checks:
     """Runs short attacks of its own on a sample of the examples."""
 
@@ -111,7 +170,7 @@ class Checks:
 
     def run(self) -> list[Check]:
         return [
-            self._repeatable(),
+            _check_repeatable(self._attacker, self._rows),
             self._logits(),
             check_gradients(self._attacker, self._rows),
             self._many_steps(),
@@ -120,9 +179,8 @@ class Checks:
             self._unbounded(),
             self._doubling(),
             self._radius_zero(),
-            self._has_room(),
-            self._not_constant(),
-            self._verified(),
+            _check_room(self._attacker.threat.at(self._radii[-1]), self._rows),
+            _check_valid(self._result),
         ]
 
     def _pgd(self, radius: float) -> np.ndarray:
@@ -137,18 +195,6 @@ class Checks:
 
     def _share(self, flags: np.ndarray) -> str:
         return f"{np.sum(flags)} of {len(flags)}"
-
-    def _repeatable(self) -> Check:
-        first, second = (self._attacker.logits(self._rows.x) for _ in range(2))
-        scale = np.nanmax(np.abs(first), initial=0)
-        differs = ~np.isclose(first, second, rtol=0, atol=1e-5 * scale, equal_nan=True).all(axis=1)
-        return _check(
-            _REPEATABLE,
-            f"The outputs of {self._share(differs)} examples changed between two passes.",
-            "The model is random at inference, and these attacks assume that it is not. Turn the "
-            "noise off, or use an attack that averages over it. Do not cite this error.",
-            fail=differs.any(),
-        )
 
     def _logits(self) -> Check:
         outputs = self._attacker.classifier.outputs
@@ -281,41 +327,4 @@ class Checks:
             "deterministic.",
             warn=differs.any(),
             fail=differs.sum() > 1,
-        )
-
-    def _has_room(self) -> Check:
-        warning = self._attacker.threat.at(self._radii[-1]).warning(self._rows.x)
-        detail = warning or "The largest radius is 0, or a thousandth of the inputs' range or more."
-        advice = "So weak an adversary says next to nothing about robustness."
-        return _check(HAS_ROOM, detail, advice, warn=warning)
-
-    def _not_constant(self) -> Check:
-        recalls = 1 - self._result.by_class(self._result.wrong)
-        advice = (
-            "A model that is no better than a constant answer is robust for nothing. If a class "
-            "is rare, train with --class_weights=balanced; else with more labels or a smaller "
-            "radius."
-        )
-        subject, scale = self._result.subject, None
-        if subject.space == "pixel" and not subject.card:
-            scale = better_pixel_scale(subject.classifier, self._rows, self._wrong.mean())
-        if scale:
-            advice = f"It does far better on another scale. Pass --pixel_scale={scale}."
-        return _check(
-            NOT_CONSTANT,
-            f"Its balanced error is {1 - recalls.mean():.1%}, and a constant answer's is "
-            f"{1 - 1 / len(recalls):.1%}.",
-            advice,
-            warn=scale,
-            fail=len(recalls) > 1 and not beats_a_constant(recalls),
-        )
-
-    def _verified(self) -> Check:
-        rejected = self._result.rejected
-        return _check(
-            "every counted example is valid",
-            f"{rejected} of the attack's points failed the final test, and were not counted.",
-            "Its points should be finite, in the ball and the box, and misclassified. The model "
-            "may be random, or compute in low precision. The true error is likely higher.",
-            warn=rejected > _NOISE,
         )

@@ -140,7 +140,7 @@ def _class_names_of(y: Any, card: ModelCard) -> np.ndarray:
 
 def _default_folder(models: list[Opened], config: AttackConfig) -> Path:
     suffix = "" if config.attack == "strong" else f"-{config.attack}"
-    if config.target is not None:
+    if config.target:
         suffix += "-targeted"
     if len(models) == 1 and models[0].run:
         return Path(f"{models[0].run.report}{suffix}")

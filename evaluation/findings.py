@@ -18,6 +18,8 @@ class Findings:
     objective: what the model was trained to minimise, where that is known.
     scores: of its probabilities on the clean examples.
     radii, curves: each example's certified radius, and what follows from those.
+    proved_margins: by radius and example, with two classes.
+    baseline: the figures of a tree model on the same labels.
     refusal: why there are no `proofs`, though they were asked for.
     theory: the papers' bounds.
     """
@@ -31,5 +33,7 @@ class Findings:
     radii: np.ndarray | None = None
     curves: dict[str, list[float]] | None = None
     proofs: Proofs | None = None
+    proved_margins: np.ndarray | None = None
+    baseline: dict[str, Any] | None = None
     refusal: str | None = None
     theory: dict[str, Any] = dataclasses.field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""--max_robust_error and --max_certified_error: whether a build may go on."""
+"""The gates on errors and recalls: whether a build may go on."""
 
 import math
 from collections.abc import Iterator
@@ -34,19 +34,15 @@ def objections(
         row = _judged(model, at_every_radius)
         if not row["epsilon"]:
             yield f"{model['name']} met no adversary: the radius is 0. Pass a larger --epsilon."
+        rows = report["independent_examples"]
         for key, limit in command.limits.items():
-            error = 1.0 if row[key] is None else row[key]
-            if reason := _shortfall(error, limit, report["independent_examples"]):
-                yield (
-                    f"{model['name']} has a {key.replace('_', ' ')} of {error:.2%} at epsilon "
-                    f"{row['epsilon']:.4g}, {reason.format(f'--max_{key}={limit:g}')}"
-                )
+            yield from _unmet(model, row, key, limit, rows)
         if len(model["classes"]) < 2:
             yield (
                 f"Every example is of the class {model['classes'][0]['name']}, so they cannot show "
                 f"that {model['name']} is better than a constant answer. Add other classes."
             )
-        is_proved = _rests_on_proofs(row, command.limits, report["independent_examples"])
+        is_proved = _rests_on_proofs(model, row, command.limits, rows)
         for check in model["checks"]:
             if check["status"] == "fail" and not (is_proved and is_about_the_attack(check)):
                 yield f"{model['name']} fails the check that {check['name']}. {check['detail']}"
@@ -54,22 +50,53 @@ def objections(
                 yield f"{model['name']} met next to no adversary. {check['detail']}"
 
 
-def _rests_on_proofs(row: dict[str, Any], limits: dict[str, float], rows: int) -> bool:
+def _unmet(
+    model: dict[str, Any], row: dict[str, Any], key: str, limit: float, rows: int
+) -> Iterator[str]:
+    """Each class must pass by itself, so several classes need no wider intervals."""
+    start, at = (
+        f"{model['name']} has a {key.replace('_', ' ')} of",
+        f"at epsilon {row['epsilon']:.4g}",
+    )
+    if key.endswith("error"):
+        error = 1.0 if row.get(key) is None else row[key]
+        reason = _shortfall(error, limit, rows, f"--max_{key}={limit:g}")
+        if reason:
+            yield f"{start} {error:.2%} {at}, {reason}"
+        return
+    errors = row.get("class_errors" if key == "robust_recall" else "class_certified_errors")
+    for place, one in enumerate(model["classes"]):
+        error = errors[place] if errors else 1.0
+        reason = _shortfall(error, 1 - limit, one["independent_examples"], f"--min_{key}={limit:g}")
+        if reason and one["is_attacked"]:
+            yield f"{start} {1 - error:.2%} for the class {one['name']} {at}, {reason}"
+    for name in model["absent_classes"]:
+        yield f"No example has the class {name}, so its recall is unknown."
+
+
+def _rests_on_proofs(
+    model: dict[str, Any], row: dict[str, Any], limits: dict[str, float], rows: int
+) -> bool:
     """Whether the verdict would be the same under a perfect attack."""
-    if "robust_error" not in limits or row.get("undecided") == 0:
+    if row.get("undecided") == 0:
         return True
-    certified = row.get("certified_error")
-    return certified is not None and not _shortfall(certified, limits["robust_error"], rows)
+    as_proved = {
+        key.replace("robust", "certified"): v for key, v in limits.items() if "robust" in key
+    }
+    return not any(any(_unmet(model, row, key, limit, rows)) for key, limit in as_proved.items())
 
 
-def _shortfall(error: float, limit: float, rows: int) -> str | None:
+def _shortfall(error: float, limit: float, rows: int, flag: str) -> str | None:
+    is_recall = flag.startswith("--min")
     if error > limit + 1e-12:
-        return "above {}."
-    if (upper := upper_limit(error, rows)) <= limit:
+        return f"{'below' if is_recall else 'above'} {flag}."
+    upper = upper_limit(error, rows)
+    if upper <= limit:
         return None
     needed = rows_to_show(error, limit)
     remedy = f"about {needed:,} would" if math.isfinite(needed) else "no number of rows would"
+    shown = f"at least {1 - upper:.2%}" if is_recall else f"at most {upper:.2%}"
     return (
-        f"but {rows:,} distinct rows only show, with 95% confidence, that it is at most "
-        f"{upper:.2%}. They cannot show {{}}: at this error, {remedy}."
+        f"but {rows:,} distinct rows only show, with 95% confidence, that it is {shown}. They "
+        f"cannot show {flag}: at this error, {remedy}."
     )

@@ -1,6 +1,7 @@
 """A model's answer for each new input, and whether that answer would stand an attack."""
 
 import collections
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from attacks.suite import attack_for
 from certificates.cache import ProofCache
 from core.errors import InputError
 from core.progress import log, short_path
 from data.new_inputs import NewInputs, new_inputs, read_new_inputs
 from evaluation.attacking import attack_subject
-from evaluation.checks import HAS_ROOM, Checks
+from evaluation.checks import HAS_ROOM
 from evaluation.evaluate import Model
 from evaluation.proofs import Prover
+from evaluation.report.columns import column_moves
 from evaluation.report.plain_words import what_it_means
 from evaluation.report.record import UNITS
 from evaluation.scores import probabilities_of
@@ -24,11 +25,14 @@ from evaluation.subjects.adapters import with_pixel_scale
 from evaluation.subjects.examples import new_examples
 from evaluation.subjects.subject import Examples, Subject, make_subject
 from evaluation.sweep import Sweep, sweep_for
+from evaluation.targeting import with_target
 from flags.data import DataConfig, existing_path
 from flags.evaluation import AttackConfig
 from flags.prediction import PredictRequest, predict_options
 from graph.builder import NotCertifiable
+from models.export import PROVED
 from models.networks.lipschitz.radius import RADIUS
+from models.networks.ramps.network import ramps_of
 from storage.csv_files import write_columns
 from storage.opening import Opened, open_model
 from storage.outputs import predictions_file
@@ -94,20 +98,28 @@ def _answers(
     count = len(dataset.y)
     examples = new_examples(dataset, np.arange(count), config.class_names)
     opened = with_pixel_scale(opened, config.pixel_scale, examples)
-    subject = make_subject(opened, examples)
+    subject = with_target(make_subject(opened, examples), config.target)
     is_attacked = config.epsilon or config.certify or source.threat
     threat = _threat(subject, config) if is_attacked else None
-    prover = Prover(subject, threat.norm if threat else L2)
+    has_proofs = subject.space == "stated" or ramps_of(subject.classifier.network)
+    own = (threat or sweep_for(subject, config).threat) if has_proofs else None
+    judged = threat or own
+    prover = Prover(subject, judged.norm if judged else L2)
     found: dict[str, Any] = {"prediction": np.array(subject.class_names, object)[subject.labels]}
-    found[RADIUS] = _radii(opened, examples, prover)
+    found[RADIUS] = _radii(opened, examples, prover, own)
     if threat:
         found |= _robustness(prover, threat, config)
+    if own and PROVED not in found:
+        found |= _proved(opened, examples, prover, own)
     found |= {
         f"probability_{name}": p.round(6)
         for name, p in zip(subject.class_names, probabilities_of(subject).T, strict=True)
     }
     if dataset.columns:
         found["doubt"] = [warnings.get(row, "") for row in range(count)]
+    trusted = column_moves(subject, 1.0)[1]
+    if trusted:
+        log.info("Trusted, so no proof covers a change in: %s.", ", ".join(trusted))
     for note in dataset.notes:
         log.info("Note: %s", note)
     if warnings:
@@ -115,33 +127,57 @@ def _answers(
     return found
 
 
-def _radii(opened: Opened, examples: Examples, prover: Prover) -> np.ndarray:
-    """Rounded down. Without a bound, each is 0."""
-    card, subject = opened.card, prover.subject
-    # Without a card or a threat, nobody knows what a SavedModel's own radius covers.
+def _served(opened: Opened, examples: Examples, subject: Subject, name: str) -> np.ndarray | None:
+    """A SavedModel's own proofs. Without a card or a threat, nobody knows what those cover."""
+    card = opened.card
     is_as_exported = opened.fitted or (
         card
         and subject.space in (card.input_space, "stated")
         and list(subject.columns or ()) == list(card.columns or ())
     )
-    if opened.radii and is_as_exported and subject.can_move:
-        blocks = (examples.fetch(positions) for positions, _ in subject.blocks())
-        served = np.concatenate([opened.radii(x) for x in blocks], dtype=float)
-        radii = subject.radii_as_given(served, L2)
-    else:
+    if name not in opened.proofs or not is_as_exported or not subject.can_move:
+        return None
+    blocks = (examples.fetch(positions) for positions, _ in subject.blocks())
+    return np.concatenate([opened.proofs[name](x) for x in blocks])
+
+
+def _radii(opened: Opened, examples: Examples, prover: Prover, threat: Threat | None) -> np.ndarray:
+    """Against every class, and rounded down. Without a bound, each is 0."""
+    subject, served = prover.subject, _served(opened, examples, prover.subject, RADIUS)
+    if threat and ramps_of(subject.classifier.network):
+        against_all = Prover(dataclasses.replace(subject, target=None), threat.norm)
+        return threat.radius * against_all.proved(threat, 0)
+    if served is None:
         radii = prover.radii(subject.labels, L2)
+    else:
+        radii = subject.radii_as_given(served.astype(float), L2)
     median = np.floor(np.median(radii) * 1e4) / 1e4
-    if median:
+    if not subject.can_move:
+        log.info("No answer has a proof: the attacker may move no column.")
+    elif median and not threat:
         words = "Half of the answers are proved to stand within l2 radius %g, in %s."
         log.info(words, median, UNITS[subject.space])
-    elif subject.can_move:
+    elif not threat:
         log.info("Most answers have no proof. A run with --network=lipschitz proves its own.")
-    else:
-        log.info("No answer has a proof: the attacker may move no column.")
-    held = [c.name for c in subject.columns or () if c.categories is not None or c.is_fixed]
-    if held:
-        log.info("Held fixed, so that no radius covers a change there: %s.", ", ".join(held))
     return np.floor(radii * 1e6) / 1e6
+
+
+def _proved(
+    opened: Opened, examples: Examples, prover: Prover, threat: Threat
+) -> dict[str, np.ndarray]:
+    """Under a threat file, by the proofs that need no search."""
+    subject, card = prover.subject, opened.card
+    target = None if subject.target is None else subject.class_names[subject.target]
+    asked = threat.norm.name, threat.radius, target
+    is_own = card and (card.eval_norm, card.eval_epsilon, card.target) == asked
+    proved = _served(opened, examples, subject, PROVED) if is_own else None
+    if proved is None and not prover.refusal:
+        proved = prover.proved(threat, 0)
+    if proved is None:
+        return {}
+    log.info(what_it_means(subject, threat.norm, threat.radius))
+    log.info("%s of the answers are proved to stand against that.", f"{proved.sum():,}")
+    return {PROVED: proved}
 
 
 def _threat(subject: Subject, config: AttackConfig) -> Threat:
@@ -155,14 +191,14 @@ def _robustness(prover: Prover, threat: Threat, config: AttackConfig) -> dict[st
     subject, sweep = prover.subject, Sweep(threat, [threat.radius])
     if config.certify and prover.refusal:
         raise NotCertifiable(prover.refusal)
-    result, attacker = attack_subject(subject, sweep, config)
-    for check in Checks(result, attacker, attack_for(config), sweep).run():
+    result, checks = attack_subject(subject, sweep, config, is_checked=True)
+    for check in checks:
         if check.status == "fail" or (check.status == "warn" and check.name == HAS_ROOM):
             log.warning("Warning: %s %s", check.detail, check.advice)
     found = {"broken": result.broken[0]}
     if config.certify:
         proofs = prover.certify(result, threat, config.certify_seconds, ProofCache())
-        found["proved"] = proofs.proved[0] & ~found["broken"]
+        found[PROVED] = proofs.proved[0] & ~found["broken"]
     log.info(what_it_means(subject, threat.norm, threat.radius))
     log.info(
         "Of the answers, %s.", " and ".join(f"{v.sum():,} are {name}" for name, v in found.items())

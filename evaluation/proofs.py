@@ -17,11 +17,13 @@ from evaluation.subjects.subject import Subject
 from graph.builder import NotCertifiable
 from models.networks.lipschitz.network import is_lipschitz
 from models.networks.lipschitz.radius import is_worth_bounding
-from threat.norms import L2, Norm
+from models.networks.ramps.network import ramps_of
+from threat.norms import L2, LINF, Norm
 from threat.threat import Threat
 
 _BROKEN_ONES_TRIED = 32
 _TIGHT = 0.85
+_NOT_ATTACKED = Verdict("not attacked", is_proved=True)
 
 
 class Proofs(NamedTuple):
@@ -53,7 +55,14 @@ class Prover:
             raise NotCertifiable(
                 "Every feature is fixed, as categories are, so there is nothing to prove."
             )
-        return Certifier(subject.classifier, subject.sample, self._norm, self._certificate)
+        certifier = Certifier(subject.classifier, subject.sample, self._norm, self._certificate)
+        moves = subject.box.moves
+        if moves and moves.leaves_the_ball and self._norm is not LINF and not certifier.ramps:
+            raise NotCertifiable(
+                "Beside a shared budget, only the network ramps has proofs for categories, blanks "
+                "and a change of any. Train with this threat file."
+            )
+        return certifier
 
     @functools.cached_property
     def refusal(self) -> str | None:
@@ -67,7 +76,8 @@ class Prover:
     @functools.cached_property
     def lipschitz(self) -> LipschitzVerifier | None:
         """None unless the network has a finite constant that is quick to work out."""
-        if not is_worth_bounding(self.subject.classifier.network) or self.refusal:
+        network = self.subject.classifier.network
+        if ramps_of(network) or not is_worth_bounding(network) or self.refusal:
             return None
         verifier = self._certifier.lipschitz(self.subject.box)
         return verifier if verifier.bound else None
@@ -78,6 +88,17 @@ class Prover:
             return np.zeros(len(labels))
         in_l2 = self.lipschitz.radii(self.subject.pieces(), labels)
         return self.subject.radii_as_given(in_l2 / self.lipschitz.stretch(norm), norm)
+
+    def margins(self, threat: Threat) -> np.ndarray | None:
+        """With two classes, and where one pass gives it: each example's proved least margin."""
+        subject, threat = self.subject, self.subject.under(threat)
+        if self.refusal or subject.classifier.classes != 2 or subject.enlargement:
+            return None
+        verifier = self._certifier.ramps or (self.lipschitz if subject.box.is_plain else None)
+        if verifier is None:
+            return None
+        found = [verifier.margins(rows.x, rows.labels, threat) for _, rows in subject.blocks()]
+        return np.where(subject.labels == subject.target, subject.margins(), np.concatenate(found))
 
     def tight_lipschitz(self, attacker: Attacker) -> LipschitzVerifier | None:
         """If the network was built for the bound, or its margins are nearly as steep as it."""
@@ -108,7 +129,10 @@ class Prover:
         """
         certificates = self._certifier.certificates
         attacked, found, spare = result.broken.copy(), [], DEFAULT_SECONDS
-        left, fetch = np.flatnonzero(~result.wrong), _fetcher(self.subject)
+        threat, fetch = self.subject.under(threat), _fetcher(self.subject)
+        is_spared = self.subject.labels == threat.target
+        spared = dict.fromkeys(np.flatnonzero(is_spared & ~result.wrong).tolist(), _NOT_ATTACKED)
+        left = np.flatnonzero(~is_spared & ~result.wrong)
         for level, radius in enumerate(result.strengths):
             is_broken, started = result.broken[level, left], time.monotonic()
             broken = left[is_broken][:_BROKEN_ONES_TRIED].tolist()
@@ -117,7 +141,7 @@ class Prover:
             share = max(spare, 0) / (len(result.strengths) - level)
             request = Request(fetch, labels, threat.at(radius), frozenset(broken), seconds, share)
             verdicts = self._verdicts(request, cache)
-            found.append(verdicts)
+            found.append(verdicts | spared)
             spare -= min(time.monotonic() - started, share)
             for i, verdict in verdicts.items():
                 if verdict.counterexample is not None:

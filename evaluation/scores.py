@@ -11,6 +11,7 @@ from evaluation.attack_result import AttackResult
 from evaluation.subjects.subject import Subject
 
 _BINS = 10
+_ABOVE_TIES = 1e-4
 _LEAST_GAIN = 0.1
 _LEAST_FOR_CALIBRATION = 100
 _MOST_ENTRIES = 2**25
@@ -55,3 +56,30 @@ def calibration_error(p: np.ndarray, labels: np.ndarray) -> float:
     confidence, is_right = p.max(axis=1), p.argmax(axis=1) == labels
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(p))
+
+
+def threshold_for(scores: np.ndarray, rate: float) -> float:
+    """A new score lies above it with a chance of at most `rate`, if it is like these."""
+    allowed = max(int(rate * (len(scores) + 1)), 1)
+    return float(np.sort(scores)[-allowed]) + _ABOVE_TIES
+
+
+def margins_of(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each label's lead over the best other class."""
+    is_own = labels[:, None] == np.arange(scores.shape[1])
+    return (scores[is_own] - np.where(is_own, -np.inf, scores).max(axis=1)).astype(float)
+
+
+def auc_of_margins(margins: np.ndarray, labels: np.ndarray) -> float | None:
+    """With two classes. A row's score is its margin, or for the first class minus that."""
+    if not np.ptp(labels):
+        return None
+    return float(roc_auc_score(labels, np.nan_to_num(np.where(labels, margins, -margins))))
+
+
+def recalls_at(rates: np.ndarray, margins: np.ndarray, is_target: np.ndarray) -> list[float]:
+    """The share of attacked rows that is flagged, where each rate of the target's rows is."""
+    scores = np.sort(-margins[is_target])[::-1]
+    thresholds = np.append(scores, -np.inf)[(rates * len(scores) + 1e-9).astype(int)]
+    flagged = np.sort(margins[~is_target])
+    return (1 - np.searchsorted(flagged, thresholds, "right") / len(flagged)).tolist()

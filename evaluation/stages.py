@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from attacks.attacker import Attacker
 from attacks.suite import attack_for
 from certificates.cache import ProofCache
 from certificates.lipschitz import LIPSCHITZ
 from core.errors import InputError
-from evaluation.attacking import attack_subject, attacker_for
+from evaluation.attacking import attack_subject, attacker_for, searches_columns
+from evaluation.baseline import baseline_of
 from evaluation.bounds import model_theory, set_theory
-from evaluation.checks import Checks
 from evaluation.findings import Findings
 from evaluation.proofs import Prover
 from evaluation.report.choice import choice_record, words_on_trial
@@ -29,11 +28,12 @@ from evaluation.scores import scores_of
 from evaluation.shifts import curves_of
 from evaluation.subjects.adapters import with_pixel_scale
 from evaluation.subjects.subject import Examples, Subject, make_subject
-from evaluation.sweep import Sweep, sweep_for
-from evaluation.targeting import aimed_at
+from evaluation.sweep import sweep_for
+from evaluation.targeting import with_target
 from flags.evaluation import AttackConfig
 from models.networks.lipschitz.network import is_lipschitz
 from models.networks.lipschitz.radius import is_worth_bounding
+from models.networks.ramps.network import ramps_of
 from storage.opening import Opened
 from threat.radii import SAMPLE_SIZE
 
@@ -76,13 +76,13 @@ class Evaluation:
         self._examples = examples = examples.limited_to(config.examples, config.seed, config.first)
         scaled = [with_pixel_scale(opened, config.pixel_scale, examples) for opened in models]
         subjects = _subjects(scaled, examples, config)
+        subjects = [with_target(subject, config.target) for subject in subjects]
+        _check_targets(subjects, config)
         self._sweep = sweep_for(subjects[0], config, examples.source)
         if gated:
             _refuse_other_threats(subjects, config, examples.source)
         is_strong = config.attack == "linear" or (config.attack == "strong" and config.effort >= 1)
-        self._adds_strong_attack = "robust_error" in gated and not is_strong
-        if config.target is not None:
-            subjects = [aimed_at(subject, config.target) for subject in subjects]
+        self._adds_strong_attack = not is_strong and any("robust" in name for name in gated)
         flags = [_last_flags(opened) for opened in models]
         self._config = dataclasses.replace(config, kappa=config.kappa or flags[0].get("kappa", 1.0))
         self._candidates = list(map(self._candidate, scaled, subjects, flags))
@@ -122,50 +122,58 @@ class Evaluation:
 
     def _candidate(self, opened: Opened, subject: Subject, flags: dict[str, Any]) -> _Candidate:
         certificate = self._config.certificate
-        if not self._config.certify:
+        if not self._config.certify and not ramps_of(subject.classifier.network):
             certificate = "crown" if _has_interval_bounds(subject, flags) else LIPSCHITZ
         prover = Prover(subject, self._sweep.threat.norm, certificate)
         return _Candidate(opened, subject, flags, prover)
 
     def _attack(self, candidate: _Candidate) -> Findings:
         started, subject, config = time.monotonic(), candidate.subject, self._config
-        threat = dataclasses.replace(self._sweep.threat, box=subject.box)
-        sweep = Sweep(threat, self._sweep.radii)
-        result, attacker = attack_subject(subject, sweep, config)
-        judged, judge = result, config
+        judge = config
         if self._adds_strong_attack:
             kept = "batch_size", "seed", "save_adversarial"
             judge = AttackConfig(**{name: getattr(config, name) for name in kept})
-            judged, _ = attack_subject(subject, sweep, judge)
-        checks = Checks(judged, attacker, attack_for(judge), sweep).run()
-        result.include(judged)
+        result, checks = attack_subject(subject, self._sweep, judge, is_checked=True)
+        if self._adds_strong_attack:
+            judged, result = result, attack_subject(subject, self._sweep, config).result
+            result.include(judged)
         findings = Findings(
             result,
             attack_for(judge),
             checks,
             candidate.opened.objective,
-            scores={} if config.target else scores_of(result),
+            scores_of(result),
             seconds=time.monotonic() - started,
             refusal="Certifying did not finish." if config.certify else None,
         )
         if attack_for(config).is_penalized:
             return findings
-        return self._with_one_pass(findings, candidate, attacker)
-
-    def _with_one_pass(
-        self, findings: Findings, candidate: _Candidate, attacker: Attacker
-    ) -> Findings:
-        result, prover = findings.result, candidate.prover
-        network = candidate.subject.classifier.network
-        if not is_worth_bounding(network) or prover.refusal:
+        findings = self._with_one_pass(findings, candidate)
+        training = self._examples.training
+        if not (subject.columns and training and candidate is self._candidates[0]):
             return findings
-        radii = prover.radii(result.subject.labels, attacker.threat.norm) * ~result.wrong
+        known = make_subject(candidate.opened, training)
+        baseline = baseline_of(result, known, subject.under(self._sweep.threat), config.seed)
+        return dataclasses.replace(findings, baseline=baseline)
+
+    def _with_one_pass(self, findings: Findings, candidate: _Candidate) -> Findings:
+        result, prover, subject = findings.result, candidate.prover, candidate.subject
+        network, threat = subject.classifier.network, subject.under(self._sweep.threat)
+        if not (ramps_of(network) or is_worth_bounding(network)) or prover.refusal:
+            return findings
+        radii = prover.radii(subject.labels, threat.norm) * ~result.wrong
         least = min(filter(None, result.strengths), default=np.inf)
         has_radii = prover.lipschitz and (is_lipschitz(network) or np.any(radii > least))
-        if has_radii:
-            curves = curves_of(result, radii, attacker)
+        if has_radii and subject.box.is_plain and subject.target is None:
+            curves = curves_of(result, radii, attacker_for(subject, self._config, threat))
             findings = dataclasses.replace(findings, radii=radii, curves=curves)
-        has_proofs = has_radii or _has_interval_bounds(candidate.subject, candidate.flags)
+        if has_radii or ramps_of(network):
+            margins = [prover.margins(threat.at(radius)) for radius in result.strengths]
+            if margins[0] is not None:
+                findings = dataclasses.replace(findings, proved_margins=np.array(margins))
+        has_proofs = (
+            has_radii or ramps_of(network) or _has_interval_bounds(subject, candidate.flags)
+        )
         if has_proofs and not self._config.certify:
             return self._with_proofs(findings, prover, ProofCache())
         return findings
@@ -173,13 +181,16 @@ class Evaluation:
     def _with_proofs(self, findings: Findings, prover: Prover, cache: ProofCache) -> Findings:
         if prover.refusal:
             return dataclasses.replace(findings, refusal=prover.refusal)
-        started = time.monotonic()
-        threat = dataclasses.replace(self._sweep.threat, box=prover.subject.box)
+        started, threat = time.monotonic(), self._sweep.threat
         proofs = prover.certify(findings.result, threat, self._config.certify_seconds, cache)
         seconds = findings.seconds + time.monotonic() - started
         return dataclasses.replace(findings, proofs=proofs, refusal=None, seconds=seconds)
 
     def _with_bounds(self, findings: list[Findings]) -> Outcome:
+        """They are about a ball around every example, and need gradients."""
+        subjects = [one.subject for one in self._candidates]
+        if any(one.target is not None or searches_columns(one, AttackConfig()) for one in subjects):
+            return Outcome(findings)
         candidates, in_pixels = self._candidates, self._config.input_space == "pixel"
         attackers = [attacker_for(one.subject, self._config) for one in candidates]
         with_theory = []
@@ -213,6 +224,7 @@ class Evaluation:
             "settings": {k: v for k, v in settings.items() if k not in ("attack", "norm")},
             "statement": f"{words} {_WITH_STRONG}" if self._adds_strong_attack else words,
             "threat": None if attack.is_penalized else threat_record(first, threat),
+            "target": None if first.target is None else first.class_names[first.target],
             "gate": None,
             "notes": self._notes(),
             "warnings": [*examples.warnings, *filter(None, [faint, outcome.failure])],
@@ -245,8 +257,23 @@ class Evaluation:
             return None
         own = flags["input_space"], flags["eval_norm"], flags["eval_epsilon"]
         is_same = own == (subject.space, threat.norm.name, threat.radius)
-        is_strong = self._config.attack == "strong" and not self._config.target
+        is_strong = self._config.attack == "strong" and subject.target is None
         return choice_record(record, result) if is_same and is_strong else None
+
+
+def _check_targets(subjects: list[Subject], config: AttackConfig) -> None:
+    names = {None if one.target is None else one.class_names[one.target] for one in subjects}
+    if len(names) > 1:
+        raise InputError(
+            "These models were trained for different targets. Name one with --target, or pass "
+            "--target= for none."
+        )
+    first = subjects[0]
+    if np.all(first.labels == first.target):
+        raise InputError(f"Every example is of the class {names.pop()} already.")
+    if first.target is not None and config.attack == "linear" and first.classifier.classes > 2:
+        raise InputError("--attack=linear covers all classes, and takes no target.")
+    searches_columns(first, config)
 
 
 def _has_interval_bounds(subject: Subject, flags: dict[str, Any]) -> bool:

@@ -33,6 +33,7 @@ _SHARED = (
 _OF_ALL = {
     *(*flags_of(DataConfig), *OF_ONE_RUN, "labels", "validation_labels", "stratify"),
     *("input_space", "clip", "eval_norm", "eval_epsilon", "recipe", "control", "out"),
+    *("target", "false_positive_rate"),
 }
 _SMOKE = {"network": "linear", "steps": 10}
 _EXAMPLES = {"smoke": 16, "cpu": 2000, "paper": None}

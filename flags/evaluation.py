@@ -13,7 +13,7 @@ from flags.parsing import parse, parse_keywords
 
 ATTACKS = ("strong", "fgsm", "pgd", "apgd", "square", "linear", "pgm", "wasserstein")
 PAPER_ATTACKS = ("pgm", "wasserstein")
-CERTIFICATES = ("lipschitz", "linear", "sdp", "lemma_1", "crown", "beta_crown")
+CERTIFICATES = ("ramps", "lipschitz", "linear", "sdp", "lemma_1", "crown", "beta_crown")
 
 _SUMMARY = """
 Attacks a model, checks the result, and writes report.html and report.json.
@@ -22,7 +22,7 @@ Attacks a model, checks the result, and writes report.html and report.json.
 """
 _COMMON = (
     *("model", "dataset", "norm", "epsilon", "examples", "certify"),
-    *("max_robust_error", "max_certified_error", "out"),
+    *("target", "max_certified_error", "min_certified_recall", "out"),
 )
 _SHARE = Rule("a fraction from 0 to 1, as in 0.05 for 5%", lambda share: 0 <= share <= 1)
 _USED_BY = {
@@ -69,7 +69,7 @@ class AttackConfig:
         ),
     ] = None
     target: Annotated[
-        str | None, Option("A class's name. Only examples that are taken for it count as broken.")
+        str | None, Option("The class that the attacker wants. Default: the run's. Empty: any.")
     ] = None
     class_names: Annotated[
         tuple[str, ...],
@@ -139,6 +139,12 @@ class CommandFlags:
     max_certified_error: Annotated[
         float | None, Option("The same for the certified error. It implies --certify.", _SHARE)
     ] = None
+    min_robust_recall: Annotated[
+        float | None, Option("The same for the recall of each attacked class, from below.", _SHARE)
+    ] = None
+    min_certified_recall: Annotated[
+        float | None, Option("The same for the certified recall. It implies --certify.", _SHARE)
+    ] = None
     out: Annotated[
         str | None,
         Option(
@@ -149,8 +155,13 @@ class CommandFlags:
     @property
     def limits(self) -> dict[str, float]:
         """The gate's, by the figure that they limit."""
-        both = {"robust_error": self.max_robust_error, "certified_error": self.max_certified_error}
-        return {key: limit for key, limit in both.items() if limit is not None}
+        limits = {
+            "robust_error": self.max_robust_error,
+            "certified_error": self.max_certified_error,
+            "robust_recall": self.min_robust_recall,
+            "certified_recall": self.min_certified_recall,
+        }
+        return {key: limit for key, limit in limits.items() if limit is not None}
 
 
 EVAL_FLAGS = flags_of(CommandFlags, AttackConfig, DataConfig)
@@ -179,12 +190,12 @@ def parse_eval(argv: Sequence[str]) -> EvalRequest:
         raise InputError("--bounds takes two numbers, such as --bounds=0,1.")
     check_paths(given)
     command = CommandFlags(**values_for(CommandFlags, given))
-    if "max_certified_error" in given:
+    if any("certified" in name for name in command.limits):
         given["certify"] = True
     if command.limits and given.get("first"):
         raise InputError("A gate needs a fair sample of the examples. Drop --first.")
-    if command.limits and ("target" in given or given.get("attack") == "wasserstein"):
-        raise InputError("A gate needs the robust error. Drop --target, or --attack=wasserstein.")
+    if command.limits and given.get("attack") == "wasserstein":
+        raise InputError("A gate needs a radius. Drop --attack=wasserstein.")
     return EvalRequest(command, _attack_config(given, typed), values_for(DataConfig, given))
 
 
@@ -204,10 +215,6 @@ def _attack_config(given: Mapping[str, Any], typed: Mapping[str, Any]) -> Attack
     for name in ("certificate", "certify_seconds"):
         if name in typed and not given.get("certify"):
             raise InputError(f"--{name} does nothing without --certify.")
-    if "target" in given and (given.get("certify") or attack == "linear"):
-        raise InputError(
-            "--target goes with neither --certify nor --attack=linear, which cover all classes."
-        )
     if typed.get("first") and "examples" not in given:
         raise InputError("--first does nothing without --examples.")
     if attack in PAPER_ATTACKS and given.get("norm", "l2") != "l2":

@@ -17,12 +17,12 @@ from core.ranges import (
     POSITIVE_COUNT,
     one_of,
 )
-from core.words import NO_TEACHER, OWN_TEACHER, SPREADING
+from core.words import NO_TEACHER, OWN_TEACHER, SPREADING, TREES
 from flags.data import BEST_BACKBONE, absolute, read_model_name
-from flags.options import Option, flags_of, read_number
+from flags.options import Option, flags_of, read_number_or_none
 
 _UNUSED: Any = None
-_TEACHERS = NO_TEACHER, OWN_TEACHER, SPREADING
+_TEACHERS = NO_TEACHER, OWN_TEACHER, SPREADING, TREES
 _FOR_UNLABELED_ROWS = "unlabeled_batch_size", "warmup_steps", "weighting", "teacher"
 
 
@@ -63,10 +63,13 @@ class MethodSettings:
         str,
         Option(
             "Labels the unlabelled rows first: a finished run, a backbone as in "
-            f"{BEST_BACKBONE}, ssdrl to train one, spreading to try label spreading "
-            "before that, or none.",
+            f"{BEST_BACKBONE}, ssdrl to train one, trees or spreading for a table, or none.",
             read=lambda text: text if text in _TEACHERS else read_model_name(text),
         ),
+    ] = _UNUSED
+    soft_labels: Annotated[
+        bool,
+        Option("The softmin weighs labels by the teacher's probabilities, not its best guess."),
     ] = _UNUSED
     gamma: Annotated[
         float, Option("The penalty on moving an input; smaller is a stronger adversary.", POSITIVE)
@@ -76,12 +79,12 @@ class MethodSettings:
         Option(
             "Adapts gamma until inputs move by this mean l2 distance; none keeps it fixed.",
             POSITIVE,
-            read=lambda text: None if text.lower() == "none" else read_number(text),
+            read=read_number_or_none,
         ),
     ] = _UNUSED
     leash: Annotated[float, Option("No input moves by more target radii.", ABOVE_ONE)] = _UNUSED
     proved_phi: Annotated[
-        bool, Option("Bounds phi with no ascent: by --network=lipschitz, or in l-inf by intervals.")
+        bool, Option("Bounds phi with no ascent: by the network, or in l-inf by intervals.")
     ] = _UNUSED
     kappa: Annotated[float, Option("Scales the ascent's step.", POSITIVE)] = _UNUSED
     ascent_steps: Annotated[int, Option("The steps of the training adversary.", COUNT)] = _UNUSED
@@ -151,11 +154,12 @@ METHOD_FLAGS = flags_of(MethodSettings)
 
 def flags_taken(signature: Signature) -> list[str]:
     """Its constructor's arguments, and what says how the run feeds it unlabelled rows."""
-    return [
-        name
-        for name in METHOD_FLAGS
-        if (signature.uses_unlabeled if name in _FOR_UNLABELED_ROWS else name in signature.defaults)
-    ]
+    taken = set(signature.defaults) - set(_FOR_UNLABELED_ROWS)
+    if signature.uses_unlabeled:
+        taken.update(_FOR_UNLABELED_ROWS)
+    if "ssdrl" in signature.family:
+        taken.add("soft_labels")
+    return [name for name in METHOD_FLAGS if name in taken]
 
 
 def is_own_method(method: str) -> bool:

@@ -85,6 +85,10 @@ def read_number(text: str) -> float:
     return float(numerator) / float(denominator) if slash else float(text)
 
 
+def read_number_or_none(text: str) -> float | None:
+    return None if text.lower() == "none" else read_number(text)
+
+
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 _READERS: dict[type, tuple[Callable[[str], Any], str]] = {
     str: (str, "text"),

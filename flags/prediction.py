@@ -22,6 +22,7 @@ _OF_THE_ATTACK = (
     "epsilon",
     "norm",
     "certify",
+    "target",
     "certify_seconds",
     "effort",
     "pixel_scale",

@@ -24,7 +24,7 @@ from core.ranges import (
 from core.words import ALL
 from flags.data import BEST_BACKBONE, MODEL_ENDINGS, DataConfig, is_on_hub, read_model_name
 from flags.methods import METHOD_FLAGS, MethodSettings, read_method
-from flags.options import Option, flags_of
+from flags.options import Option, flags_of, read_number_or_none
 
 
 def _count_or_all(help: str, least: int) -> Option:
@@ -83,10 +83,22 @@ class Settings(MethodSettings, DataConfig):
     class_weights: Annotated[
         str,
         Option(
-            "none, or balanced: every class weighs the same in the labelled mean.",
-            one_of("none", "balanced"),
+            "none; balanced: every class weighs the same in the labelled mean; or threshold: a "
+            "rare class's logit rises until it is the answer nearly as often as it occurs.",
+            one_of("none", "balanced", "threshold"),
         ),
-    ] = "none"
+    ]
+    target: Annotated[
+        str, Option("The class that the attacker wants. Its own rows are not attacked.")
+    ] = ""
+    false_positive_rate: Annotated[
+        float | None,
+        Option(
+            "With --target and two classes: the share of the target's rows that may be flagged.",
+            Rule("above 0 and below 1, as in 0.05 for 5%", lambda rate: 0 < rate < 1),
+            read=read_number_or_none,
+        ),
+    ] = None
     input_space: Annotated[
         str,
         Option(

@@ -35,9 +35,10 @@ _COMMON = (
     "label_column",
     "labels",
     "teacher",
+    "threat",
+    "target",
     "eval_epsilon",
     "steps",
-    "control",
 )
 _IN_BRIEF = {
     "teacher": f"Labels the unlabelled rows first. For photos, try {BEST_BACKBONE}.",

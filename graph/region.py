@@ -26,7 +26,10 @@ class Region:
         """`x` is one input, and `threat` a `Threat`, whose module would load TensorFlow."""
         x = x.astype(np.float64)[None]
         low, high = threat.box.limits(x, np.where)
-        low, high = np.clip(low, x - threat.radius, x), np.clip(high, x, x + threat.radius)
+        if threat.box.is_plain:
+            low, high = np.clip(low, x - threat.radius, x), np.clip(high, x, x + threat.radius)
+        else:
+            low, high = threat.box.moves.hull(x, *threat.room(x, np.where), threat.radius)
         return cls(
             x.ravel(), low.ravel(), high.ravel(), threat.radius, threat.norm.order, threat.norm.dual
         )

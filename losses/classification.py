@@ -1,5 +1,6 @@
 """Losses on logits. Each takes rows of logits and returns one value for each row."""
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -64,3 +65,16 @@ def targeted_dlr(logits: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor) -> tf
 def ramp_loss(margins: tf.Tensor, margin: float = 1.0) -> tf.Tensor:
     """1 up to a margin of 0, falling evenly to 0 at `margin`. It lies above the 0-1 loss."""
     return tf.clip_by_value(1 - margins / margin, 0, 1)
+
+
+def attackers_loss(logits: tf.Tensor, labels: tf.Tensor, target: int | None) -> tf.Tensor:
+    """Cross-entropy; with a target, against that class alone. The target's own rows have no slope."""
+    if target is None:
+        return cross_entropy(logits, labels)
+    return tf.nn.softplus(logits[:, target] - label_entry(logits, labels))
+
+
+def is_attacked(classes: int, target: int | None) -> np.ndarray:
+    """A (labels, rivals) mask of the margins that an attacker tries to lower."""
+    rivals = np.ones(classes, bool) if target is None else np.arange(classes) == target
+    return rivals & ~np.eye(classes, dtype=bool)

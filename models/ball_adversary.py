@@ -1,6 +1,7 @@
 """The training adversary that keeps to a norm ball."""
 
 import dataclasses
+import functools
 
 import tensorflow as tf
 
@@ -8,6 +9,7 @@ from attacks.ascent import Forward, Loss, ascend
 from attacks.pgd import projected_steps
 from core.choices import usual_step_size
 from core.ranges import COUNT, NOT_NEGATIVE, POSITIVE, one_of
+from losses.classification import attackers_loss
 from models.base.step import Step
 from threat.box import Box
 from threat.norms import Ball, norm_named
@@ -52,6 +54,8 @@ class BallAdversary:
         `start` is "random", or "clean" for a point next to the input: just far enough that a
         divergence from the clean prediction has a gradient. Then all passes keep the
         clean pass's dropout masks. `noise` takes the place of a draw by `step.noise`.
+
+        With a target, the ascent is toward that class instead, and spares the rows that have it.
         """
         ball = self.ball(step)
         forward: Forward = step.forward
@@ -62,7 +66,14 @@ class BallAdversary:
             offset = ball.norm.random_start(ball, draw)
         size = self.step_size or usual_step_size(self.steps)
         move = projected_steps(ball, size * ball.radius)
-        return ascend(forward, loss, move, ball.project(step.x + offset), self.steps)[0]
+        start_point = ball.project(step.x + offset)
+        if step.target is None:
+            return ascend(forward, loss, move, start_point, self.steps)[0]
+        labels = tf.where(step.is_labeled, step.labels, tf.argmax(step.clean_logits, -1, tf.int32))
+        loss = functools.partial(attackers_loss, labels=labels, target=step.target)
+        return step.spare_the_target(
+            ascend(forward, loss, move, start_point, self.steps)[0], labels
+        )
 
     def ball(self, step: Step) -> Ball:
         """Where this step's inputs may go. It logs the radius."""

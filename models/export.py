@@ -17,7 +17,14 @@ from data.tables.columns import WHOLE_NUMBER, Column, feature_ranges, input_name
 from data.tables.numbers import MISSING
 from models.checked_graph import checked_graph
 from models.networks.lipschitz.radius import RADIUS, LipschitzBound, is_worth_bounding
+from models.networks.ramps.bounds import FLOAT32, RampBounds
+from models.networks.ramps.network import Ramps, ramps_of
 from threat.box import Box
+from threat.moves import FAR
+from threat.threat import Threat
+
+PROVED = "proved"
+"""Its name in predictions and in a SavedModel."""
 
 _FILE_SHAPES = "file_shapes"
 Outputs = dict[str, tf.Tensor]
@@ -27,7 +34,7 @@ Encode = Callable[..., tuple[tf.Tensor, Outputs]]
 def export_saved_model(
     network: keras.Model,
     path: str | os.PathLike[str],
-    box: Box,
+    threat: Threat,
     class_names: Sequence[str] | None = None,
     columns: Sequence[Column] | None = None,
     behind_space: keras.Model | None = None,
@@ -35,15 +42,18 @@ def export_saved_model(
 ) -> None:
     """`serving_default` takes `inputs`, and gives `logits`, `probabilities`, `certified_radius`.
 
-    That radius and the `box` are about the inputs of `behind_space`, if the network is a map into
+    That radius and the `threat` are about the inputs of `behind_space`, if the network is a map into
     an input space and then that model.
+
+    Under a threat file, and for the network ramps, it also gives `proved`.
 
     With class names, `classify` also takes image files' bytes or a table's raw columns, and
     adds each row's `class_name`; for a table also `unknown_category` and `out_of_range`. Its
     radius is about the file, if `grey_level` gives the size of one in the input space.
     """
     shape, body = input_shape_of(network), behind_space or network
-    bound = _bound_of(body, shape, box)
+    ramps = ramps_of(body)
+    bound = None if ramps else _bound_of(body, shape, threat.box)
 
     def logits_of(x: tf.Tensor) -> tf.Tensor:
         with swapped("call", {one: _by_products(one) for one in _unusual_resizings(body)}):
@@ -53,7 +63,12 @@ def export_saved_model(
         x = inputs if body is network else network.layers[0](inputs)
         logits, allowance = bound.run(logits_of, x) if bound else (logits_of(x), None)
         radii = bound.radii(x, logits, allowance) if bound else tf.zeros_like(logits[:, 0])
-        return {"logits": logits, "probabilities": tf.nn.softmax(logits), RADIUS: radii}
+        outputs = {"logits": logits, "probabilities": tf.nn.softmax(logits), RADIUS: radii}
+        if ramps:
+            return outputs | served_proofs(ramps, threat, x, logits)
+        if threat.box.moves:
+            return outputs | {PROVED: _covers(radii, threat, x, logits)}
+        return outputs
 
     archive = keras.export.ExportArchive()
     archive.track(network)
@@ -102,6 +117,28 @@ def _bound_of(network: keras.Model, shape: Any, box: Box) -> LipschitzBound | No
         return None
     # The served radius is for float32, whatever the device that exports it computes in.
     return LipschitzBound.of(network, checked, box, in_tf32=False)
+
+
+def served_proofs(ramps: Ramps, threat: Threat, x: tf.Tensor, logits: tf.Tensor) -> Outputs:
+    """The radius is the threat's where no class can take the answer's place, and else 0."""
+    answers = tf.argmax(logits, -1, tf.int32)
+    margins = RampBounds(ramps, threat, x.shape[1]).proved_margins(x, answers, FLOAT32)
+    is_usable = tf.reduce_all(tf.abs(x) < FAR, -1) & (threat.radius > 0)
+    stands = (margins > 0) & is_usable[:, None]
+    against_all = tf.reduce_all(stands, -1)
+    is_proved = against_all if threat.target is None else stands[:, threat.target]
+    return {RADIUS: threat.radius * tf.cast(against_all, tf.float32), PROVED: is_proved}
+
+
+def _covers(radii: tf.Tensor, threat: Threat, x: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """Whether an l2 radius holds all that a threat file allows. No switch lies within one."""
+    moves, moving = threat.box.moves, int(np.sum(~threat.box.fixed))
+    assert moves
+    is_proved = radii > threat.radius * moving ** (1 / 2 - 1 / threat.norm.order)
+    is_proved &= ~tf.reduce_any((x > 0) & moves.is_flag, -1) & (not moves.leaves_the_ball)
+    if threat.target is None:
+        return is_proved
+    return is_proved | (tf.argmax(logits, -1) == threat.target)
 
 
 def _unusual_resizings(network: keras.Model) -> Iterator[keras.layers.Resizing]:

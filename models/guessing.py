@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from attacks.ascent import Probe, WassersteinAdversary, probe
 from core.errors import InputError
-from losses.classification import cross_entropy, is_label
+from losses.classification import attackers_loss, is_label
 from models.base.pairs import PairLoss
 from models.base.step import Step
 
@@ -35,7 +35,7 @@ def guess_labels(
     if prior is not None or not ascends:
         logits = step.clean_logits if prior is None else prior
         return Guess(logits, labels_by(logits))
-    clean = probe(step.forward, lambda logits: cross_entropy(logits, labels_by(logits)), step.x)
+    clean = probe(step.forward, lambda f: attackers_loss(f, labels_by(f), step.target), step.x)
     return Guess(clean.logits, labels_by(clean.logits), clean)
 
 

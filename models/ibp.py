@@ -9,7 +9,7 @@ import tensorflow as tf
 from core.ranges import COUNT, FRACTION_TO_ONE, NOT_NEGATIVE, POSITIVE
 from graph.reading import read_graph
 from graph.tensors import interval_margins
-from losses.classification import cross_entropy, label_entry
+from losses.classification import cross_entropy, is_attacked, label_entry
 from losses.penalties import L1_CHOICES, kernels_of, l1_norm
 from models.ball_adversary import BallAdversary
 from models.base.method import Method
@@ -93,7 +93,12 @@ class IBP(Method):
             reach = ball.radius * step.ramp(self.adversary.ramp_steps)
             low, high = (ball.project(step.x + side * reach) for side in (-1, 1))
             graph = read_graph(self.network, step.x.shape[1:], moments=step.moments)
-            margins = bound = interval_margins(graph, low, high, labels)
+            bound = interval_margins(graph, low, high, labels)
+            if step.target is not None:
+                clean = label_entry(step.clean_logits, labels)[:, None] - step.clean_logits
+                is_aimed_at = tf.gather(is_attacked(clean.shape[-1], step.target), labels)
+                bound = tf.where(is_aimed_at, bound, clean)
+            margins = bound
             if self.bound_share < 1:
                 z = self.adversary.ascend(
                     step, lambda logits: cross_entropy(logits, labels), noise=noise

@@ -63,7 +63,7 @@ class L1Adversarial(BallMethod):
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with self.begin_step(data) as step:
-            if is_fixed_linear_map(self.network, step.x.shape[1:]):
+            if step.target is None and is_fixed_linear_map(self.network, step.x.shape[1:]):
                 z = worst_linear_point(self.network, self.adversary.ball(step), step.labels)
             else:
                 z = self.adversary.ascend(step, lambda f: log_odds_against(f, step.labels))

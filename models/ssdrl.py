@@ -23,6 +23,9 @@ class SSDRL(Wasserstein):
         mean_labelled phi(x, y)  +  mean_unlabelled softmin_y phi(x, y),
         phi(x, y) = sup_z  l(z, y) - gamma/2 ||z - x||^2.
 
+    A batch's `y` may be `{"labels": y, "prior": log q}`, with a teacher's probabilities q. The
+    softmin then weighs each label by q, and hard labels are the limit of a teacher that is sure.
+
     Args:
         softmin_lambda: -inf trusts the best label, 0 averages, +inf fears the worst.
         steer: weighs the softmin's labels by a teacher's prior. False is the paper's objective,

@@ -4,6 +4,7 @@ import math
 from typing import Any, ClassVar, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from attacks.ascent import Probe, WassersteinAdversary
@@ -11,13 +12,15 @@ from core.errors import InputError
 from core.ranges import ABOVE_ONE, COUNT, NOT_NEGATIVE, POSITIVE
 from graph.reading import read_graph
 from graph.tensors import interval_margins_by_label
-from losses.classification import label_entry
+from losses.classification import is_attacked, label_entry
 from losses.phi_bound import phi_bound
 from losses.transport import transport_cost
 from models.base.method import Method
 from models.base.run import Run
 from models.base.step import Step
 from models.networks.lipschitz.network import is_lipschitz, margin_constants
+from models.networks.ramps.bounds import RampBounds
+from models.networks.ramps.network import ramps_of
 from threat.norms import L2, LINF
 from threat.threat import Threat
 
@@ -40,7 +43,8 @@ class Wasserstein(Method):
         leash: no input moves by more target radii. Else a few rows meet the mean by
             overshooting, at such a cost that the softmin takes their wrong labels for the best.
         proved_phi: bounds phi from above in closed form, in place of an ascent. It is the default
-            for the network "lipschitz". Any other needs a `linf_radius`.
+            for the networks "lipschitz" and "ramps". Any other needs a `linf_radius`. On "ramps"
+            it is the worst loss within `eval_epsilon`, and there is no gamma.
         linf_radius: a proved phi then comes from interval bounds within this l-inf distance.
         ramp_steps: that distance grows from 0 over this many steps.
         **options: those of `Method`.
@@ -74,8 +78,8 @@ class Wasserstein(Method):
         self.proved_phi = proved_phi
         self.linf_radius = NOT_NEGATIVE.check_given("linf_radius", linf_radius)
         self.ramp_steps = COUNT.check("ramp_steps", ramp_steps)
-        if proved_phi and linf_radius is None and not is_lipschitz(network):
-            raise InputError("In l2, a proved phi needs the network lipschitz. Use that one.")
+        if proved_phi and linf_radius is None and not _has_its_own_bound(network):
+            raise InputError("In l2, a proved phi needs the network lipschitz or ramps.")
         if proved_phi and (ascent_steps or kappa != KAPPA):
             raise InputError("A proved phi takes no ascent. Drop ascent_steps and kappa.")
         # 0 until it has been adapted.
@@ -86,21 +90,27 @@ class Wasserstein(Method):
     @classmethod
     def for_run(cls, run: Run, network: keras.Model, **arguments: Any) -> Self:
         settings = run.settings
-        if settings.proved_phi and settings.eval_norm == LINF.name and not is_lipschitz(network):
+        needs_intervals = settings.proved_phi and not _has_its_own_bound(network)
+        if needs_intervals and settings.eval_norm == LINF.name:
             arguments |= {"linf_radius": settings.eval_epsilon, "ramp_steps": settings.steps // 2}
         return cls(network, **arguments)
 
     def make_adversary(self) -> WassersteinAdversary:
         """This step's."""
         leash = None if self.target_radius is None else self.leash * self.target_radius
-        return WassersteinAdversary(self._gamma(), self.kappa, self.ascent_steps, self.box, leash)
+        return WassersteinAdversary(
+            self._gamma(), self.kappa, self.ascent_steps, self.box, leash, self.target
+        )
 
     def phi_from_above(self, step: Step, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The bound for every row and label; and the cost of the move behind that of `labels`."""
-        if self.linf_radius is not None:
-            return self._phi_by_intervals(step), tf.zeros_like(labels, tf.float32)
+        if not self._has_a_gamma:
+            margins = self._lowest_margins(step, labels)
+            return tf.reduce_logsumexp(-margins, -1), tf.zeros_like(labels, tf.float32)
         adversary = self.make_adversary()
         constants = margin_constants(self.network, self.box.fixed, tuple(step.x.shape[1:]))
+        if self.target is not None:
+            constants *= np.float32(is_attacked(constants.shape[0], self.target))
         phi, distances = phi_bound(step.clean_logits, constants, adversary.gamma, adversary.leash)
         return phi, label_entry(distances, labels) ** 2 / 2
 
@@ -117,7 +127,7 @@ class Wasserstein(Method):
 
     def adapt_gamma(self, step: Step, cost: tf.Tensor, rows: str = "all") -> None:
         """Logs how far the adversary went, and moves gamma toward the target radius."""
-        if self.linf_radius is not None:
+        if not self._has_a_gamma:
             return
         gamma = self._gamma()
         step.log("transport_cost", cost, rows)
@@ -125,7 +135,10 @@ class Wasserstein(Method):
         if self.target_radius is None:
             return
         step.log("gamma", gamma)
-        overshoot = step.mean(tf.sqrt(2 * cost), rows) / self.target_radius - 1
+        distance = step.mean(tf.sqrt(2 * cost), rows)
+        if self.target is not None:  # The target's own rows stay where they are.
+            distance /= tf.maximum(step.mean(tf.cast(cost > 0, tf.float32), rows), 1e-6)
+        overshoot = distance / self.target_radius - 1
         gamma *= tf.exp(_ADAPTATION_RATE * tf.minimum(overshoot, 1.0))
         limits = self.gamma / _GAMMA_RANGE, self.gamma * _GAMMA_RANGE
         step.assign_after(self._adapted_gamma, tf.clip_by_value(gamma, *limits))
@@ -144,20 +157,40 @@ class Wasserstein(Method):
     def threat_to_judge_by(self, eval_epsilon: float) -> Threat | None:
         if self.linf_radius is not None:
             return Threat(LINF, self.linf_radius, self.box)
+        if not self._has_a_gamma:
+            return self.threat
         has_adversary = self.ascent_steps or self.proved_phi
         return Threat(L2, eval_epsilon, self.box) if has_adversary else None
 
     def after_training(self, run: Run, network: keras.Model) -> dict[str, Any]:
         return {"final_gamma": self._gamma().numpy().item()}
 
-    def _phi_by_intervals(self, step: Step) -> tf.Tensor:
-        """The loss within the ball, for no penalty. The first bounds would kill most units."""
+    @property
+    def _has_a_gamma(self) -> bool:
+        """Else phi is the worst loss within a radius, for no penalty."""
+        return self.linf_radius is None and not (self.proved_phi and ramps_of(self.network))
+
+    def _lowest_margins(self, step: Step, labels: tf.Tensor) -> tf.Tensor:
+        """`f_y - f_k` by row, label y and rival k: from below where it is attacked, else clean."""
+        clean = step.clean_logits[:, :, None] - step.clean_logits[:, None]
+        ramps, classes = ramps_of(self.network), clean.shape[-1]
+        if ramps and self.linf_radius is None:
+            bounds = RampBounds(ramps, self.threat, step.x.shape[1])
+            return bounds.margins_by_label(step.x, clean, labels)
+        # The first bounds would kill most units.
         radius = self.linf_radius * step.ramp(self.ramp_steps) ** 2
         ball = Threat(LINF, radius, self.box).around(step.x)
         low, high = (ball.project(step.x + side * radius) for side in (-1, 1))
         graph = read_graph(self.network, step.x.shape[1:], moments=step.moments)
-        return tf.reduce_logsumexp(-interval_margins_by_label(graph, low, high), -1)
+        bound = interval_margins_by_label(graph, low, high)
+        if self.target is None:
+            return bound
+        return tf.where(is_attacked(classes, self.target), bound, clean)
 
     def _gamma(self) -> tf.Tensor:
         adapted = tf.convert_to_tensor(self._adapted_gamma)
         return tf.where(adapted > 0, adapted, self.gamma)
+
+
+def _has_its_own_bound(network: keras.Model) -> bool:
+    return is_lipschitz(network) or ramps_of(network) is not None

@@ -40,6 +40,7 @@ from models.fast_ssdrl import FastSSDRL
 from models.ibp import IBP
 from models.l1_adversarial import L1Adversarial
 from models.networks.built_in import build_network
+from models.networks.ramps.network import ramps_network
 from models.pseudo_label import PseudoLabel
 from models.rst import RST
 from models.sdp import SDP
@@ -104,6 +105,7 @@ __all__ = [
     "pgm",
     "predict",
     "ramp_loss",
+    "ramps_network",
     "rho_lambda",
     "sdp_margin_bound",
     "softmin",

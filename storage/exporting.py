@@ -10,11 +10,11 @@ from data.spaces import InputSpace
 from models.export import export_saved_model
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder
-from threat.box import Box
+from threat.threat import Threat
 
 
 def export_model(
-    folder: RunFolder, network: keras.Model, space: InputSpace, box: Box, card: ModelCard
+    folder: RunFolder, network: keras.Model, space: InputSpace, threat: Threat, card: ModelCard
 ) -> None:
     """Each form appears whole or not at all."""
     model = space.in_front_of(network)
@@ -25,7 +25,7 @@ def export_model(
 
     saved_model = folder.path / f"saved_model{PARTIAL}"
     level = grey_level_in(space.name, space.deviation)
-    export_saved_model(model, saved_model, box, card.class_names, card.columns, network, level)
+    export_saved_model(model, saved_model, threat, card.class_names, card.columns, network, level)
     card.write_into(saved_model)
     shutil.rmtree(folder.saved_model, ignore_errors=True)
     saved_model.replace(folder.saved_model)

@@ -72,6 +72,8 @@ class Remainder(NamedTuple):
 def flagfile(lines: list[str], say: Callable[[str], object] = log.warning) -> list[str]:
     """A stored flags.cfg, with nothing left open. Any other flagfile stays as it is."""
     old = dict(line[2:].split("=", 1) for line in lines if line.startswith("--") and "=" in line)
+    if "# format_version 2" in lines:
+        return [*(f"--{name}={text}" for name, text in _since_format_2(old).items()), *lines]
     if any("format_version" in line for line in lines) or not old.keys() >= _IN_EVERY_FLAGFILE:
         return lines
     if note := _note_on_warp(old):
@@ -87,9 +89,14 @@ def flagfile(lines: list[str], say: Callable[[str], object] = log.warning) -> li
 
 def claim(record: dict[str, Any]) -> tuple[dict[str, Any], Remainder]:
     """The file that says whose a folder is. Format 1 did not say which settings were defaults."""
-    if record["format_version"] > 1:
-        return record, Remainder(copies=Copies.EXACT if record["format_version"] == 2 else None)
+    if record["format_version"] > 2:
+        return record, Remainder()
     old = {key[2:]: text for key, text in record["identity"].items() if key.startswith("--")}
+    if record["format_version"] == 2:
+        added = _since_format_2(old)
+        identity = record["identity"] | {f"--{name}": text for name, text in added.items()}
+        defaults = [*record["defaults"], *added]
+        return {"identity": identity, "defaults": defaults}, Remainder(copies=Copies.EXACT)
     if "steps" not in old:  # An experiment's.
         return record | {"defaults": []}, Remainder()
     new = dict.fromkeys(("keep_labels", "threat", "encoding"), "") | _settings(old)
@@ -195,10 +202,15 @@ def _settings(old: Texts) -> Texts:
     if old["method"] == "ibp":
         unstated |= {"bound_share": "0.05", "overshoot": "1.5"}
     new = old | {name: text for name, text in unstated.items() if not old.get(name)}
-    new["augment"] = str(_augment(new))
+    new |= _since_format_2(old) | {"augment": str(_augment(new))}
     if _is_loose_table(old) and not old.get("keep_labels"):
         new["keep_labels"] = "None,-"
     return {name: text for name, text in new.items() if name not in ("warp", "exact_cells")}
+
+
+def _since_format_2(old: Texts) -> Texts:
+    """A teacher gave hard labels. Only SSDRL has a tolerance."""
+    return {"soft_labels": "false"} if "label_tolerance" in old else {}
 
 
 def _augment(old: Texts) -> float:

@@ -21,6 +21,8 @@ class ModelCard:
     mean, deviation: of each column or channel, in the standard space.
     label_column, columns: how a table becomes the model's inputs.
     serving_inputs: for each column, its input in the SavedModel's signature `classify`.
+    target: the class that its attacker wants.
+    false_positive_rate: the one that its threshold was set for.
     """
 
     class_names: list[str]
@@ -34,6 +36,8 @@ class ModelCard:
     label_column: str | None = None
     columns: list[Column] | None = None
     serving_inputs: dict[str, str] | None = None
+    target: str | None = None
+    false_positive_rate: float | None = None
 
     def write_into(self, model: Path) -> None:
         text = as_json(dataclasses.asdict(self))

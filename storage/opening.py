@@ -5,7 +5,7 @@ import functools
 import os
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from flags.data import MODEL_ENDINGS
 from models.base.fitted_threat import FittedThreat
 from models.base.fitting import fitted_to
 from models.base.method import Method
-from models.export import input_shape_of
+from models.export import PROVED, input_shape_of
 from models.networks.lipschitz.radius import RADIUS
 from storage import keras2, migration
 from storage.model_card import ModelCard
@@ -35,7 +35,7 @@ class Opened:
     """A model that takes raw inputs, and what is known about it.
 
     `trained_on` knows its training inputs, while it lies in its run folder
-    or is the very object that `fit` trained. `radii` is a SavedModel's own `certified_radius`.
+    or is the very object that `fit` trained. `proofs` gives a SavedModel's own proofs, by name.
     """
 
     name: str
@@ -44,7 +44,9 @@ class Opened:
     card: ModelCard | None = None
     run: RunFolder | None = None
     trained_on: SeenRows = dataclasses.field(default_factory=SeenRows)
-    radii: Callable[[np.ndarray], tf.Tensor] | None = None
+    proofs: Mapping[str, Callable[[np.ndarray], tf.Tensor]] = dataclasses.field(
+        default_factory=dict
+    )
     fitted: FittedThreat | None = None
 
     @property
@@ -182,9 +184,9 @@ def _from_saved_model(path: Path) -> Opened:
         return serve(**{name: tf.cast(x, spec.dtype)})[key]
 
     model = functools.partial(output, (known or outputs)[0])
-    radii = functools.partial(output, RADIUS) if RADIUS in outputs else None
+    proofs = {key: functools.partial(output, key) for key in (RADIUS, PROVED) if key in outputs}
     fitted = FittedThreat.read_from(path)
-    return Opened(path.resolve().name, model, tuple(spec.shape[1:]), radii=radii, fitted=fitted)
+    return Opened(path.resolve().name, model, tuple(spec.shape[1:]), proofs=proofs, fitted=fitted)
 
 
 def _first_sentence(error: Exception) -> str:

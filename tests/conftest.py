@@ -43,7 +43,8 @@ def exports_only_where_read(request, monkeypatch):
 @pytest.fixture
 def unchecked(monkeypatch):
     """For a test that reads none of an attack's checks, which trace several attacks more."""
-    monkeypatch.setattr("evaluation.stages.Checks", lambda *_: SimpleNamespace(run=list))
+    monkeypatch.setattr("evaluation.attacking.Checks", lambda *_: SimpleNamespace(run=list))
+    monkeypatch.setattr("evaluation.stages.baseline_of", lambda *_: None)
     monkeypatch.setattr("attacks.suite.Attack.second_opinions", lambda self, state: None)
 
 

@@ -8,10 +8,10 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from core.errors import InputError
+from threat.moves import FAR, Moves
 
 Bounds = tuple[ArrayLike, ArrayLike] | None
 
-_FAR = 1e18  # Stands for an open side: unlike inf it is safe to subtract and to square.
 _ROUNDING = 1e-6
 _NO_MASK = "must be a mask with True or False for each feature, and not a list of positions."
 
@@ -24,23 +24,26 @@ class Box:
         is_soft: an input may lie beyond a limit, and is then moved no farther out.
         fall, rise: the most by which each feature may move either way, whatever the radius.
         spread: about each feature's standard deviation, where the limits do not tell.
+        moves: those that a threat file states. A category is `fixed` even if it may switch, since
+            no gradient may move it.
     """
 
     low: np.ndarray
     high: np.ndarray
     fixed: np.ndarray
     is_soft: bool = False
-    fall: Any = _FAR
-    rise: Any = _FAR
+    fall: Any = FAR
+    rise: Any = FAR
     spread: Any = 1.0
+    moves: Moves | None = None
 
     @classmethod
     def of(cls, bounds: "Bounds | Box", fixed_features: ArrayLike | None = None) -> "Box":
         if isinstance(bounds, Box):
             return bounds
         try:
-            sides = (-_FAR, _FAR) if bounds is None else bounds
-            low, high = (np.clip(np.asarray(side, np.float32), -_FAR, _FAR) for side in sides)
+            sides = (-FAR, FAR) if bounds is None else bounds
+            low, high = (np.clip(np.asarray(side, np.float32), -FAR, FAR) for side in sides)
             is_ordered = np.all(low <= high) and np.any(low < high)
         except (TypeError, ValueError):
             is_ordered = np.False_
@@ -55,8 +58,8 @@ class Box:
     def soft(
         cls, low: np.ndarray, high: np.ndarray, fixed: np.ndarray, directions: np.ndarray
     ) -> "Box":
-        low, high = (np.clip(side, -_FAR, _FAR).astype(np.float32) for side in (low, high))
-        fall, rise = (np.float32(_FAR) * (directions != way) for way in (1, -1))
+        low, high = (np.clip(side, -FAR, FAR).astype(np.float32) for side in (low, high))
+        fall, rise = (np.float32(FAR) * (directions != way) for way in (1, -1))
         return cls(low, high, fixed, True, fall, rise)
 
     def capped(self, reach: float) -> "Box":
@@ -68,9 +71,17 @@ class Box:
         return Box.of(None, self.fixed) if self.is_soft else self
 
     @property
+    def can_move(self) -> bool:
+        return not self.fixed.all() or bool(self.moves and self.moves.switches)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.moves is None or self.moves.is_plain
+
+    @property
     def is_bounded(self) -> bool:
         """Whether it is a range that all features share in kind, as pixels do."""
-        return not self.is_soft and bool(np.all(self.low > -_FAR) and np.all(self.high < _FAR))
+        return not self.is_soft and bool(np.all(self.low > -FAR) and np.all(self.high < FAR))
 
     @property
     def width(self) -> float:
@@ -93,7 +104,7 @@ class Box:
 
     def holds(self, x: Any) -> Any:
         """For each entry of an array or a tensor, whether it is a number inside the box."""
-        low, high = (-_FAR, _FAR) if self.is_soft else (self.low, self.high)
+        low, high = (-FAR, FAR) if self.is_soft else (self.low, self.high)
         return (x >= low - _ROUNDING) & (x <= high + _ROUNDING)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
@@ -121,4 +132,4 @@ class Box:
 
     def __str__(self) -> str:
         low, high = self.low.min(), self.high.max()
-        return f"[{-np.inf if low <= -_FAR else low:g}, {np.inf if high >= _FAR else high:g}]"
+        return f"[{-np.inf if low <= -FAR else low:g}, {np.inf if high >= FAR else high:g}]"

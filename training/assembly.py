@@ -20,13 +20,15 @@ from models.devices import compiles_under_xla, has_gpu, set_precision
 from models.networks.backbones.network import backbone_network
 from models.networks.built_in import build_network
 from models.networks.own import HEAD, adapt_network, pixel_scaling
+from models.networks.ramps.network import ramps_network
 from models.registry import method_class
 from storage.opening import open_model
 from threat.norms import LINF
 from threat.tables import is_stated
 from training.plan import Plan
 
-_MOST_DEVIATIONS = 3
+_LEAST_PROBABILITY = 1e-30
+_MOST_DEVIATIONS, _ROWS_FOR_QUANTILES = 3, 20_000
 
 
 def make_network(plan: Plan) -> keras.Model:
@@ -46,6 +48,10 @@ def _first_network(plan: Plan) -> keras.Model:
         return backbone_network(
             plan.pinned(settings.network), shape, classes, plan.space.undoing(shape)
         )
+    if settings.network == "ramps":
+        rows = plan.split.training if plan.uses_unlabeled else plan.split.labeled
+        sample = np.random.default_rng(0).permutation(rows)[:_ROWS_FOR_QUANTILES]
+        return ramps_network(plan.inputs(sample), classes, len(rows))
     if not is_path(settings.network):
         network = build_network(settings.network, shape, classes, center=plan.space.name == "pixel")
         if not is_stated(plan.dataset.columns):
@@ -68,9 +74,9 @@ def _from_stated_units(plan: Plan) -> np.ndarray:
     """To standard deviations. A Lipschitz bound pays only for the column that moves most in those,
     so there the others that move may count for more."""
     scales = 1 / np.asarray(plan.space.spread)
-    if not plan.facts.is_lipschitz:
-        return scales
     is_free = ~np.asarray(plan.fixed_features)
+    if not (plan.facts.is_lipschitz and is_free.any()):
+        return scales
     return np.where(is_free, np.minimum(_MOST_DEVIATIONS * scales, scales[is_free].max()), scales)
 
 
@@ -98,6 +104,7 @@ def assemble(plan: Plan, run: Run, network: keras.Model | None = None) -> Method
     if (
         plan.facts.has_threat_file
         and plan.threat.norm is LINF
+        and not plan.facts.has_ramps
         and not (threat and threat.norm is LINF)
     ):
         # An adversary that works in l2 must not move one column by more than the file allows.
@@ -130,7 +137,7 @@ def make_stream(
 ) -> tf.data.Dataset:
     """Batches in the input space.
 
-    `taught` holds a teacher's labels. `position` is the first step and the replica.
+    `taught` holds a teacher's probabilities. `position` is the first step and the replica.
     """
 
     augmentation = Augmentation(plan.settings.shift, plan.settings.flip)
@@ -139,16 +146,20 @@ def make_stream(
         x = tf.cast(augmentation(stored, dice), tf.float32)
         return plan.space.apply(x / 255 if stored.dtype == tf.uint8 else x)
 
-    labels = plan.dataset.y.copy()
-    if taught is not None:
-        labels[plan.split.unlabeled] = taught
+    labels, priors = plan.dataset.y.copy(), None
+    if taught is not None and plan.has_prior:
+        priors = np.zeros((len(labels), taught.shape[1]), np.float32)
+        priors[plan.split.unlabeled] = np.log(np.maximum(taught, _LEAST_PROBABILITY))
+    elif taught is not None:
+        labels[plan.split.unlabeled] = taught.argmax(axis=1)
     return stream(
         plan.dataset.x,
         labels,
         sampler,
         weights=_row_weights(plan),
         transform=transform,
-        shows_all=taught is not None,
+        priors=priors,
+        shows_all=taught is not None and priors is None,
         **position,
     )
 
@@ -158,13 +169,13 @@ def class_weights(plan: Plan) -> np.ndarray:
     counts = np.bincount(
         plan.dataset.y[plan.split.labeled], minlength=len(plan.dataset.class_names)
     )
-    if plan.settings.class_weights == "none":
+    if plan.settings.class_weights != "balanced":
         return np.ones(len(counts))
     return counts[counts > 0].mean() / np.maximum(counts, 1)
 
 
 def _row_weights(plan: Plan) -> np.ndarray | None:
-    if plan.settings.class_weights == "none":
+    if plan.settings.class_weights != "balanced":
         return None
     weights = np.ones(len(plan.dataset.y))
     weights[plan.split.labeled] = class_weights(plan)[plan.dataset.y[plan.split.labeled]]
@@ -180,5 +191,6 @@ def _arguments(plan: Plan) -> dict[str, Any]:
         arguments["fixed_features"] = plan.fixed_features
     if settings.weighting == "shares":
         arguments["labeled_share"] = len(plan.split.labeled) / len(plan.split.training)
+    arguments["target"] = plan.target
     own = read_keywords(arguments.pop("method_args", ""))
     return arguments | own

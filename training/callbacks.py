@@ -10,13 +10,12 @@ import tensorflow as tf
 
 from attacks.attacker import Attacker, Rows
 from attacks.classifier import Classifier
-from certificates.lipschitz import LIPSCHITZ
 from core.progress import log, progress_bar
 from models.base.optimizers import WeightAverage
 from storage.csv_files import write_csv
 from training.diagnosis import all_broken, has_adversary, is_all_broken
 from training.plan import Plan
-from training.scoring import unproved_rows
+from training.scoring import own_certificate, unproved_rows
 from training.state import RunState
 
 _ATTACK_STEPS, _PROVED_ROWS = 10, 300
@@ -66,15 +65,22 @@ class Validate(keras.callbacks.Callback):
             if is_due and epoch < settings.steps and self._may_all_break():
                 self._warn_if_all(self._measure(split.labeled[:_EARLY_ROWS])[1], "labelled")
             return
-        wrong, broken = self._measure(split.validation)
-        if is_due:
-            self._warn_if_all(broken, "validation")
-        logs.update(validation_error=wrong.mean().item(), validation_pgd_error=broken.mean().item())
         aim = "validation_pgd_error"
+        if self._plan.facts.has_ramps:  # Its proofs are close, and gradients tell little there.
+            blocks = self._plan.blocks(split.validation)
+            wrong = [self._attacker.logits(x).argmax(axis=1) != y for x, y in blocks]
+            logs["validation_error"] = np.concatenate(wrong).mean().item()
+        else:
+            wrong, broken = self._measure(split.validation)
+            if is_due:
+                self._warn_if_all(broken, "validation")
+            logs.update({"validation_error": np.mean(wrong).item(), aim: broken.mean().item()})
         is_for_proofs = self._state.method.is_certified or settings.proved_phi
-        if is_for_proofs and not self._plan.box.fixed.all():
-            aim, rows = "validation_certified_error", self._plan.split.validation[:_PROVED_ROWS]
-            only = LIPSCHITZ if self._plan.facts.is_lipschitz else None
+        only = own_certificate(self._plan)
+        can_prove = only or self._plan.box.is_plain
+        if (is_for_proofs and can_prove and self._plan.box.can_move) or self._plan.facts.has_ramps:
+            aim, rows = "validation_certified_error", split.validation[:_PROVED_ROWS]
+            only = None if only == "crown" else only
             logs[aim] = (
                 unproved_rows(self._plan, self._state.published, rows, 0, only).mean().item()
             )
@@ -86,6 +92,8 @@ class Validate(keras.callbacks.Callback):
         """Elsewhere the usual radius is safe, and the look would cost seconds."""
         plan = self._plan
         is_beyond = plan.threat.radius > plan.usual_radius(plan.threat.norm.name)
+        if plan.facts.has_ramps:
+            return False
         return has_adversary(self._state.method) and (is_beyond or plan.facts.kind == "colour")
 
     def _warn_if_all(self, broken: np.ndarray, rows: str) -> None:
@@ -99,6 +107,9 @@ class Validate(keras.callbacks.Callback):
     def _errors(self, rows: Rows) -> np.ndarray:
         wrong = self._attacker.logits(rows.x).argmax(axis=1) != rows.labels
         radius = self._attacker.threat.radius
+        target = self._attacker.threat.target
+        if target is not None:
+            rows = rows.toward(np.full(len(rows), target))
         found = self._attacker.pgd(rows, radius, _ATTACK_STEPS, (1.0, 0.1), start=rows.x)
         return np.stack([wrong, wrong | (found.score < 0)])
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from certificates.lipschitz import LIPSCHITZ
+from certificates.ramps import RAMPS
 from core.errors import InputError
 from core.formats import write_json
 from evaluation.intervals import paired_difference
@@ -13,7 +14,7 @@ from storage.opening import load_keras
 from storage.run_folder import RunFolder
 from training.plan import Plan
 from training.result_record import predict
-from training.scoring import attack_rows, unproved_rows
+from training.scoring import attack_rows, own_certificate, unproved_rows
 
 _ATTACKED_EXAMPLES = 2000
 
@@ -53,8 +54,9 @@ def _compare(plan: Plan, *runs: RunFolder) -> dict[str, Any]:
         network = model if plan.space.name == "pixel" else model.layers[-1]
         clean.append(predict(plan, network, test) != plan.dataset.y[test])
         attacked.append(attack_rows(plan, network, test, plan.threat, _ATTACKED_EXAMPLES).broken[0])
-        if plan.facts.is_lipschitz and not plan.box.fixed.all():
-            unproved.append(unproved_rows(plan, network, test, 0, LIPSCHITZ))
+        certificate = own_certificate(plan)
+        if certificate in (LIPSCHITZ, RAMPS) and plan.box.can_move:
+            unproved.append(unproved_rows(plan, network, test, 0, certificate))
     pairs = {"clean": _paired(*clean), "attacked": _paired(*attacked)}
     if unproved:
         pairs["certified"] = _paired(*unproved)

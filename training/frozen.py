@@ -3,12 +3,15 @@
 import keras
 import numpy as np
 
+from attacks.attacker import Attacker
+from attacks.classifier import Classifier
 from data.sources import cache_of
+from data.splits import folds_of
 from models.networks.own import HEAD
 from storage.features import Features
 from training.assembly import class_weights
 from training.plan import Plan
-from training.probe import Fit, Head, fit_probe, folds_of
+from training.probe import Fit, Head, fit_probe
 
 _MOST_UNLABELED_ROWS = 5000
 
@@ -33,3 +36,11 @@ def head_logits(network: keras.Model, features: Features, rows: np.ndarray) -> n
         network = network.layers[-1]
     head = Head(*network.get_layer(HEAD).get_weights())
     return np.concatenate([head.logits(block) for block in features.blocks(rows)])
+
+
+def logits_of(plan: Plan, network: keras.Model, rows: np.ndarray) -> np.ndarray:
+    """Of any network. One on a frozen backbone takes the short way."""
+    if plan.has_frozen_backbone:
+        return head_logits(network, features_of(plan), rows)
+    runner = Attacker(Classifier.of(network, plan.inputs(rows[:2])), plan.threat)
+    return np.concatenate([runner.logits(x) for x, _ in plan.blocks(rows)])

@@ -1,6 +1,7 @@
 """From a request to everything that a run needs."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +13,7 @@ from core.errors import InputError
 from core.facts import Facts, Signature
 from core.words import ALL, NO_TEACHER
 from data.augment import Augmentation
+from data.class_names import class_named
 from data.dataset import TEST, Dataset, file_hash
 from data.seen_rows import SeenRows
 from data.spaces import InputSpace, check_pixels
@@ -101,6 +103,16 @@ class Plan:
         return name if self.uses_unlabeled and name != NO_TEACHER else None
 
     @property
+    def has_prior(self) -> bool:
+        """Whether the student gets its teacher's probabilities, and not only the labels."""
+        return bool(self.teacher and self.settings.soft_labels)
+
+    @property
+    def target(self) -> int | None:
+        name = self.settings.target
+        return class_named(name, self.dataset.class_names, "the data") if name else None
+
+    @property
     def has_frozen_backbone(self) -> bool:
         return is_on_hub(self.settings.network) and self.settings.freeze
 
@@ -116,7 +128,11 @@ class Plan:
         if self.settings.fits_only_a_head:
             return "logistic regression on frozen features"
         kind, name = METHODS.get(self.settings.method), self.request.method_name
-        name = kind.objective(self.settings, self.guesses_labels) if kind else name
+        name = (
+            kind.objective(self.settings, self.guesses_labels or self.has_prior) if kind else name
+        )
+        if self.has_prior:
+            return f"{name}, and a teacher's prior"
         return f"{name} on a teacher's labels" if self.teacher else name
 
     @property
@@ -134,7 +150,8 @@ class Plan:
     @property
     def threat(self) -> Threat:
         """The one that validation measures."""
-        return Threat(norm_named(self.settings.eval_norm), self.settings.eval_epsilon, self.box)
+        norm = norm_named(self.settings.eval_norm)
+        return Threat(norm, self.settings.eval_epsilon, self.box, self.target)
 
     def but(self, **changes: Any) -> Self:
         """The same plan with these settings changed, and no others."""
@@ -255,7 +272,24 @@ def _check(plan: Plan) -> None:
             "--report and --control need test rows, and these few labels are all spent on "
             "cross-validation. Pass --test_dataset, or use the backbone as --teacher."
         )
+    if settings.network == "ramps" and len(shape) > 1:
+        raise InputError("--network=ramps is for tables.")
+    if settings.false_positive_rate:
+        _check_operating_point(plan, settings.false_positive_rate)
     plan.threat.check_radius("--eval_epsilon", shape)
+
+
+def _check_operating_point(plan: Plan, rate: float) -> None:
+    if plan.target is None or plan.facts.classes != 2:
+        raise InputError(
+            "--false_positive_rate needs two classes, and as --target the one that is not flagged."
+        )
+    count, least = np.sum(plan.dataset.y[plan.split.validation] == plan.target), math.ceil(1 / rate)
+    if count + 1 < least:
+        raise InputError(
+            f"--false_positive_rate={rate:g} needs {least - 1:,} validation rows of the class "
+            f"{plan.settings.target}, and there are {count:,}. Raise it or --validation_labels."
+        )
 
 
 def _hash_of(file: Path) -> str:

@@ -9,8 +9,6 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
-FOLDS = 5
-
 _RIDGE = 0.05  # On features of mean square 1, times the root of their number and the rows'.
 _TRUSTED_SHARES = 0.4, 0.6, 0.8
 _ITERATIONS, _MOST_AXES = 100, 192
@@ -60,12 +58,6 @@ def fit_probe(
     kernel, bias = _self_trained(x, y, pool if self_trains else pool[:0], weights)
     head = Head(axes @ kernel, bias - mean @ axes @ kernel)
     return Fit(head, np.where(others_gain[:, None] > 0, taught, plain), self_trains)
-
-
-def folds_of(y: np.ndarray, identities: np.ndarray) -> np.ndarray:
-    """Each row's fold. Each class is dealt out evenly, and copies stay together."""
-    _, firsts, groups = np.unique(identities, return_index=True, return_inverse=True)
-    return (np.argsort(np.argsort(y[firsts], kind="stable")) % FOLDS)[groups]
 
 
 def principal_axes(x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

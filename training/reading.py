@@ -145,7 +145,7 @@ def _network_facts(request: RunRequest, own: Opened | None, dataset: Dataset) ->
 
 
 def _stated_radii(facts: Facts) -> dict[str, float]:
-    moving = facts.shape[0] - facts.fixed
+    moving = max(facts.shape[0] - facts.fixed, 1)
     return {name: LINF.in_l2(moving) / norm.in_l2(moving) for name, norm in NORMS.items()}
 
 

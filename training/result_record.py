@@ -11,25 +11,25 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from attacks.attacker import Attacker
-from attacks.classifier import Classifier
-from certificates.lipschitz import LIPSCHITZ
 from data.copies import independent_count
 from data.splits import FEW_TEST_ROWS
 from flags.data import is_on_hub
 from training.assembly import make_network, make_sampler
 from training.diagnosis import all_broken, diagnose, harm_since_warmup, is_all_broken
-from training.frozen import features_of, head_logits
+from training.frozen import logits_of
 from training.hooks import PlannedRun
 from training.plan import Plan
-from training.scoring import unproved_rows
+from training.scoring import own_certificate, unproved_rows
 from training.state import RunState
 from training.teachers.lesson import Lesson
 
 _COLLAPSED_SHARE, _MOST_PROVED_SINGLY, _TIMED_ROWS = 0.999, 20_000, 8
 
 
-def result_of(plan: Plan, state: RunState, lesson: Lesson | None) -> dict[str, Any]:
+def result_of(
+    plan: Plan, state: RunState, lesson: Lesson | None, shifts: np.ndarray
+) -> dict[str, Any]:
+    """`shifts` were added to the logits after training."""
     split, names, y = plan.split, plan.dataset.class_names, plan.dataset.y
     network, labels, own_rows = state.published, y[split.test], split.labeled[:2000]
     predictions = predict(plan, network, np.concatenate([split.test, own_rows]))
@@ -38,7 +38,7 @@ def result_of(plan: Plan, state: RunState, lesson: Lesson | None) -> dict[str, A
     if state.probe and not len(labels):
         predictions, labels = state.probe.held_out.argmax(axis=1), y[split.labeled]
     recall = {names[k]: np.mean(predictions[labels == k] == k).item() for k in np.unique(labels)}
-    result = {
+    result: dict[str, Any] = {
         "method": plan.settings.method.rpartition(":")[2],
         "objective": plan.objective,
         "preset": plan.choices.preset.name,
@@ -51,8 +51,15 @@ def result_of(plan: Plan, state: RunState, lesson: Lesson | None) -> dict[str, A
         "labeled_error": np.mean(own_predictions != y[own_rows]).item(),
         "collapsed": has_collapsed(own_predictions),
     }
+    if plan.target is not None:
+        result["target"] = names[plan.target]
+    if plan.settings.false_positive_rate:
+        result["false_positive_rate"] = 1 - recall.get(result["target"], 1)
+    if shifts.any():
+        result["additions"].append("a moved threshold")
+        result["logit_shifts"] = dict(zip(names, shifts.tolist(), strict=True))
     counts = dict(zip(names, np.bincount(labels, minlength=len(names)), strict=True))
-    is_weighted = plan.settings.class_weights != "none"
+    is_weighted = plan.settings.class_weights == "balanced" or bool(shifts.any())
     warnings = [*plan.warnings, *diagnose(result, counts, is_weighted), *_harm(plan, state)]
     if state.history and is_all_broken(
         state.method, state.history[-1].get("validation_pgd_error", 0)
@@ -124,16 +131,20 @@ def _probe_record(plan: Plan, state: RunState, test_answers: np.ndarray) -> dict
 
 def _proof(plan: Plan, network: keras.Model) -> dict[str, Any]:
     """For a network that comes with one, by the bound that it was trained for."""
-    is_lipschitz, threat, rows = plan.facts.is_lipschitz, plan.threat, plan.split.test
-    if plan.box.fixed.all():
+    threat, rows, certificate = plan.threat, plan.split.test, own_certificate(plan)
+    if not threat.box.can_move:
         return {"certified_error": None}
-    if not (is_lipschitz or plan.settings.proved_phi):
+    if not certificate:
         return {}
-    if not is_lipschitz:  # These proofs take one row at a time.
+    if certificate == "crown":  # These proofs take one row at a time.
         rows = np.random.default_rng(0).permutation(rows)[:_MOST_PROVED_SINGLY]
-    is_unproved = unproved_rows(plan, network, rows, 0, LIPSCHITZ if is_lipschitz else "crown")
+    is_unproved = unproved_rows(plan, network, rows, 0, certificate)
+    labels, names = plan.dataset.y[rows], plan.dataset.class_names
     return {
         "certified_error": is_unproved.mean().item(),
+        "certified_recall": {
+            names[k]: 1 - is_unproved[labels == k].mean().item() for k in np.unique(labels)
+        },
         "certified_examples": independent_count(plan.dataset.identities[rows]),
         "eval_norm": threat.norm.name,
         "eval_epsilon": threat.radius,
@@ -163,11 +174,7 @@ def _harm(plan: Plan, state: RunState) -> Iterator[str]:
 
 
 def predict(plan: Plan, network: keras.Model, rows: np.ndarray) -> np.ndarray:
-    if plan.has_frozen_backbone:
-        return head_logits(network, features_of(plan), rows).argmax(axis=1)
-    classifier = Classifier.of(network, plan.inputs(rows[:2]))
-    runner = Attacker(classifier, plan.threat)
-    return np.concatenate([runner.logits(x).argmax(axis=1) for x, _ in plan.blocks(rows)])
+    return logits_of(plan, network, rows).argmax(axis=1)
 
 
 def has_collapsed(predictions: np.ndarray) -> bool:

@@ -29,6 +29,7 @@ from training.callbacks import History, KeepWarm, Progress, Publish, Validate, w
 from training.cluster import Cluster, cluster_for
 from training.hooks import make_method, run_first_phase
 from training.loop import run_steps
+from training.operating_point import check_has_a_threshold, set_operating_point
 from training.plan import Plan
 from training.result_record import result_of
 from training.safety import Checkpoints, StopIfNotFinite
@@ -46,6 +47,8 @@ def new_state(plan: Plan) -> RunState:
     cluster.check(plan.settings, make_sampler(plan, method).sizes)
     state, sample = RunState(method, make_network(plan)), plan.inputs(plan.split.labeled[:64])
     check_network(state.published, method.box, method.training_threat(), sample.shape[1:], sample)
+    if plan.settings.false_positive_rate:
+        check_has_a_threshold(plan, state.published)
     return state
 
 
@@ -110,7 +113,7 @@ def advance(
         log.info("Resuming from step %d.", state.step)
     else:
         run_first_phase(plan, state.method)
-    taught = lesson.labels if lesson else None
+    taught = lesson.probabilities if lesson else None
     if cluster.has_peers:
         cluster.from_chief(state.checkpoint().to_bytes())
         cluster.from_chief(b"" if taught is None else taught.tobytes())
@@ -135,7 +138,7 @@ def _store_settings(plan: Plan, folder: RunFolder) -> None:
 def _follow(plan: Plan, state: RunState, cluster: Cluster) -> None:
     """Any other worker gets its start from the chief."""
     state.restore(Checkpoint.from_bytes(cluster.from_chief(b""), "The chief's checkpoint"))
-    taught = np.frombuffer(cluster.from_chief(b""), np.int32)
+    taught = np.frombuffer(cluster.from_chief(b""), np.float32).reshape(-1, plan.facts.classes)
     log.info("Following the chief from step %d.", state.step)
     _run(plan, state, taught if len(taught) else None, plan.settings.steps, [])
 
@@ -170,13 +173,17 @@ def _finish(plan: Plan, state: RunState, folder: RunFolder, lesson: Lesson | Non
         columns=list(columns) or None,
         mean=np.ravel(space.mean).tolist() if space.name == "standard" else None,
         deviation=np.ravel(space.deviation).tolist() if space.name == "standard" else None,
+        target=None if plan.target is None else plan.dataset.class_names[plan.target],
+        false_positive_rate=settings.false_positive_rate,
     )
-    export_model(folder, state.final_network(), space, plan.box, card)
+    network = state.final_network()
+    shifts = set_operating_point(plan, network)
+    export_model(folder, network, space, plan.threat, card)
     folder.write_trained_on(plan.trained_on)
     if state.history:
         write_history(folder.path, state.history)
         (folder.path / "history.png").write_bytes(as_png(plot_history(state.history)))
-    write_json(folder.result_file, result_of(plan, state, lesson))
+    write_json(folder.result_file, result_of(plan, state, lesson, shifts))
 
 
 @contextlib.contextmanager

@@ -5,6 +5,8 @@ import dataclasses
 import keras
 import numpy as np
 
+from certificates.lipschitz import LIPSCHITZ
+from certificates.ramps import RAMPS
 from core.progress import silence
 from data.images.enlargement import grey_level_in
 from evaluation.attack_result import AttackResult
@@ -14,6 +16,7 @@ from evaluation.subjects.subject import Examples, Subject, enlargement_of, make_
 from evaluation.sweep import Sweep
 from flags.evaluation import AttackConfig
 from storage.opening import open_model
+from threat.norms import LINF
 from threat.threat import Threat
 from training.plan import Plan
 
@@ -23,7 +26,7 @@ def attack_rows(
 ) -> AttackResult:
     """By the strong attack."""
     subject = _subject(plan, network, rows, most)
-    return attack_subject(subject, Sweep(threat, [threat.radius]), AttackConfig())[0]
+    return attack_subject(subject, Sweep(threat, [threat.radius]), AttackConfig()).result
 
 
 def unproved_rows(
@@ -39,11 +42,24 @@ def unproved_rows(
         return ~prover.proved(plan.threat, seconds)
 
 
+def own_certificate(plan: Plan) -> str | None:
+    """The cheap one that the network was trained for, if that covers the threat."""
+    moves = plan.box.moves
+    if plan.facts.has_ramps:
+        return RAMPS
+    if moves and moves.leaves_the_ball:
+        return "crown" if plan.settings.proved_phi and plan.threat.norm is LINF else None
+    if plan.facts.is_lipschitz:
+        return LIPSCHITZ
+    return "crown" if plan.settings.proved_phi else None
+
+
 def _subject(
     plan: Plan, network: keras.Model, rows: np.ndarray, most: int | None = None
 ) -> Subject:
     examples = Examples("", lambda i: plan.inputs(rows[i]), plan.dataset.y[rows], None, plan.box)
     subject = make_subject(open_model(network), examples.limited_to(most))
+    subject = dataclasses.replace(subject, target=plan.target)
     if most:  # Only attacks take a sample.
         return subject
     level = grey_level_in(plan.space.name, plan.space.deviation)

@@ -119,6 +119,8 @@ def _radius_lines(plan: Plan) -> list[str]:
     threat, shape = plan.threat, plan.dataset.input_shape
     words = move_in_words(plan.space.name, threat.norm, threat.radius, math.prod(shape))
     meaning = "" if plan.dataset.columns else f": the attacker may {words}"
+    if plan.settings.target:
+        meaning += f". The attacker wants the class {plan.settings.target}"
     lines = [f"Radius:   {threat.norm.label} {threat.radius:.4g}{meaning}"]
     usual = plan.usual_radius(threat.norm.name)
     if usual < plan.facts.radii[threat.norm.name] and threat.radius > _FAR_BEYOND * usual:
@@ -202,7 +204,19 @@ def _class_lines(result: dict[str, Any]) -> list[str]:
     return [
         f"Always answering the commonest class has {result['majority_error']:.2%} error.",
         f"{title}: {', '.join(f'{n} {r:.0%}' for n, r in recalls)}",
+        *_target_lines(result),
     ]
+
+
+def _target_lines(result: dict[str, Any]) -> list[str]:
+    if "target" not in result:
+        return []
+    proved = result.get("certified_recall", {})
+    recalls = [f"{name} {share:.1%}" for name, share in proved.items() if name != result["target"]]
+    lines = [f"Certified recall: {', '.join(recalls[:_NAMES_SHOWN])}"] if recalls else []
+    if "false_positive_rate" in result:
+        lines.append(f"False-positive rate on the test rows: {result['false_positive_rate']:.1%}")
+    return lines
 
 
 def _gap_lines(result: dict[str, Any]) -> list[str]:

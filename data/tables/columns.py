@@ -27,6 +27,10 @@ class Column:
     was_never_blank: every training row had a value here.
     change: how far it may move at radius 1, if a threat file says so.
     direction: 1 if it may only rise, and -1 if it may only fall.
+    step: it moves by whole multiples of this.
+    values: the categories that it may become.
+    may_be_anything: any number within its limits, or any category.
+    may_be_blank: the attacker may empty the cell.
     """
 
     name: str
@@ -41,6 +45,21 @@ class Column:
     direction: int = 0
     seen: list[float] | None = None
     was_never_blank: bool = False
+    step: float | None = None
+    values: list[str] | None = None
+    may_be_anything: bool = False
+    may_be_blank: bool = False
+
+    @property
+    def may_switch(self) -> bool:
+        """Whether it may become another category, or a blank."""
+        is_any_category = self.may_be_anything and self.categories is not None
+        return bool(self.values or self.may_be_blank or is_any_category)
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether a threat file lets the attacker change it."""
+        return bool(self.change or self.may_be_anything or self.may_switch)
 
     @property
     def width(self) -> int:

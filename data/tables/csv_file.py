@@ -110,9 +110,11 @@ def _parsed(file: CsvFile, body: bytearray) -> tuple[pa.Table, dict[int, list[st
         table = pyarrow.csv.read_csv(
             pa.py_buffer(body),
             # Rows have numbers only on one thread.
-            pyarrow.csv.ReadOptions(False, block_size=_BYTES_AT_ONCE, column_names=names),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=_BYTES_AT_ONCE, column_names=names
+            ),
             pyarrow.csv.ParseOptions(
-                file.delimiter,
+                delimiter=file.delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,

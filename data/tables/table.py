@@ -16,7 +16,7 @@ from data.tables.columns import Column, name_key, plain_text, starts_of
 from data.tables.csv_file import NoSuchColumn, looks_like_data, no_such_header
 from data.tables.encoding import encode, numbers_in, with_origin
 from data.tables.sheets import Sheet, is_missing, read_sheet
-from data.tables.threat_file import with_stated_threat
+from data.tables.threat_file import stated_kinds, with_stated_threat
 from flags.data import DataConfig
 
 USUAL_LABEL = "label"
@@ -36,7 +36,14 @@ def read_table(
     One whose `fill` is NaN takes it from the training rows.
     """
     label, notes = config.label_column or USUAL_LABEL, list[str]()
-    texts = {label, *config.drop_columns, *config.categorical_columns, *text_columns(known)}
+    stated, blanks = ((), ()) if known else stated_kinds(config)
+    texts = {
+        label,
+        *stated,
+        *config.drop_columns,
+        *config.categorical_columns,
+        *text_columns(known),
+    }
     try:
         first = read_sheet(sources[0].path, config, [label], texts)
     except NoSuchColumn:
@@ -52,6 +59,7 @@ def read_table(
             notes.append(f"The labels are taken from the column {USUAL_LABEL!r}.")
     for name in (*config.drop_columns, *config.fixed_columns, *config.categorical_columns):
         first[name]  # Refuses a name that is not there.
+    config = dataclasses.replace(config, categorical_columns=(*config.categorical_columns, *stated))
     left_out = {"", *map(name_key, (*config.drop_columns, label))}
     names = [column.name for column in known] if known else _feature_names(first, left_out)
     if clashes := [name for name in names if name_key(name) in left_out]:
@@ -76,7 +84,7 @@ def read_table(
     cells, marked = without_markers(cells, notes, _NO_LABEL * (len(others) > 1), config.keep_labels)
     y, class_names = index_names(merge_spellings(cells.tolist(), notes))
     parts = np.repeat([source.part for source in sources], list(map(len, labels))).astype(np.int8)
-    x, columns, _ = features_of(sheets, names, config, known, notes)
+    x, columns, _ = features_of(sheets, names, config, known, notes, blanks)
     dataset = Dataset(Stacked([x]), y, parts, class_names, "", marked=marked, copies=copies)
     if not known or any(np.isnan(column.fill) for column in known):
         is_training = parts == TRAIN
@@ -99,8 +107,12 @@ def features_of(
     config: DataConfig,
     known: Sequence[Column] | None,
     notes: list[str],
+    may_be_blank: Sequence[str] = (),
 ) -> tuple[np.ndarray, list[Column], dict[int, str]]:
-    """NaN marks a missing value. Also the columns, and the rows with a category that they lack."""
+    """NaN marks a missing value. Also the columns, and the rows with a category that they lack.
+
+    A number that an attacker may empty gets a flag, or its blank would pass for the median.
+    """
     surveys = [Survey(name, sheets) for name in names if name not in text_columns(known)]
     columns = list(known or _columns(surveys, config, notes))
     numeric = {column.name for column in columns if column.categories is None}
@@ -108,6 +120,10 @@ def features_of(
     numbers = {c.name: numbers_in(sheets, c.name, decimal) for c in columns if c.name in numeric}
     if not known:
         columns = [with_origin(c, numbers[c.name]) if c.name in numeric else c for c in columns]
+        flagged = {name for name in numeric if name_key(name) in map(name_key, may_be_blank)}
+        columns = [
+            dataclasses.replace(c, flags_missing=True) if c.name in flagged else c for c in columns
+        ]
     x, unknown = encode(sheets, columns, numbers)
     if unknown:
         listed = ", ".join(sorted(set(unknown.values()))[:5])
@@ -157,7 +173,7 @@ def _columns(surveys: list[Survey], config: DataConfig, notes: list[str]) -> lis
     if not columns:
         raise InputError("The table has no column to learn from.")
     if categorical := [f"{c.name} ({c.width})" for c in columns if c.categories is not None]:
-        notes.append(f"Categories, which the adversary leaves alone: {', '.join(categorical)}.")
+        notes.append(f"Categories, which only a threat file lets change: {', '.join(categorical)}.")
     return columns
 
 

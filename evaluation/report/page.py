@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from evaluation.attack_result import AttackResult, Exhibit
+from evaluation.attack_result import AttackResult
 from evaluation.report.choice import choice_table
+from evaluation.report.columns import threat_table
 from evaluation.report.figures import as_png, as_svg, has_every_glyph
-from evaluation.report.plain_words import alarms
+from evaluation.report.plain_words import alarms, baseline_words
 from evaluation.report.plots import (
     MOST_CLASSES_DRAWN,
     exhibit_images,
@@ -22,12 +22,17 @@ from evaluation.report.plots import (
     plot_classes,
     plot_errors,
     plot_guarantees,
+    plot_recalls,
     plot_wasserstein,
 )
-from evaluation.report.sign_off import evidence_table, threat_table
-from evaluation.report.tables import result_table, scores_in_words, strength_of, verifier_words
-
-_CHANGES_SHOWN = 5
+from evaluation.report.sign_off import evidence_table
+from evaluation.report.tables import (
+    baseline_table,
+    result_table,
+    scores_in_words,
+    strength_of,
+    verifier_words,
+)
 
 
 def render_report(
@@ -46,7 +51,11 @@ def render_report(
             and plot_band(model["results"][model["main_result"]]),
             "alarm": " ".join(alarms(model)),
             "scores": scores_in_words(model),
-            "attacked_rows": _attacked_rows(result),
+            "attacked_rows": model.get("attacked_rows"),
+            "baseline_table": model.get("baseline") and baseline_table(model),
+            "baseline_words": " ".join(baseline_words(model)),
+            "summary": model["summary"][len(baseline_words(model)) :],
+            "recall_plot": "operating_point" in model and plot_recalls(model),
             "gallery": _gallery(result),
         }
         for model, result in zip(models, attacked, strict=True)
@@ -57,7 +66,7 @@ def render_report(
         models=sections,
         evidence=evidence_table(header, models),
         choice_table=header["choice"] and choice_table(header["choice"]),
-        threat_table=threat_table(header["threat"] or {}),
+        threat_table=threat_table((header["threat"] or {}).get("columns", [])),
         table=result_table(models),
         error_plot=plot_errors(header, models),
         most_classes_drawn=MOST_CLASSES_DRAWN,
@@ -90,37 +99,10 @@ def _gallery(result: AttackResult) -> list[dict[str, Any]]:
     return [
         {
             "images": exhibit_images(exhibit, bounds),
-            "label": names[exhibit.label],
+            "label": names[subject.labels[exhibit.position]],
             "prediction": names[exhibit.prediction],
         }
         for exhibit in result.gallery
-    ]
-
-
-def _attacked_rows(result: AttackResult) -> list[dict[str, Any]]:
-    subject, names = result.subject, [*result.subject.class_names, "not a number"]
-    if not subject.columns:
-        return []
-    owners = [column for column in subject.columns for _ in range(column.width)]
-
-    def change(place: int, exhibit: Exhibit) -> str:
-        column, mean = owners[place], np.broadcast_to(subject.mean, len(owners))[place]
-        before, after = (
-            float(x[place]) * subject.unit[place] + mean + column.origin for x in exhibit[:2]
-        )
-        places = max(1 - math.floor(math.log10(abs(after - before) or 1)), 0)
-        old, new = (f"{round(value, places) + 0:,.{places}f}" for value in (before, after))
-        return f"{column.name}: {old} → {new}"
-
-    def changes(exhibit: Exhibit) -> list[str]:
-        sizes = np.abs(exhibit.attacked - exhibit.clean)
-        moved = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-        shown, rest = moved[:_CHANGES_SHOWN], len(moved) - _CHANGES_SHOWN
-        return [change(i, exhibit) for i in shown] + [f"and {rest} more"] * (rest > 0)
-
-    return [
-        {"label": names[one.label], "prediction": names[one.prediction], "changes": changes(one)}
-        for one in result.gallery
     ]
 
 

@@ -5,18 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from data.tables.columns import is_number
 from evaluation.checks import NOT_CONSTANT, is_about_the_attack
+from evaluation.report.columns import amount, column_moves, moves_in_brief
 from evaluation.report.tables import strength_of
 from evaluation.subjects.subject import Subject
 from flags.evaluation import AttackConfig
 from threat.norms import LINF, Norm
 
 PROVABLE = "For a model that comes with its proof, train with --network=lipschitz."
-
-_COLUMNS_SHOWN = 3
 
 
 def plain_summary(
@@ -27,29 +23,78 @@ def plain_summary(
         return []
     clean, attacked, count = record["clean_error"], row["robust_error"], len(subject.labels)
     reach = what_it_means(subject, norm, row["epsilon"])
-    if config.target:
-        return [
-            f"Of {count:,} examples of other classes, {clean:.1%} are taken for {config.target} as "
-            f"they are, and at least {attacked:.1%} under attack.",
-            reach,
-        ]
     proved = row.get("certified_error")
     band = f"at least {attacked:.1%}" if proved is None else f"{attacked:.1%} to {proved:.1%}"
     band = f"exactly {attacked:.1%}" if proved == attacked else band
-    worst = min(record["classes"], key=lambda one: one["attacked_recall"])
+    attacked_classes = [one for one in record["classes"] if one["is_attacked"]]
+    worst = min(attacked_classes, key=lambda one: one["attacked_recall"])
+    if subject.target is not None:
+        reach += f" The attacker wants the class {subject.class_names[subject.target]}."
     return [
+        *baseline_words(record),
+        *operating_words(record, worst),
         f"The model is wrong on {clean:.1%} of {count:,} examples, and on {band} under attack. "
         f"Always answering the commonest class is wrong on {record['majority_error']:.1%}.",
         reach,
         *shift_words(row),
-        f"The worst class is {worst['name']}: {worst['clean_recall']:.0%} of it is recognised, and "
-        f"{worst['attacked_recall']:.0%} under attack.",
+        *([] if "operating_point" in record else [_worst_class(worst)]),
         next(_advice(record, row, worst, config.certify)),
     ]
 
 
+def _worst_class(worst: dict[str, Any]) -> str:
+    return (
+        f"The worst class is {worst['name']}: {worst['clean_recall']:.0%} of it is recognised, and "
+        f"{worst['attacked_recall']:.0%} under attack."
+    )
+
+
+def baseline_words(record: dict[str, Any]) -> list[str]:
+    """Only if the trees win."""
+    trees = record.get("baseline")
+    if not trees or not (trees["wins_under_attack"] or trees["wins_clean"]):
+        return []
+    if "models_robust_auc" in trees:
+        figures = f"an AUC of {trees['robust_auc']:.3f} against {trees['models_robust_auc']:.3f}"
+    else:
+        figures = (
+            f"an error of {trees['robust_error']:.1%} against {trees['models_robust_error']:.1%}"
+        )
+    name = f"On the same labels, {trees['name']}"
+    if trees["wins_under_attack"]:
+        return [f"{name} beats this model under attack, with {figures}. It has no proof."]
+    return [
+        f"{name} beats this model on clean rows, with an error of {trees['clean_error']:.1%} "
+        f"against {record['clean_error']:.1%}. Under attack it loses, with {figures}."
+    ]
+
+
+def operating_words(record: dict[str, Any], attacked: dict[str, Any]) -> list[str]:
+    if "operating_point" not in record:
+        return []
+    point, row = record["operating_point"], record["results"][record["main_result"]]
+    stated, rate = point["stated_false_positive_rate"], f"{point['false_positive_rate']:.1%}"
+    if stated:
+        rate += f" on these examples (set for {100 * stated:.3g}%)"
+    sentences = [
+        f"At a false-positive rate of {rate}, it catches {attacked['clean_recall']:.1%} of the "
+        f"class {attacked['name']}, and at most {attacked['attacked_recall']:.1%} under attack."
+    ]
+    if attacked["certified_recall"] is not None:
+        sentences.append(f"It is proved to catch {attacked['certified_recall']:.1%}.")
+    if row.get("certified_auc") is not None:
+        sentences.append(f"Its certified AUC is {row['certified_auc']:.3f}.")
+    return sentences
+
+
 def alarms(record: dict[str, Any]) -> Iterator[str]:
     """What the checks that did not pass mean for each figure. None of them can touch a proof."""
+    point = record.get("operating_point")
+    if point and point["interval"][0] > (point["stated_false_positive_rate"] or 1):
+        yield (
+            f"The false-positive rate on these examples is {point['false_positive_rate']:.1%}, "
+            f"above the {point['stated_false_positive_rate']:.1%} that it was set for."
+        )
     unmet = [check for check in record["checks"] if check["status"] != "pass"]
     on_the_attack = "; ".join(check["name"] for check in unmet if is_about_the_attack(check))
     if on_the_attack:
@@ -77,17 +122,7 @@ def shift_words(row: dict[str, Any]) -> list[str]:
 def what_it_means(subject: Subject, norm: Norm, radius: float) -> str:
     features, start = math.prod(subject.input_shape), f"At radius {radius:.4g} the attacker may"
     if subject.columns:
-        names = [column.name for column in subject.columns if column.categories is None]
-        places = np.flatnonzero(is_number(subject.columns))
-        is_fixed = np.broadcast_to(subject.box.fixed, features)
-        moves = [
-            f"{name} by {amount(radius * subject.unit[place])}"
-            for name, place in zip(names, places, strict=True)
-            if not is_fixed[place]
-        ]
-        more = f", and {len(moves) - _COLUMNS_SHOWN} more columns" * (len(moves) > _COLUMNS_SHOWN)
-        how = columns_move(norm)
-        return f"{start} move {', '.join(moves[:_COLUMNS_SHOWN]) or 'nothing'}{more}: {how}."
+        return f"{start} {moves_in_brief(column_moves(subject, radius)[0], norm)}."
     return f"{start} {move_in_words(subject.space, norm, radius, features)}."
 
 
@@ -102,16 +137,6 @@ def move_in_words(space: str, norm: Norm, radius: float, features: int) -> str:
     return f"move every value by {amount(each)}{unit}{', or fewer by more' * is_shared}"
 
 
-def columns_move(norm: Norm) -> str:
-    return "all at once" if norm is LINF else "one alone that far, or several by less"
-
-
-def amount(value: float) -> str:
-    """Three digits, as people write them."""
-    rounded = float(f"{value:.3g}")
-    return f"{rounded:,.0f}" if 100 <= abs(rounded) < 1e15 else f"{rounded:g}"
-
-
 def _advice(
     record: dict[str, Any], row: dict[str, Any], worst: dict[str, Any], has_searched: bool
 ) -> Iterator[str]:
@@ -124,7 +149,10 @@ def _advice(
         yield "A check failed, so do not rely on these figures. Follow its advice below first."
     if failed and row["undecided"]:
         yield "A check on the attack failed, so rely on the certified error alone."
-    if worst["clean_recall"] < 0.5:
+    point = record.get("operating_point")
+    if point and not point["stated_false_positive_rate"]:
+        yield "Next, choose where its threshold stands: train with --false_positive_rate."
+    if worst["clean_recall"] < 0.5 and not point:
         yield "Next, label more of that class, or train with --class_weights=balanced."
     if attacked > clean + 0.25:
         has_adversary = re.search("DRL|TRADES|RST|IBP|SDP|adversarial", record["objective"] or "")
@@ -137,7 +165,8 @@ def _advice(
     other = "" if is_for_proofs else f" {PROVABLE}"
     if row.get("certified_error") is None:
         yield f"A better attack may exist. Next, pass --certify for a proved upper limit.{other}"
-    if row["undecided"] > 0.01:
+    if row["undecided"] > 0.01 and record["certificates"] != ["ramps"]:
         more = "raise --certify_seconds" if has_searched else "pass --certify"
         yield f"To narrow that range, {more}.{other}"
-    yield "To hold later models to this, pass --max_certified_error in your build."
+    gate = "--min_certified_recall" if point else "--max_certified_error"
+    yield f"To hold later models to this, pass {gate} in your build."

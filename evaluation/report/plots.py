@@ -86,6 +86,28 @@ def plot_guarantees(header: dict[str, Any], model: dict[str, Any]) -> Figure:
     return figure
 
 
+def plot_recalls(model: dict[str, Any]) -> Figure:
+    """What each threshold would give, and where the model's own stands."""
+    figure, (panel,) = panels(1, width=7, height=3.8)
+    point = model["operating_point"]
+    curve, attacked = point["curve"], next(c for c in model["classes"] if c["is_attacked"])
+    rates = 100 * np.array(curve["false_positive_rate"])
+    for key, label, style in (
+        ("clean_recall", "clean", "-"),
+        ("attacked_recall", "attacked: at most", "-"),
+        ("certified_recall", "proved: at least", "--"),
+    ):
+        if key in curve:
+            panel.step(rates, 100 * np.array(curve[key]), style, where="post", label=label)
+    own = max(100 * point["false_positive_rate"], rates[0])
+    panel.axvline(own, color="0.4", linestyle=":", label="the model's threshold")
+    plain_log_axis(panel, rates[0], 100)
+    name = literal(attacked["name"][:30])
+    panel.set(xlabel="false-positive rate (%)", ylabel=f"recall of {name} (%)", ylim=(0, 101))
+    panel.legend(frameon=False)
+    return figure
+
+
 def plot_wasserstein(lines: dict[str, list[Any]]) -> Figure:
     bound = WassersteinBound(**{name: np.array(values) for name, values in lines.items()})
     figure, (panel,) = panels(1, width=7, height=3.6)

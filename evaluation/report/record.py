@@ -8,16 +8,20 @@ import numpy as np
 
 from attacks.suite import Attack
 from certificates.cache import Verdict
+from data.copies import independent_count
+from evaluation.attacking import searches_columns
 from evaluation.checks import Check, check_proofs, overruled
 from evaluation.findings import Findings
 from evaluation.intervals import interval
 from evaluation.proofs import Proofs
+from evaluation.report.columns import attacked_rows
+from evaluation.scores import auc_of_margins, recalls_at
 from evaluation.subjects.subject import Subject
 from models.devices import uses_tf32
 from theory.shift import proved_shift_error
 from threat.norms import Norm
 
-_MOMENTS = 24
+_MOMENTS, _RATES = 24, 120
 UNITS = {
     "pixel": "pixels scaled to [0, 1]",
     "signed": "the signed space of Najafi et al., x/128 - 1 for grey levels x",
@@ -30,6 +34,7 @@ UNITS = {
 
 def model_record(findings: Findings) -> dict[str, Any]:
     result, subject = findings.result, findings.result.subject
+    unseen = set(range(len(subject.class_names))) - set(subject.labels.tolist())
     record = {
         "name": subject.name,
         "clean_error": result.wrong.mean().item(),
@@ -38,12 +43,17 @@ def model_record(findings: Findings) -> dict[str, Any]:
         "main_result": result.main,
         "results": [_row(findings, level) for level in range(len(result.strengths))],
         "classes": _classes(findings),
+        "absent_classes": [subject.class_names[k] for k in sorted(unseen - {subject.target})],
         "checks": [dataclasses.asdict(check) for check in _checks(findings)],
         **findings.scores,
         "objective": findings.objective,
         "seconds": round(findings.seconds, 1),
         **findings.theory,
     }
+    if subject.columns:
+        record |= {"baseline": findings.baseline, "attacked_rows": attacked_rows(result)}
+    if subject.target is not None and len(record["classes"]) == subject.classifier.classes == 2:
+        record["operating_point"] = _operating_point(findings, subject.target)
     if findings.curves:
         record["curves"] = findings.curves
     if findings.proofs or findings.refusal:
@@ -69,8 +79,14 @@ def _row(findings: Findings, level: int) -> dict[str, Any]:
     row |= {name: _finite(values[level]) for name, values in result.measures.items()}
     if findings.radii is not None:
         row["shift_error"] = proved_shift_error(findings.radii, strength, independent).item()
+    if result.margins is not None:
+        row["robust_auc"] = auc_of_margins(result.margins[level], result.subject.labels)
+    if findings.proved_margins is not None:
+        row["certified_auc"] = auc_of_margins(findings.proved_margins[level], result.subject.labels)
     if findings.proofs:
         row |= _proof_figures(findings.proofs, level, broken)
+        unproved = ~findings.proofs.proved[level] | broken
+        row["class_certified_errors"] = result.by_class(unproved).tolist()
     elif findings.refusal:
         row["certified_error"] = None
     return row
@@ -78,17 +94,47 @@ def _row(findings: Findings, level: int) -> dict[str, Any]:
 
 def _classes(findings: Findings) -> list[dict[str, Any]]:
     result, subject = findings.result, findings.result.subject
-    clean, attacked = result.by_class(result.wrong), result.by_class(result.broken[result.main])
-    present, sizes = np.unique(subject.labels, return_counts=True)
-    return [
-        {
-            "name": subject.class_names[label],
-            "examples": sizes[i].item(),
-            "clean_recall": 1 - clean[i].item(),
-            "attacked_recall": 1 - attacked[i].item(),
-        }
-        for i, label in enumerate(present)
-    ]
+    stands = {"clean_recall": ~result.wrong, "attacked_recall": ~result.broken[result.main]}
+    if findings.proofs:
+        stands["certified_recall"] = findings.proofs.proved[result.main] & stands["attacked_recall"]
+    identities = (
+        np.arange(len(subject.labels)) if subject.identities is None else subject.identities
+    )
+    classes = []
+    for label in np.unique(subject.labels):
+        is_own = subject.labels == label
+        classes.append(
+            {
+                "name": subject.class_names[label],
+                "examples": is_own.sum().item(),
+                "independent_examples": independent_count(identities[is_own]),
+                "is_attacked": bool(label != subject.target),
+                "certified_recall": None,
+            }
+            | {name: mask[is_own].mean().item() for name, mask in stands.items()}
+        )
+    return classes
+
+
+def _operating_point(findings: Findings, target: int) -> dict[str, Any]:
+    """Where the model's threshold stands, and what each other threshold would give."""
+    result, subject = findings.result, findings.result.subject
+    is_target = subject.labels == target
+    margins = {
+        "clean_recall": subject.margins(),
+        "attacked_recall": None if result.margins is None else result.margins[result.main],
+    }
+    if findings.proved_margins is not None:
+        margins["certified_recall"] = findings.proved_margins[result.main]
+    card, rates = subject.card, np.geomspace(min(1 / is_target.sum(), 0.01), 1, _RATES)
+    is_own = card and card.target == subject.class_names[target]
+    return {
+        "false_positive_rate": result.wrong[is_target].mean().item(),
+        "interval": list(interval(result.wrong[is_target].mean(), is_target.sum())),
+        "stated_false_positive_rate": card.false_positive_rate if card and is_own else None,
+        "curve": {"false_positive_rate": rates.tolist()}
+        | {n: recalls_at(rates, m, is_target) for n, m in margins.items() if m is not None},
+    }
 
 
 def _checks(findings: Findings) -> list[Check]:
@@ -150,7 +196,15 @@ def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack, has_pr
         if attack.is_penalized
         else f"by at most epsilon in the {norm.label} norm"
     )
-    goal = f"the class {config.target}" if config.target else "any wrong class"
+    goal, attack_words = "any wrong class", attack.describe()
+    if subject.target is not None:
+        goal = (
+            f"the class {subject.class_names[subject.target]}, whose own examples it leaves alone"
+        )
+    if searches_columns(subject, config):
+        attack_words = f"a gradient-free search over the columns, at effort {config.effort:g}"
+    if not box.is_plain:
+        fixed = " It also keeps to the steps, categories and blanks that the threat file states."
     arithmetic = "float32 and TF32" if uses_tf32() else "float32"
     certified = (
         " A certified error is the share of examples for which no proof of robustness was found, "
@@ -162,7 +216,7 @@ def statement(subject: Subject, dataset: str, norm: Norm, attack: Attack, has_pr
     return (
         f"We evaluate on {len(subject.labels):,} test examples of {dataset}. The adversary knows "
         f"the model and seeks {goal}. It may move each input {reach}, measured in "
-        f"{UNITS[subject.space]}, {limits}.{fixed} The attack is {attack.describe()} "
+        f"{UNITS[subject.space]}, {limits}.{fixed} The attack is {attack_words} "
         f"(seed {config.seed}). "
         "An example counts as an error if it is misclassified when clean, or if a separate test "
         "finds its attacked form finite, allowed and misclassified. The robust error is "

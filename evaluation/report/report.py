@@ -16,6 +16,7 @@ from evaluation.report.choice import choice_table
 from evaluation.report.page import render_report
 from evaluation.report.tables import (
     aligned,
+    baseline_table,
     result_table,
     scores_in_words,
     title_of,
@@ -86,6 +87,8 @@ class Report:
             f"{header['attack']} attack, {norm_named(header['norm']).label}, "
             f"{header['input_space']} space",
             aligned(result_table(self.models)),
+            *(f"\n{aligned(baseline_table(m))}\n" for m in self.models if m.get("baseline")),
+            *_trusted(header["threat"] or {}),
             *(f"Note: {note}" for note in header["notes"]),
             *(f"Warning: {warning}" for warning in header["warnings"]),
         ]
@@ -101,6 +104,13 @@ class Report:
     def _opening(self, model: dict[str, Any]) -> str:
         title = f"{model['name']}: " if len(self.models) > 1 else ""
         return textwrap.fill(title + " ".join(model["summary"]), 100) if model["summary"] else ""
+
+
+def _trusted(threat: dict[str, Any]) -> list[str]:
+    names = ", ".join(threat.get("fixed_columns", ()))
+    return (
+        [textwrap.fill(f"Trusted, so no figure covers a change in: {names}.", 100)] if names else []
+    )
 
 
 def _verdicts(model: dict[str, Any], title: str) -> Iterator[str]:

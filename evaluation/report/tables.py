@@ -12,7 +12,7 @@ def result_table(models: list[dict[str, Any]]) -> list[list[str]]:
     sizes = [row["examples"] for row in models[0]["classes"]]
     columns = [["attack", "none", *map(strength_of, models[0]["results"])]]
     for model in models:
-        title, results = f"{model['name']}: " * (len(models) > 1), model["results"]
+        title, results = f"{model['name']}: " if len(models) > 1 else "", model["results"]
         errors = [(model["clean_error"], model["clean_interval"])]
         errors += [(row["robust_error"], row["interval"]) for row in results]
         cells = [
@@ -20,10 +20,14 @@ def result_table(models: list[dict[str, Any]]) -> list[list[str]]:
         ]
         columns.append([f"{title}error (95% interval)", *cells])
         if model.get("certificates"):
-            for key in (*("undecided", "proved") * (len(models) == 1), "certified_error"):
+            is_brief = len(models) > 1 or "operating_point" in model
+            keys = ["certified_error"] if is_brief else ["undecided", "proved", "certified_error"]
+            for key in keys:
                 cells = [f"{row[key]:.2%}" for row in results]
                 columns.append([title + key.replace("_", " "), "", *cells])
-        if is_unbalanced(sizes):
+        if "operating_point" in model:
+            columns += [[title + name, *cells] for name, *cells in _recall_columns(model)]
+        elif is_unbalanced(sizes):
             balanced = [model["balanced_clean_error"], *(row["balanced_error"] for row in results)]
             columns.append([f"{title}balanced error", *(f"{error:.2%}" for error in balanced)])
         for key, words in (
@@ -36,9 +40,44 @@ def result_table(models: list[dict[str, Any]]) -> list[list[str]]:
     return [list(row) for row in zip(*columns, strict=True)]
 
 
+def _recall_columns(model: dict[str, Any]) -> list[list[str]]:
+    place = [one["is_attacked"] for one in model["classes"]].index(True)
+    results, clean = model["results"], model["classes"][place]["clean_recall"]
+    columns = [
+        ["recall", f"{clean:.2%}", *(f"{1 - r['class_errors'][place]:.2%}" for r in results)]
+    ]
+    if model.get("certificates"):
+        cells = (f"{1 - row['class_certified_errors'][place]:.2%}" for row in results)
+        columns.append(["certified recall", "", *cells])
+    if results[0].get("certified_auc") is not None:
+        columns.append(["certified AUC", "", *(f"{row['certified_auc']:.3f}" for row in results)])
+    return columns
+
+
+def baseline_table(model: dict[str, Any]) -> list[list[str]]:
+    trees, row = model["baseline"], model["results"][model["main_result"]]
+    errors = {
+        "error": (model["clean_error"], trees["clean_error"]),
+        f"error under attack, on {trees['attacked_examples']:,} examples": (
+            trees["models_robust_error"],
+            trees["robust_error"],
+        ),
+    }
+    table = [[f"On the same {trees['labels']:,} labels", model["name"], trees["name"]]]
+    table += [[name, *(f"{error:.2%}" for error in pair)] for name, pair in errors.items()]
+    if trees.get("auc") and model["auc"]:
+        table.append(["AUC", f"{model['auc']:.3f}", f"{trees['auc']:.3f}"])
+    if "models_robust_auc" in trees:
+        both = trees["models_robust_auc"], trees["robust_auc"]
+        table.append(["AUC under attack", *(f"{auc:.3f}" for auc in both)])
+    if row.get("certified_error") is not None:
+        table.append(["certified error", f"{row['certified_error']:.2%}", "no proof"])
+    return table
+
+
 def title_of(model: dict[str, Any]) -> str:
     """Its name, and what it was trained to minimise where that is known."""
-    return model["name"] + f" ({model['objective']})" * bool(model["objective"])
+    return f"{model['name']} ({model['objective']})" if model["objective"] else model["name"]
 
 
 def scores_in_words(model: dict[str, Any]) -> str:

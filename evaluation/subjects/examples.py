@@ -152,29 +152,44 @@ def from_source(
         (box := Box.of(None, fixed)).check_shape(dataset.input_shape)
         held = box.fixed if held is None else held | box.fixed
 
-    def examples(rows: np.ndarray) -> Examples:
+    def examples(data: Dataset, rows: np.ndarray) -> Examples:
         return Examples(
             Path(source.test_dataset or name).name,
-            lambda i: dataset.inputs(rows[i]),
-            dataset.y[rows],
-            dataset.class_names,
+            lambda i: data.inputs(rows[i]),
+            data.y[rows],
+            data.class_names,
             bounds,
             held,
             notes,
             warnings,
             has_stated_bounds=has_stated_bounds,
             columns=dataset.columns,
-            identities=dataset.identities[rows],
-            file_shapes=dataset.file_shapes_of(rows),
+            identities=data.identities[rows],
+            file_shapes=data.file_shapes_of(rows),
         )
 
     run, training = models[0].run, None
-    if run and is_own_data[0]:
-        of_the_split = map(
-            run.flags().get, ("labels", "validation_labels", "split_seed", "stratify")
+    own = dataset if run and is_own_data[0] else _training_table(models[0])
+    if run and own:
+        flags = run.flags()
+        of_the_split = (flags[n] for n in ("labels", "validation_labels", "split_seed", "stratify"))
+        training = examples(own, split_rows(own, *of_the_split).labeled)
+    elif run and dataset.columns:
+        notes += (
+            "There is no baseline: the table that the model was trained on is gone or changed.",
         )
-        training = examples(split_rows(dataset, *of_the_split).labeled)  # type: ignore[arg-type]
-    return dataclasses.replace(examples(rows), training=training, source=source.dataset)
+    return dataclasses.replace(examples(dataset, rows), training=training, source=source.dataset)
+
+
+def _training_table(opened: Opened) -> Dataset | None:
+    """That of a run which is tested on another file, if it is still as it was."""
+    if not (opened.run and opened.card and opened.card.columns):
+        return None
+    try:
+        dataset = load_dataset(source_of([opened], {}), opened.expected)
+    except (InputError, OSError):
+        return None
+    return dataset if dataset.digest == opened.card.data_hash else None
 
 
 def _test_rows(

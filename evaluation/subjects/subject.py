@@ -18,6 +18,7 @@ from data.tables.columns import Column, fixed_features
 from evaluation.subjects.adapters import cut_at_space, fitted, stretched
 from evaluation.subjects.class_order import as_outputs, output_names
 from evaluation.subjects.sampling import looks_shuffled, sample_of
+from losses.classification import margin
 from storage.model_card import ModelCard
 from storage.opening import Opened
 from threat.box import Bounds, Box
@@ -103,10 +104,15 @@ class Subject:
     identities: np.ndarray | None = None
     enlargement: Enlargement | None = None  # Where some of the examples' files were enlarged.
     fitted_threat: Threat | None = None
+    target: int | None = None
 
     @property
     def can_move(self) -> bool:
-        return not self.box.fixed.all()
+        return self.box.can_move
+
+    def under(self, threat: Threat) -> Threat:
+        """That threat's norm and radius, with this subject's box and target."""
+        return dataclasses.replace(threat, box=self.box, target=self.target)
 
     def radii_to_prove(self, threat: Threat) -> np.ndarray:
         """For each example. An enlarged file needs more than the threat's own."""
@@ -152,6 +158,11 @@ class Subject:
 
     def answers(self) -> np.ndarray:
         return np.concatenate([self.classifier.predict(x) for x in self.pieces()])
+
+    def margins(self) -> np.ndarray:
+        """Each example's lead of its label over the best other class."""
+        logits = np.concatenate([self.classifier.logits(x) for x in self.pieces()])
+        return np.asarray(margin(logits, self.labels))
 
     def blocks(self) -> Iterator[tuple[np.ndarray, Rows]]:
         """Equal pieces of bounded size, so that memory does not grow with the examples."""
@@ -218,7 +229,10 @@ def make_subject(opened: Opened, examples: Examples, in_pixels: bool = False) ->
         examples.identities,
         enlargement_of(examples.file_shapes, sample.shape[1:], grey_level_in(space, deviation)),
         own,
+        own.target if own else None,
     )
+    if card and card.target:
+        subject = dataclasses.replace(subject, target=names.index(card.target))
     for _, rows in subject.blocks():
         box.check(rows.x)
     if np.all(labels == UNLABELED):

@@ -15,6 +15,7 @@ from data.dataset import Dataset
 from data.kinds import mirrors_look_alike
 from data.labels import UNLABELED
 from models.networks.lipschitz.network import is_lipschitz
+from models.networks.ramps.network import ramps_of
 from threat.radii import SAMPLE_SIZE, radii_from
 
 _MOST_ROWS = 1000
@@ -58,6 +59,7 @@ def facts_of_network(network: keras.Model) -> Facts:
         looks_inputs_up=bool(re.search("Embedding|Lookup|Encoding|Hashing", kinds)),
         has_relus="relu" in kinds.lower(),
         is_lipschitz=is_lipschitz(network),
+        has_ramps=ramps_of(network) is not None,
     )
 
 

@@ -24,6 +24,7 @@ class FittedThreat(NamedTuple):
             "epsilon": self.threat.radius,
             "bounds": [box.low.tolist(), box.high.tolist()],
             "fixed_features": box.fixed.tolist(),
+            "target": self.threat.target,
             "objective": self.objective,
         }
         (saved_model / _IN_SAVED_MODEL).parent.mkdir(exist_ok=True)
@@ -35,7 +36,8 @@ class FittedThreat(NamedTuple):
             return None
         record = read_fields(saved_model / _IN_SAVED_MODEL)
         box = Box.of(record["bounds"], record["fixed_features"])
-        return cls(Threat(norm_named(record["norm"]), record["epsilon"], box), record["objective"])
+        threat = Threat(norm_named(record["norm"]), record["epsilon"], box, record["target"])
+        return cls(threat, record["objective"])
 
     @staticmethod
     def remove_from(saved_model: Path) -> None:

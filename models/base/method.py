@@ -18,9 +18,10 @@ from models.base.fitting import AsInARun, checked_arrays, from_arrays, from_stre
 from models.base.optimizers import OPTIMIZERS
 from models.base.stepping import Stepping
 from models.export import export_saved_model
+from threat.norms import L2
+from threat.threat import Threat
 
 _CONFIG_VERSION = 2
-_OF_THE_FITTED_THREAT = "_eval_norm", "_eval_epsilon", "_objective"
 _FIT_ARGUMENTS = tuple(inspect.signature(keras.Model.fit).parameters)[3:]
 
 
@@ -37,6 +38,8 @@ class Method(Stepping):
         network: the model to train. It stays a plain Keras model.
         bounds: `(low, high)` of the inputs, as numbers or arrays; None for no limits.
         fixed_features: a mask over one input's features that no adversary may move.
+        target: the number of the class that the attacker wants. Its own rows are not attacked.
+        eval_norm, eval_epsilon: the threat that the model is judged by, and trains toward.
         batch_norm: which statistics a pass uses: "clean", "standard", "per_pass" or "frozen".
         labeled_share: weighs the labelled mean by this and the unlabelled mean by the rest,
             as Najafi et al. write their objective. None weighs both by 1, as their code does.
@@ -120,16 +123,18 @@ class Method(Stepping):
     ) -> None:
         """Exports the bare network, with the outputs that docs/serving.md lists."""
         if format == "tf_saved_model":
-            export_saved_model(self.network, filepath, self.box)
+            fitted = self.fitted_threat()
+            threat = fitted.threat if fitted else Threat(L2, 0.0, self.box)
+            export_saved_model(self.network, filepath, threat)
             FittedThreat.remove_from(Path(filepath))
-            if fitted := self.fitted_threat():
+            if fitted:
                 fitted.write_into(Path(filepath))
         else:
             self.network.export(filepath, format, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         """The arguments that were passed, and the value of each setting, passed or not."""
-        remembered = {name: getattr(self, name) for name in _OF_THE_FITTED_THREAT}
+        remembered = {"_objective": self._objective}
         config = {"format_version": _CONFIG_VERSION, "settings": self._settings() | remembered}
         return keras.saving.serialize_keras_object(self._arguments() | config)
 

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 import tensorflow as tf
@@ -18,12 +18,20 @@ from models.base.passes import Passes
 from models.devices import is_under_xla
 from models.networks.lipschitz.orthonormal import is_orthonormal, retracted, tangent
 from threat.box import Box
+from threat.rows import per_row
 
 _ROWS = one_of("all", "labeled", "unlabeled")
 _NOISES = {"normal": normal_noise, "uniform": uniform_noise}
 _AUGMENTATION_DRAW = 2**20
 _SIZE_STEP = 4
 _BY_ROW = ("x", "plain_x", "labels", "is_labeled", "clean_logits", "_row_weights", "_masks")
+
+
+class Batch(NamedTuple):
+    x: tf.Tensor
+    y: tf.Tensor
+    sample_weight: tf.Tensor | None
+    prior: tf.Tensor | None
 
 
 class Step:
@@ -37,6 +45,8 @@ class Step:
         plain_x: the same before the method's augmentation.
         labels: the int32 labels, with 0 in place of -1 so that any loss can take them.
         is_labeled: which rows have a label.
+        prior: a teacher's log probability of each label, if the batch has that.
+        target: the class that the attacker wants, if any.
         number: how many steps came before this one.
         box: the inputs' limits; `box.clip(z, x)` brings a perturbed `z` back into them.
         clean_logits: the network's training-mode logits at `x`.
@@ -47,9 +57,10 @@ class Step:
     def __init__(
         self,
         network: keras.Model,
-        batch: tuple[tf.Tensor, tf.Tensor, tf.Tensor | None],
+        batch: Batch,
         number: tf.Tensor,
         box: Box,
+        target: int | None,
         seed: int,
         batch_norm: str,
         part_weights: dict[str, Any],
@@ -57,10 +68,10 @@ class Step:
         loss_scale: tf.Tensor,
         tape: tf.GradientTape | None,
     ) -> None:
-        self.x, y, sample_weight = batch
+        self.x, y, sample_weight, self.prior = batch
         self.plain_x, self.is_labeled = self.x, y != UNLABELED
         self.labels = tf.maximum(y, 0)
-        self.number, self.box = number, box
+        self.number, self.box, self.target = number, box, target
         self._network, self._batch_norm, self._part_weights = network, batch_norm, part_weights
         self._row_weights = tf.ones_like(y, tf.float32) if sample_weight is None else sample_weight
         self._replica = tf.distribute.get_replica_context()
@@ -126,6 +137,12 @@ class Step:
         """
         drawn = self._draw(distribution, tf.shape(self.x)[1:], draw)
         return tf.ensure_shape(drawn, self.x.shape)
+
+    def spare_the_target(self, z: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        """Attacked inputs, but for the rows of the target class, which nobody attacks."""
+        if self.target is None:
+            return z
+        return tf.where(per_row(labels == self.target, z), self.x, z)
 
     def ramp(self, steps: int) -> tf.Tensor:
         """A factor that rises evenly to 1 over the first `steps` of training."""

@@ -13,7 +13,7 @@ from attacks.classifier import logits_in
 from core.choices import Choices, choose
 from core.errors import InputError
 from core.facts import Facts
-from core.ranges import AUGMENT, BATCH_NORM, COUNT, FRACTION_TO_ONE, SEED
+from core.ranges import AUGMENT, BATCH_NORM, COUNT, FRACTION_TO_ONE, NOT_NEGATIVE, SEED
 from core.words import NO_TEACHER
 from data.labels import UNLABELED
 from losses.classification import cross_entropy
@@ -23,10 +23,11 @@ from models.base.fitted_threat import FittedThreat
 from models.base.input_checks import batch_labels, checked_inputs
 from models.base.run import Run
 from models.base.steering import Steering
-from models.base.step import Step
+from models.base.step import Batch, Step
 from models.base.term_means import TermMeans
 from models.devices import is_under_xla
 from models.networks.lipschitz.network import is_lipschitz
+from models.networks.ramps.network import ramps_of
 from threat.box import Bounds, Box
 from threat.norms import norm_named
 from threat.threat import Threat
@@ -56,6 +57,9 @@ class Stepping(keras.Model):
         *,
         bounds: Bounds = (0.0, 1.0),
         fixed_features: ArrayLike | None = None,
+        target: int | None = None,
+        eval_norm: str | None = None,
+        eval_epsilon: float | None = None,
         batch_norm: str = "clean",
         labeled_share: float | None = None,
         warmup_steps: int | None = None,
@@ -68,6 +72,9 @@ class Stepping(keras.Model):
             raise InputError(f"network must be a keras.Model, not {type(network).__name__}.")
         self.network = network
         self.box = Box.of(bounds, fixed_features)
+        self.target = COUNT.check_given("target", target)
+        self.eval_norm = eval_norm and norm_named(eval_norm, "eval_norm").name
+        self.eval_epsilon = NOT_NEGATIVE.check_given("eval_epsilon", eval_epsilon)
         self.batch_norm = BATCH_NORM.check("batch_norm", batch_norm)
         self.labeled_share = FRACTION_TO_ONE.check_given("labeled_share", labeled_share)
         self.warmup_steps = COUNT.check_given("warmup_steps", warmup_steps)
@@ -76,7 +83,7 @@ class Stepping(keras.Model):
         self.steering, self._terms = Steering(), TermMeans()
         self._has_defaults = self._has_usual_optimizer = False
         self._has_usual_augment, self._output_size = augment is None, 0
-        self._eval_norm, self._eval_epsilon, self._objective = "", 0.0, ""
+        self._states_its_threat, self._objective = bool(eval_norm or eval_epsilon), ""
         self._scheduled_steps = 0
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
@@ -96,11 +103,13 @@ class Stepping(keras.Model):
         has_its_own_radius = hasattr(self, "adversary") and not signature_of(type(self)).ball_norm
         return threat if threat is None or has_its_own_radius else threat.at(eval_epsilon)
 
+    @property
+    def threat(self) -> Threat:
+        """The one that it is judged by. It is known from the first step on."""
+        return Threat(norm_named(self.eval_norm or "l2"), self.eval_epsilon, self.box, self.target)
+
     def fitted_threat(self) -> FittedThreat | None:
-        if not self._eval_norm:
-            return None
-        threat = Threat(norm_named(self._eval_norm), self._eval_epsilon, self.box)
-        return FittedThreat(threat, self._objective)
+        return FittedThreat(self.threat, self._objective) if self._objective else None
 
     @classmethod
     def objective(cls, settings: Any, has_unlabeled_rows: bool) -> str:
@@ -125,7 +134,11 @@ class Stepping(keras.Model):
         if self._has_usual_augment:  # Only a 0 that the user chose turns shifts off too.
             settings.pop("augment", None)
         is_pixels = str(self.box) == "[0, 1]"
-        facts = facts._replace(is_lipschitz=is_lipschitz(self.network), is_pixels=is_pixels)
+        facts = facts._replace(
+            is_lipschitz=is_lipschitz(self.network),
+            has_ramps=ramps_of(self.network) is not None,
+            is_pixels=is_pixels,
+        )
         of_a_run = {"teacher": NO_TEACHER, "network": "your own"}
         return choose(given | settings | of_a_run, facts, signature_of(type(self)))
 
@@ -145,6 +158,8 @@ class Stepping(keras.Model):
             if getattr(self, name) is None:
                 setattr(self, name, choices.values[name])
         classes = self.count_classes(choices.facts.shape)
+        if self.target is not None and self.target >= classes:
+            raise InputError(f"target={self.target} is no class of a network with {classes}.")
         if self.steer:
             is_in_scope = tf.distribute.has_strategy()
             with contextlib.nullcontext() if is_in_scope else self.distribute_strategy.scope():
@@ -152,16 +167,21 @@ class Stepping(keras.Model):
         self._has_defaults = True
 
     def remember_threat(self, choices: Choices) -> None:
-        threat = self.threat_to_judge_by(choices.values["eval_epsilon"])
-        if threat and not self._eval_norm:
-            self._eval_norm, self._eval_epsilon = threat.norm.name, float(threat.radius)
-            self._objective = self.objective(self, bool(choices.facts.unlabeled))
+        threat = self.threat_to_judge_by(self.eval_epsilon)
+        if self._objective or not (threat or self._states_its_threat):
+            return
+        if threat and not self._states_its_threat:
+            self.eval_norm, self.eval_epsilon = threat.norm.name, float(threat.radius)
+        self._objective = self.objective(self, bool(choices.facts.unlabeled))
 
     def teachers_prior(self, step: Step) -> tf.Tensor | None:
-        """With `steer`, each row's log prior over labels. Rows that it is unsure of drop out."""
-        return (
-            self.steering.narrow(step, self.network, self.warmup_steps)[0] if self.steer else None
-        )
+        """Each row's log prior over labels: the batch's, or with `steer` a moving average's.
+
+        Rows that the moving average is unsure of drop out.
+        """
+        if step.prior is not None or not self.steer:
+            return step.prior
+        return self.steering.narrow(step, self.network, self.warmup_steps)[0]
 
     def begin_step(self, data: Any, tape: tf.GradientTape | None = None) -> Step:
         """Checks and unpacks a batch. Use the result in a `with` block, inside that of a `tape`."""
@@ -178,7 +198,7 @@ class Stepping(keras.Model):
             "unlabeled": tf.where(number < self.warmup_steps, 0.0, float(unlabeled)),
             "all": 1.0,
         }
-        options = self.box, self.seed, self.batch_norm, weights, self.augment
+        options = self.box, self.target, self.seed, self.batch_norm, weights, self.augment
         scale = tf.cast(self.optimizer.scale_loss(1.0), tf.float32)
         return Step(self.network, batch, number, *options, scale, tape)
 
@@ -194,7 +214,7 @@ class Stepping(keras.Model):
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         """The clean cross-entropy and the compiled metrics, on the labelled rows."""
-        x, y, sample_weight = self._unpack(data)
+        x, y, sample_weight, _ = self._unpack(data)
         logits, labels = logits_in(self(x)), tf.maximum(y, 0)
         weights = tf.cast(y != UNLABELED, tf.float32)
         weights *= 1.0 if sample_weight is None else sample_weight
@@ -211,10 +231,11 @@ class Stepping(keras.Model):
     ) -> dict[str, tf.Tensor]:
         return self.compute_metrics(x, labels, logits, tf.cast(weights, tf.float32))
 
-    def _unpack(self, data: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
+    def _unpack(self, data: Any) -> Batch:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         if y is None:
             raise InputError("A batch must be (x, y), with y = -1 where the label is unknown.")
+        y, prior = (y["labels"], y["prior"]) if isinstance(y, dict) else (y, None)
         x, y = tf.cast(x, tf.float32), batch_labels(y)
         classes = self(x).shape[-1]  # This builds the model. A compiled step drops the pass.
         if classes < 2:
@@ -223,4 +244,4 @@ class Stepping(keras.Model):
             x = checked_inputs(x, y, classes, self.box)
         if sample_weight is not None:
             sample_weight = tf.reshape(tf.cast(sample_weight, tf.float32), [-1])
-        return x, y, sample_weight
+        return Batch(x, y, sample_weight, prior)

@@ -209,6 +209,8 @@ def build_network(
         "lipschitz": lipschitz_layers,
     }
     networks = {n: functools.partial(f, shape=input_shape) for n, f in fitted.items()} | _NETWORKS
+    if name == "ramps":
+        raise InputError("The network ramps is cut to a table's values: use ramps_network(x, n).")
     if name not in networks:
         raise InputError(f"There is no network {name!r}. Choose from {', '.join(networks)}.")
     first = [layers.Rescaling(2.0, -1.0)] if center and name not in _UNCENTERED else []

@@ -1,6 +1,7 @@
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from data.splits import folds_of
 from training import probe
 
 
@@ -18,14 +19,14 @@ def test_held_out_answers_know_nothing_of_their_labels():
     random = np.random.default_rng(0)
     x, y = np.float32(random.normal(0, 1, (100, 150))), np.arange(100) % 2
     x, y, identities = np.repeat(x, 2, axis=0), np.repeat(y, 2), np.arange(200) // 2
-    fit = probe.fit_probe(x, y, probe.folds_of(y, identities), x[:0], np.ones(2))
+    fit = probe.fit_probe(x, y, folds_of(y, identities), x[:0], np.ones(2))
     assert np.mean(fit.head.logits(x).argmax(axis=1) != y) < 0.05
     assert np.mean(fit.held_out.argmax(axis=1) != y) > 0.38
 
 
 def test_unlabelled_rows_are_used_only_where_they_help():
     def fit(x, y, labels):
-        folds = probe.folds_of(y[:labels], np.arange(labels))
+        folds = folds_of(y[:labels], np.arange(labels))
         found = probe.fit_probe(x[:labels], y[:labels], folds, x[labels:], np.ones(2))
         return found.self_trains, np.mean(found.head.logits(x).argmax(axis=1) != y)
 

@@ -9,13 +9,14 @@ from core.errors import InputError
 from data.dataset import Dataset
 from data.labels import UNLABELED
 from data.sources import load_dataset
+from data.splits import folds_of
 from evaluation.scores import probabilities_of
 from evaluation.subjects.examples import new_examples
 from evaluation.subjects.subject import make_subject
 from flags.data import DataConfig
 from storage.features import Features
 from storage.opening import open_model
-from training.probe import fit_probe, folds_of
+from training.probe import fit_probe
 
 _OF_THE_TEST = "; a test row, so change it only if it is plainly wrong"
 _ODDS = 4  # Of the likeliest class against the given one.

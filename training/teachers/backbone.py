@@ -11,6 +11,7 @@ from attacks.classifier import Classifier
 from core.formats import read_fields, write_json
 from core.progress import log, progress_bar
 from core.words import NO_TEACHER
+from data.splits import folds_of
 from evaluation.intervals import paired_difference
 from evaluation.report.choice import words_on_trial
 from models.networks.backbones import hub
@@ -20,7 +21,6 @@ from training.assembly import make_network
 from training.frozen import fit_head
 from training.hooks import PlannedRun
 from training.plan import Plan, make_plan
-from training.probe import folds_of
 from training.result_record import predict, seconds_per_image
 from training.teachers.lesson import Lesson
 from training.teachers.runs import by_ssdrl, probabilities_by, train_teacher

@@ -20,7 +20,7 @@ _KEPT, _ROUNDS, _BALANCING_ROUNDS, _FOLDS = 0.98, 150, 30, 10
 def by_spreading(plan: Plan, folder: RunFolder) -> Lesson:
     """It teaches if it is right on held-out labels, which shows that the classes are clusters."""
     labeled, rows = plan.split.labeled, plan.split.training
-    if len(rows) > _MOST_ROWS:
+    if not can_spread(rows):
         return by_ssdrl(plan, folder)
     spreading = Spreading((plan.inputs(rows) / plan.space.spread).reshape(len(rows), -1))
     y = np.concatenate([plan.dataset.y[labeled], np.full(len(rows) - len(labeled), UNLABELED)])
@@ -32,6 +32,10 @@ def by_spreading(plan: Plan, folder: RunFolder) -> Lesson:
     if error > min(_MOST_ERROR, (1 - commonest) / 2):
         return by_ssdrl(plan, folder)
     return Lesson(SPREADING, spreading.probabilities(y, plan.facts.classes)[len(labeled) :], {})
+
+
+def can_spread(rows: np.ndarray) -> bool:
+    return len(rows) <= _MOST_ROWS
 
 
 class Spreading:

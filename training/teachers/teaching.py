@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from core.progress import log
-from core.words import OWN_TEACHER, SPREADING
+from core.words import OWN_TEACHER, SPREADING, TREES
 from flags.data import is_on_hub
 from storage import migration
 from storage.run_folder import RunFolder
@@ -12,10 +12,11 @@ from training.teachers.backbone import by_backbone
 from training.teachers.lesson import Lesson
 from training.teachers.runs import by_finished_run, by_ssdrl
 from training.teachers.spreading import by_spreading
+from training.teachers.trees import by_trees
 
 Teacher = Callable[[Plan, RunFolder], Lesson]
 
-_BY_NAME: dict[str, Teacher] = {OWN_TEACHER: by_ssdrl, SPREADING: by_spreading}
+_BY_NAME: dict[str, Teacher] = {OWN_TEACHER: by_ssdrl, SPREADING: by_spreading, TREES: by_trees}
 
 
 def teach(plan: Plan, folder: RunFolder) -> Lesson | None:

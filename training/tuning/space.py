@@ -29,6 +29,7 @@ _NEVER_SEARCHED = {
     *flags_of(DataConfig),
     *("method", "method_args", "labels", "validation_labels", "stratify", "seed", "split_seed"),
     *("input_space", "clip", "eval_norm", "eval_epsilon", "steps", "report", "distribute"),
+    *("target", "false_positive_rate"),
 }
 
 

@@ -8,6 +8,7 @@ from core.errors import InputError
 from core.formats import read_fields, write_json
 from storage.checkpoints import inherit_checkpoint
 from storage.run_folder import RunFolder
+from training.operating_point import set_operating_point
 from training.plan import make_plan
 from training.request import RunRequest
 from training.result_record import has_collapsed
@@ -62,6 +63,7 @@ def run_trial(
         except Diverged as error:
             return dataclasses.replace(trial, failure=error.what)
     network = state.final_network()
+    set_operating_point(plan, network)
     result = attack_rows(plan, network, split.validation, plan.threat)
     trial = dataclasses.replace(trial, seconds=round(state.seconds, 1))
     if has_collapsed(result.predictions):

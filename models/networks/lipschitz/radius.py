@@ -12,6 +12,7 @@ import tensorflow as tf
 from attacks.layer_swaps import all_layers, swapped
 from graph.lipschitz import Constants, lipschitz_constants
 from graph.maps import Arrays
+from losses.classification import is_attacked
 from models.checked_graph import CheckedGraph
 from models.networks.lipschitz.network import is_lipschitz
 from threat.box import Box
@@ -84,13 +85,16 @@ class LipschitzBound:
         others = tf.reduce_min(self._roundings + self._slope * self._distances(x), -1)
         return logits, 2 * (measured + others)
 
-    def radii(self, x: Any, logits: Any, allowance: Any) -> tf.Tensor:
-        """The l2 distance within which each row's top class stays on top. A tie gives 0."""
+    def radii(self, x: Any, logits: Any, allowance: Any, target: int | None = None) -> tf.Tensor:
+        """The l2 distance within which each row's top class stays on top, or above the target.
+
+        A tie gives 0.
+        """
         top = tf.argmax(logits, -1)
         margins = tf.reduce_max(logits, -1, keepdims=True) - logits
         by_rival = (margins - (allowance + self._gap)[:, None]) / tf.gather(self.constants, top)
-        is_top = tf.one_hot(top, len(self.constants)) > 0
-        radii = tf.reduce_min(tf.where(is_top, _NEVER, by_rival), -1)
+        is_rival = tf.gather(is_attacked(len(self.constants), target), top)
+        radii = tf.reduce_min(tf.where(is_rival, by_rival, _NEVER), -1)
         is_finite = (self._distances(x)[:, 0] < self._reach) & (allowance < _NEVER)
         return tf.where((radii > 0) & is_finite, tf.minimum(radii, self._reach), 0.0)
 

@@ -1,0 +1,1 @@
+"""The network for tables, and the bounds that prove its answers."""
