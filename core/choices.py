@@ -54,7 +54,7 @@ RULES = {
     "class_weights": "threshold for a table; else none",
     "steer": "on if there are labels to guess and --softmin_lambda is below 0",
     "label_tolerance": "0 for a proved phi; 0.5 with --steer; else 0.01",
-    "warmup_steps": "a tenth of --steps for the SSDRLs and ibp; 0 otherwise, and with soft labels",
+    "warmup_steps": "a tenth of --steps for the SSDRLs and ibp; 0 otherwise, and beside a teacher's probabilities",
     "ramp_steps": "a fifth of --steps, at most 200; half of them for ibp; 1000 for sdp",
     "validate_every": "a tenth of --steps, at least 20",
     "report": "on if a backbone teaches",
@@ -303,7 +303,7 @@ def _choose_adversary(sheet: _Sheet, facts: Facts, method: Signature, ball: str 
 def _choose_teacher(sheet: _Sheet, method: Signature) -> bool:
     """Says whether the softmin gets a teacher's probabilities as its prior."""
     teacher = sheet.by_preset("teacher", sheet.preset.teacher)
-    is_soft = sheet.by_preset("soft_labels", sheet.preset.soft_labels)
+    is_soft = sheet.by_preset("prior_temperature", sheet.preset.prior_temperature) > 0
     is_taught = teacher != NO_TEACHER and sheet.task.unlabeled > 0
     has_prior = is_soft and is_taught and "ssdrl" in method.family
     sheet.by_rule("weighting", "shares" if has_prior else "equal")
@@ -332,7 +332,7 @@ def _idle_flags(sheet: _Sheet, method: Signature) -> dict[str, str]:
     is_taught = sheet.task.unlabeled > 0 and sheet.values["teacher"] != NO_TEACHER
     if is_taught and "teacher" not in given and "wasserstein" in method.family:
         remedy = "Drop it, or pass --teacher=none for the softmin."
-        has_prior = sheet.values["soft_labels"] and "ssdrl" in method.family
+        has_prior = sheet.values["prior_temperature"] and "ssdrl" in method.family
         names = ["steer"] if has_prior else ["steer", "softmin_lambda"]
         idle |= dict.fromkeys(names, f"{start} has a teacher. {remedy}")
     if preset is presets.HEAD and "steps" not in given:

@@ -62,7 +62,7 @@ class Preset:
     purpose: str
     network: str | Formula[str]
     teacher: str | Formula[str] = NO_TEACHER
-    soft_labels: bool = False
+    prior_temperature: float = 0.0
     proved_phi: bool = False
     steps: int | Formula[int]
     batch_size: int | Formula[int] = 48
@@ -189,7 +189,7 @@ TABLE_PROVED = dataclasses.replace(
     name="table_proved",
     purpose="DRL and the SSDRLs on a table in l2, without a threat file",
     teacher=TREES,
-    soft_labels=True,
+    prior_temperature=0.1,  # At 1 this network gives up on the classes that overlap others.
     shift=0,
 )
 RAMPS = Preset(
@@ -197,7 +197,7 @@ RAMPS = Preset(
     purpose="DRL and the SSDRLs on a table under a threat file, or in l-inf",
     network="ramps",
     teacher=TREES,
-    soft_labels=True,
+    prior_temperature=1.0,
     proved_phi=True,
     steps=Formula("rows / 20, from 1,000 to 6,000", lambda task: _steps(task.rows, 20, 6000)),
     batch_size=_labeled_share_of(192, unit=16),

@@ -13,7 +13,7 @@ from data.dataset import digest_of
 from evaluation.report.tables import aligned
 from experiments import compare
 from experiments.experiment import Experiment, Job
-from experiments.few_labels import ascent, photos, proofs
+from experiments.few_labels import ascent, photos, proofs, tables
 from experiments.grid import key_of, results_of
 from experiments.najafi import a1, a2, a3, a4, a5, a6, a7, table
 from experiments.publishing import as_cells, publish
@@ -27,7 +27,7 @@ _OF_THE_PAPERS = table, a1, a2, a3, a4, a5, a6, a7, figure_1, figure_2, figure_3
 _ALL = (
     *(module.EXPERIMENT for module in _OF_THE_PAPERS),
     *(compare.EXPERIMENT, ascent.BASELINES, ascent.ABLATION),
-    *(proofs.IBP, proofs.LIPSCHITZ, photos.EXPERIMENT),
+    *(proofs.IBP, proofs.LIPSCHITZ, photos.EXPERIMENT, tables.EXPERIMENT),
 )
 CATALOG: dict[str, Experiment] = dict(zip(EXPERIMENTS, _ALL, strict=True))
 

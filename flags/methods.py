@@ -67,9 +67,12 @@ class MethodSettings:
             read=lambda text: text if text in _TEACHERS else read_model_name(text),
         ),
     ] = _UNUSED
-    soft_labels: Annotated[
-        bool,
-        Option("The softmin weighs labels by the teacher's probabilities, not its best guess."),
+    prior_temperature: Annotated[
+        float,
+        Option(
+            "At 1 the softmin weighs each label by the teacher's probability. 0 takes its labels.",
+            NOT_NEGATIVE,
+        ),
     ] = _UNUSED
     gamma: Annotated[
         float, Option("The penalty on moving an input; smaller is a stronger adversary.", POSITIVE)
@@ -158,7 +161,7 @@ def flags_taken(signature: Signature) -> list[str]:
     if signature.uses_unlabeled:
         taken.update(_FOR_UNLABELED_ROWS)
     if "ssdrl" in signature.family:
-        taken.add("soft_labels")
+        taken.add("prior_temperature")
     return [name for name in METHOD_FLAGS if name in taken]
 
 

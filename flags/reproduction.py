@@ -26,6 +26,7 @@ EXPERIMENTS = (
     "certified",
     "lipschitz",
     "photos",
+    "tables",
 )
 SCALES = ("smoke", "cpu", "paper")
 

@@ -68,7 +68,7 @@ def ramp_loss(margins: tf.Tensor, margin: float = 1.0) -> tf.Tensor:
 
 
 def attackers_loss(logits: tf.Tensor, labels: tf.Tensor, target: int | None) -> tf.Tensor:
-    """Cross-entropy; with a target, against that class alone. The target's own rows have no slope."""
+    """Cross-entropy; with a target, against it alone. The target's own rows have no slope."""
     if target is None:
         return cross_entropy(logits, labels)
     return tf.nn.softplus(logits[:, target] - label_entry(logits, labels))

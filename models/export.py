@@ -42,10 +42,9 @@ def export_saved_model(
 ) -> None:
     """`serving_default` takes `inputs`, and gives `logits`, `probabilities`, `certified_radius`.
 
-    That radius and the `threat` are about the inputs of `behind_space`, if the network is a map into
-    an input space and then that model.
-
-    Under a threat file, and for the network ramps, it also gives `proved`.
+    That radius and the `threat` are about the inputs of `behind_space`, if the network is a map
+    into an input space and then that model. Under a threat file, and for the network ramps, it
+    also gives `proved`.
 
     With class names, `classify` also takes image files' bytes or a table's raw columns, and
     adds each row's `class_name`; for a table also `unknown_category` and `out_of_range`. Its

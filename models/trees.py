@@ -16,7 +16,7 @@ from data.splits import FOLDS, folds_of
 Predict = Callable[[np.ndarray], np.ndarray]
 """From rows to the probability of each class."""
 
-TREES = "boosting", "a random forest"
+BOOSTING, FOREST = TREES = "boosting", "a random forest"
 LINEAR = "a logistic regression on quantiles"
 _ENOUGH_HELD_OUT = 1000
 _MOST_ROWS_FOR_A_TREE = 5000
@@ -60,7 +60,7 @@ def brier_scores(probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _new_model(name: str, rows: int, seed: int) -> Any:
     has_few = rows < 2000
-    if name == "boosting":
+    if name == BOOSTING:
         return HistGradientBoostingClassifier(
             learning_rate=0.06 if has_few else 0.1,
             max_iter=60 if has_few else 100,

@@ -210,7 +210,7 @@ def _settings(old: Texts) -> Texts:
 
 def _since_format_2(old: Texts) -> Texts:
     """A teacher gave hard labels. Only SSDRL has a tolerance."""
-    return {"soft_labels": "false"} if "label_tolerance" in old else {}
+    return {"prior_temperature": "0.0"} if "label_tolerance" in old else {}
 
 
 def _augment(old: Texts) -> float:

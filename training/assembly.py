@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from core.errors import InputError
 from core.progress import log
@@ -149,7 +150,8 @@ def make_stream(
     labels, priors = plan.dataset.y.copy(), None
     if taught is not None and plan.has_prior:
         priors = np.zeros((len(labels), taught.shape[1]), np.float32)
-        priors[plan.split.unlabeled] = np.log(np.maximum(taught, _LEAST_PROBABILITY))
+        logs = np.log(np.maximum(taught, _LEAST_PROBABILITY)) / plan.settings.prior_temperature
+        priors[plan.split.unlabeled] = special.log_softmax(logs, axis=1)
     elif taught is not None:
         labels[plan.split.unlabeled] = taught.argmax(axis=1)
     return stream(

@@ -36,8 +36,8 @@ def diagnose(
         for name, recall in result["recall"].items()
         if recall < _LEAST_RECALL and test_counts[name] >= _LEAST_EXAMPLES
     ]
-    if missed:
-        names = ", ".join(missed[:_NAMES_SHOWN]) + " and more" * bool(missed[_NAMES_SHOWN:])
+    if missed and "false_positive_rate" not in result:  # There the user chose the trade.
+        names = ", ".join(missed[:_NAMES_SHOWN]) + (" and more" if missed[_NAMES_SHOWN:] else "")
         yield (
             f"The model misses most examples of a class. It finds: {names}. Try "
             "--class_weights=balanced, or label more of them."

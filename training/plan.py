@@ -105,7 +105,7 @@ class Plan:
     @property
     def has_prior(self) -> bool:
         """Whether the student gets its teacher's probabilities, and not only the labels."""
-        return bool(self.teacher and self.settings.soft_labels)
+        return bool(self.teacher and self.settings.prior_temperature)
 
     @property
     def target(self) -> int | None:

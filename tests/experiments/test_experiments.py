@@ -51,6 +51,7 @@ SLOW = (
     "certified",
     "lipschitz",
     "photos",
+    "tables",
 )
 
 
@@ -65,7 +66,7 @@ def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, nam
     if name == "photos":  # A head is not attacked.
         assert rows.clean_error.notna().sum() == 4
         rows = rows[rows.method == "student"].dropna(axis=1)
-    measures = rows.filter(regex="error|adversarial")
+    measures = rows.filter(regex="error|adversarial|auc")
     assert measures.size and np.isfinite(measures).all(axis=None)
     report = json.loads((folder / "report.json").read_text())
     # What follows a paper says that it departs from it, and how.

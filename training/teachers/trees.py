@@ -18,7 +18,7 @@ _MOST_SPREADING_WIDTH, _MOST_SPREADING_ERROR = 100, 0.2
 
 
 def by_trees(plan: Plan, folder: RunFolder) -> Lesson:
-    """The mean of the models teaches, unless fewer of them are clearly better on held-out labels."""
+    """The models' mean teaches, unless another team is clearly better on held-out labels."""
     split, classes, seed = plan.split, plan.facts.classes, plan.settings.seed
     x = (plan.inputs(split.training) / plan.space.spread).reshape(len(split.training), -1)
     y = plan.dataset.y[split.labeled]
