@@ -88,6 +88,11 @@ class _Search:
         changes = [self._changes(one) for one in found]
         together = self._best_together(found, changes)
         half = together * (self._random.random(together.shape) < 0.5)
+        if self._threat.norm is not LINF:  # One price misses some ways to fill the budget.
+            noisy = [one * self._random.lognormal(0, 0.5, one.shape) for one in changes]
+            half = np.where(
+                self._random.random((len(half), 1)) < 0.3, half, self._best_together(found, noisy)
+            )
         proposals = [self._applied(found, picks) for picks in (together, half)]
         proposals.append(self._applied(found, self._best_alone(found, changes)))
         for z, spent in proposals:

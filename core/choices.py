@@ -54,7 +54,7 @@ RULES = {
     "class_weights": "threshold for a table; else none",
     "steer": "on if there are labels to guess and --softmin_lambda is below 0",
     "label_tolerance": "0 for a proved phi; 0.5 with --steer; else 0.01",
-    "warmup_steps": "a tenth of --steps for the SSDRLs and ibp; 0 otherwise, and beside a teacher's probabilities",
+    "warmup_steps": "a tenth of --steps for the SSDRLs and ibp, without a teacher's prior; else 0",
     "ramp_steps": "a fifth of --steps, at most 200; half of them for ibp; 1000 for sdp",
     "validate_every": "a tenth of --steps, at least 20",
     "report": "on if a backbone teaches",

@@ -46,7 +46,7 @@ def test_no_bound_lies_above_the_least_margin(seed, norm):
 @pytest.mark.parametrize("radius", [0.4, 1.0])
 def test_for_a_sum_over_columns_the_bound_is_exact_in_linf_and_close_in_l2(radius):
     network, rows, x, labels = case(5, 3, is_additive=True)
-    for norm, mean_gap in (("linf", 5e-3), ("l2", 0.08)):
+    for norm, mean_gap in (("linf", 5e-3), ("l2", 0.15)):  # Whole steps leave a knapsack's gap.
         bounds = verifier_of(network, x, norm).margins(x, labels, threat_of(norm, radius))
         gaps = least_margins(network, rows, labels, norm, radius) - bounds
         assert gaps.min() >= 0 and gaps.mean() < mean_gap

@@ -17,7 +17,6 @@ from training.plan import make_plan
 from training.request import RunRequest
 
 
-@pytest.mark.slow
 def test_the_tutorials_commands(tmp_path):
     blocks = re.findall(
         r"```(sh|python)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL

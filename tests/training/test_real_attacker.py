@@ -151,7 +151,7 @@ def test_a_gate_on_recall_asks_for_95_percent_confidence(run, report, tmp_path, 
     limit = stats.beta.ppf(0.05, recall * count, (1 - recall) * count + 1)
     words = f"--model={run}", "--epsilon=1", f"--out={tmp_path}"
     evaluate_command(parse_eval([*words, f"--min_{kind}_recall={limit - 1e-3}"]))
-    with pytest.raises(robustlab.RunStopped, match="for the class bad .* only show"):
+    with pytest.raises(robustlab.RunStopped, match=r"for the class bad .* only show"):
         evaluate_command(parse_eval([*words, f"--min_{kind}_recall={limit + 1e-3}"]))
 
 
@@ -224,7 +224,10 @@ def test_among_many_classes_a_target_counts_clean_mistakes_and_has_exact_proofs(
 def test_in_training_nobody_attacks_the_targets_rows(kind, options):
     keras.utils.set_random_seed(0)
     layers = [keras.layers.Dense(8, "relu"), keras.layers.Dense(3)]
-    network, x = keras.Sequential([keras.Input((4,)), *layers]), np.random.rand(16, 4).astype("f")
+    network, x = (
+        keras.Sequential([keras.Input((4,)), *layers]),
+        np.random.default_rng(0).random((16, 4), "f"),
+    )
     method = getattr(robustlab, kind)(network, target=1, augment=0, **options)
     method.compile(keras.optimizers.SGD(0.0))
     for label in (1, 0):
@@ -238,7 +241,8 @@ def test_in_training_nobody_attacks_the_targets_rows(kind, options):
 def test_with_a_prior_the_unlabelled_term_is_the_weighted_softmin():
     keras.utils.set_random_seed(0)
     network = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
-    x, prior = np.random.rand(8, 4).astype("f"), np.random.dirichlet(np.ones(3), 8).astype("f")
+    random = np.random.default_rng(0)
+    x, prior = random.random((8, 4), "f"), random.dirichlet(np.ones(3), 8).astype("f")
     losses = -tf.nn.log_softmax(network(x)).numpy()
     for power, expected in ((0, prior * losses), (-1, None)):
         options = {"steer": False, "augment": 0, "ascent_steps": 0, "label_tolerance": 0}
