@@ -74,7 +74,7 @@ def _by_windows(layer: keras.layers.Conv2D, x: tf.Tensor, kernel: Any) -> tf.Ten
 
 def _is_fold(layer: keras.Layer) -> bool:
     """A PReLU that takes the absolute value of some channels, and leaves the others."""
-    if type(layer) is not keras.layers.PReLU or layer.trainable or not layer.built:
+    if type(layer).call is not keras.layers.PReLU.call or layer.trainable or not layer.built:
         return False
     with tf.init_scope():
         leaks = layer.alpha.numpy()

@@ -3,3 +3,4 @@
 ALL = "all"
 NO_TEACHER, OWN_TEACHER, SPREADING, TREES = "none", "ssdrl", "spreading", "trees"
 HUB = "hf://"
+VERSION = "0.2.0"

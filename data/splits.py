@@ -90,6 +90,13 @@ def without_test_rows(dataset: Dataset, split: Split) -> Split:
     return dataclasses.replace(split, labeled=labeled, test=split.test[:0])
 
 
+def with_the_test_rows(split: Split, keeps_labels: bool) -> Split:
+    """For a caller that tests the model itself."""
+    part = "labeled" if keeps_labels else "unlabeled"
+    rows = np.concatenate([getattr(split, part), split.test])
+    return dataclasses.replace(split, test=split.test[:0], **{part: rows})
+
+
 def random_labeled_rows(dataset: Dataset) -> np.ndarray:
     """All that an error may be measured on."""
     return np.setdiff1d(np.flatnonzero(dataset.y != UNLABELED), dataset.suggested)

@@ -65,6 +65,12 @@ def predict(model: Model, x: Any, **options: Any) -> pd.DataFrame:
     return table
 
 
+def probabilities(opened: Opened, x: Any) -> np.ndarray:
+    """Of each class, with no attack and no proof."""
+    dataset = new_inputs(x, _source(opened, {}), opened.expected).dataset
+    return probabilities_of(make_subject(opened, new_examples(dataset, np.arange(len(dataset.y)))))
+
+
 def predict_command(request: PredictRequest) -> None:
     command, config, data = request
     out = Path(command.out).absolute()

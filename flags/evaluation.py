@@ -123,7 +123,7 @@ class CommandFlags:
     model: Annotated[
         tuple[str, ...],
         Option(
-            "A run folder, a .keras file or a SavedModel. Several are compared.",
+            "A run folder, a .keras or .onnx file, or a SavedModel. Several are compared.",
             read=existing_path,
             split=split_paths,
         ),
@@ -185,7 +185,9 @@ def parse_eval(argv: Sequence[str]) -> EvalRequest:
     arguments = parse(argv, EVAL_FLAGS)
     typed, given = arguments.typed, arguments.values(EVAL_FLAGS)
     if not given.get("model"):
-        raise InputError("Pass --model: a run folder, a .keras file or a SavedModel folder.")
+        raise InputError(
+            "Pass --model: a run folder, a .keras or .onnx file, or a SavedModel folder."
+        )
     if len(given.get("bounds", (0, 1))) != 2:
         raise InputError("--bounds takes two numbers, such as --bounds=0,1.")
     check_paths(given)

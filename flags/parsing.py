@@ -39,7 +39,9 @@ def parse_keywords(keywords: Mapping[str, Any], flags: Mapping[str, Flag]) -> Ar
     given = {name: value for name, value in keywords.items() if value is not None}
     files = (Path(given.pop("flagfile")),) if "flagfile" in given else ()
     for name in sorted(given.keys() - flags.keys()):
-        raise _unknown(name, flags)
+        close = difflib.get_close_matches(name, flags, n=1, cutoff=0.7)
+        fix = f"Did you mean {close[0]}?" if close else f"There are {', '.join(sorted(flags))}."
+        raise InputError(f"There is no argument {name}. {fix}")
     return Arguments({name: flags[name].checked(value) for name, value in given.items()}, files)
 
 

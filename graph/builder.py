@@ -98,6 +98,10 @@ class Builder:
         excess = self.activate(self.mix(x, axis, difference, terms=0), Relu())
         return self._larger(self.pick(x, axis, one), self.pick(x, axis, other), excess)
 
+    def larger(self, a: Value, b: Value) -> Value:
+        a, b = self._broadcast((a, b))
+        return self._larger(a, b, self.activate(self.add(a, self.scale(b, -1)), Relu()))
+
     def leaky(self, x: Value, leaks: tf.Tensor) -> Value:
         """`max(x, leaks * x)`, for a leak of at most 1 at each entry."""
         excess = self.activate(self.scale(x, 1 - leaks), Relu())

@@ -12,7 +12,7 @@ import tensorflow as tf
 from graph.activations import ACTIVATIONS
 from graph.builder import Builder, NotCertifiable, Unsupported, Value
 from graph.nodes import Graph, Linear
-from graph.rules import OPERATORS, RULES, arithmetic, unchanged
+from graph.rules import OPERATIONS, OPERATORS, RULES, arithmetic, unchanged
 
 _CAPPED = "relu6", "hard_sigmoid"
 _SQUASHINGS = "softmax", "log_softmax", "sigmoid"
@@ -87,6 +87,8 @@ def _read(build: Builder, part: Any, *inputs: Any, **options: Any) -> Any:
             reader = functools.partial(functools.partial, _read, build)
             outputs = keras.tree.flatten(part._run_through_graph(inputs[0], reader))
             return outputs[0] if len(outputs) == 1 else outputs
+        if type(part) is keras.layers.SpectralNormalization:  # It changes the kernel in training.
+            return _read(build, part.layer, *inputs)
         return _read_layer(build, part, inputs)
     except Unsupported as objection:
         raise _refusal(part, str(objection)) from None
@@ -111,6 +113,13 @@ def _read_layer(build: Builder, layer: Any, inputs: Any) -> Any:
     if kind.__module__.startswith("keras.src.ops") and kind.__name__ in OPERATORS:
         sides = (_unsquashed(build, v) if isinstance(v, _Squashed) else v for v in inputs)
         return arithmetic(build, kind.__name__, *sides)
+    if kind.__module__.startswith("keras.src.ops") and kind.__name__ in OPERATIONS:
+        plain = [
+            [_unsquashed(build, v) for v in part] if isinstance(part, list) and part is x else part
+            for part in inputs
+        ]
+        plain = [_unsquashed(build, v) if isinstance(v, _Squashed) else v for v in plain]
+        return OPERATIONS[kind.__name__](build, layer, *plain)
     if kind not in RULES or not all(
         isinstance(v, Value | _Squashed) for v in keras.tree.flatten(x)
     ):
@@ -165,6 +174,7 @@ def _unsquashed(build: Builder, x: Value | _Squashed) -> Value:
 def _refusal(layer: keras.Operation, detail: str) -> NotCertifiable:
     return NotCertifiable(
         f"The layer {layer.name} ({f'{type(layer).__name__} {detail}'.strip()}) cannot be "
-        "certified. Certificates cover Keras' own dense, convolution, pooling, batch-norm, merging "
-        f"and augmentation layers, with the activations {', '.join([*ACTIVATIONS, *_CAPPED])}."
+        "certified. Certificates cover Keras' own dense, convolution, pooling, batch-norm, "
+        "merging, slicing and augmentation layers, with the activations "
+        f"{', '.join([*ACTIVATIONS, *_CAPPED])}."
     )

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from graph import shape_rules as shapes
 from graph import window_rules as windows
 from graph.activations import Relu, elu
 from graph.builder import Builder, Unsupported, Value
@@ -72,13 +73,6 @@ def _elu(build: Builder, layer: layers.ELU, x: Value) -> Value:
     return build.activate(x, elu(float(layer.alpha)))
 
 
-def _concatenate(build: Builder, layer: layers.Concatenate, parts: list[Value]) -> Value:
-    axis = layer.axis % (len(parts[0].shape) + 1) - 1
-    *starts, total = np.cumsum([0, *(part.shape[axis] for part in parts)])
-    pairs = zip(parts, starts, strict=True)
-    return build.add(*(build.pick(part, axis, np.arange(total) - start) for part, start in pairs))
-
-
 def arithmetic(build: Builder, name: str, a: Any, b: Any = None) -> Value:
     """An operator, as in `x / 127.5 - 1`. Either side may be a constant."""
     if name in ("Negative", "Subtract"):
@@ -97,6 +91,19 @@ def arithmetic(build: Builder, name: str, a: Any, b: Any = None) -> Value:
 
 
 OPERATORS = "Add", "Subtract", "Multiply", "Divide", "TrueDivide", "Negative"
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "GetItem": shapes.sliced,
+    "Split": shapes.split,
+    "Transpose": shapes.transpose,
+    "Reshape": shapes.reshape,
+    "Concatenate": shapes.concatenate,
+    "Maximum": lambda build, operation, *sides: shapes.maximum(build, operation, sides),
+    "Minimum": lambda build, operation, *sides: shapes.minimum(build, operation, sides),
+    "Relu": lambda build, _, x: build.activate(x, Relu()),
+    **dict.fromkeys(("Abs", "Absolute"), lambda build, _, x: build.leaky(x, build.tensor(-1))),
+}
+"""Those of `keras.ops`, by the name of their class."""
 
 _OFF_AT_INFERENCE = """
     Dropout SpatialDropout1D SpatialDropout2D AlphaDropout GaussianNoise GaussianDropout AugMix
@@ -119,7 +126,10 @@ _BY_NAME: dict[str, Rule] = {
     "Subtract": lambda build, _, parts: arithmetic(build, "Subtract", *parts),
     "Multiply": lambda build, _, parts: functools.reduce(build.multiply, parts),
     "Average": lambda build, _, parts: build.scale(build.add(*parts), 1 / len(parts)),
-    "Concatenate": _concatenate,
+    "Concatenate": shapes.concatenate,
+    "Maximum": shapes.maximum,
+    "Minimum": shapes.minimum,
+    "Permute": lambda build, layer, x: shapes.permuted(build, x, [d - 1 for d in layer.dims]),
     "Conv1D Conv2D": windows.convolution,
     "DepthwiseConv1D DepthwiseConv2D": windows.depthwise_convolution,
     "SeparableConv1D SeparableConv2D": windows.separable_convolution,

@@ -14,7 +14,15 @@ NORM = "linf"
 
 
 class BallMethod(Method):
-    """Its arguments are those of `BallAdversary`. The data decides those that are None."""
+    """Trains against PGD within a norm ball.
+
+    Args:
+        epsilon: the ball's radius.
+        norm: "linf" or "l2".
+        ascent_steps: 1 is the fast mode, a single long step from a random start.
+        step_size: in radii. The default is 2.5 / ascent_steps, and 1.25 for a single step.
+        ramp_steps: the radius grows from 0 over this many steps.
+    """
 
     search_space: ClassVar = {"epsilon": "1/2:2.5:times"}
 

@@ -13,9 +13,7 @@ from threat.box import Bounds
 class DRL(Wasserstein):
     """Minimises the mean over labelled rows of the adversarial loss
 
-        phi(x, y) = sup_z  l(z, y) - gamma/2 ||z - x||^2.
-
-    The arguments are those of `Wasserstein`.
+    phi(x, y) = sup_z  l(z, y) - gamma/2 ||z - x||^2.
     """
 
     uses_unlabeled = False

@@ -20,8 +20,6 @@ class FastSSDRL(Wasserstein):
             clean input, and from 0 up the least likely one.
         steer: a teacher guesses, and only the rows that it is sure of count. False is the
             paper's objective. By default it is on where lambda is below 0.
-
-    The other arguments are those of `Wasserstein`.
     """
 
     names: ClassVar = "F-SSDRL", "pseudo-labels"

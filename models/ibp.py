@@ -32,9 +32,9 @@ class IBP(Method):
         bound_share: `a`. At 0 this is adversarial training, and at 1 pure intervals. A small
             share gives a better network, whose proofs take longer.
         overshoot: it trains at this multiple of `epsilon`.
+        ascent_steps: those of the attack.
         ramp_steps: the radius grows from 0 over this many steps.
         steer: False leaves the unlabelled rows out, and saves that average's pass.
-        **options: those of `Method`.
     """
 
     search_space: ClassVar = {"bound_share": "0.01:0.5", "overshoot": "1:2", "l1": L1_CHOICES}

@@ -33,8 +33,6 @@ class L1Adversarial(BallMethod):
         l1: weighs the sum of the absolute values of all kernels. The authors' network code
             sums its loss over a batch of 50, so its coefficient is 50 times this one.
         gap_examples: the training and test rows that a run attacks for the robust gap.
-
-    The other arguments are those of `BallMethod`.
     """
 
     search_space: ClassVar = {**BallMethod.search_space, "l1": L1_CHOICES}

@@ -19,7 +19,6 @@ class PseudoLabel(Method):
 
     Args:
         threshold: an unlabelled row counts only if its prediction is at least this probable.
-        **options: those of `Method`.
     """
 
     search_space: ClassVar = {"threshold": "0:0.99"}

@@ -33,8 +33,6 @@ class SSDRL(Wasserstein):
         label_tolerance: skips a label whose weight is bounded by this share of the largest.
             0 attacks every label, as the paper does.
         chunk_size: the (row, label) pairs in one pass. It bounds the memory, and changes no result.
-
-    The other arguments are those of `Wasserstein`.
     """
 
     # From 0 up every label needs an ascent, and the paper found that much worse.

@@ -21,8 +21,6 @@ class TRADES(BallMethod):
 
     The weights' gradient flows through both arguments of the divergence. All passes share one
     dropout mask, so that it measures the perturbation alone.
-
-    The other arguments are those of `BallMethod`.
     """
 
     search_space: ClassVar = {**BallMethod.search_space, "beta": "1/2:10:times"}

@@ -30,7 +30,6 @@ class VAT(Method):
     Args:
         epsilon: the length of `r`. By default twice the data's usual l2 radius.
         power_iterations: the rounds of the search for its direction.
-        **options: those of `Method`.
     """
 
     search_space: ClassVar = {"epsilon": "1/3:3:times"}

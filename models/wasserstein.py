@@ -47,7 +47,6 @@ class Wasserstein(Method):
             it is the worst loss within `eval_epsilon`, and there is no gamma.
         linf_radius: a proved phi then comes from interval bounds within this l-inf distance.
         ramp_steps: that distance grows from 0 over this many steps.
-        **options: those of `Method`.
     """
 
     search_space: ClassVar = {"gamma": "1/8:4:times", "target_radius": "1/3:3:times"}

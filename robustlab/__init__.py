@@ -6,6 +6,10 @@ Everything public is an attribute of this package. TensorFlow loads when the fir
 import sys
 from typing import TYPE_CHECKING, Any
 
+from core.words import VERSION
+
+__version__ = VERSION
+
 # Where Keras is loaded anyway, register the methods now, so that a saved one can be loaded.
 if TYPE_CHECKING or "keras" in sys.modules:
     from robustlab._api import *  # noqa: F403

@@ -40,6 +40,8 @@ from models.fast_ssdrl import FastSSDRL
 from models.ibp import IBP
 from models.l1_adversarial import L1Adversarial
 from models.networks.built_in import build_network
+from models.networks.lipschitz.layers import RotatedMaxMin, as_stock
+from models.networks.lipschitz.orthonormal import Orthonormal
 from models.networks.ramps.network import ramps_network
 from models.pseudo_label import PseudoLabel
 from models.rst import RST
@@ -57,6 +59,7 @@ from theory.supervision import (
 )
 from theory.wasserstein import WassersteinBound
 from training.command import train
+from training.estimator import RobustClassifier
 from training.tuning.hypermodel import HyperModel
 from training.tuning.search import tune
 
@@ -78,8 +81,11 @@ __all__ = [
     "InputError",
     "L1Adversarial",
     "Method",
+    "Orthonormal",
     "PseudoLabel",
     "Report",
+    "RobustClassifier",
+    "RotatedMaxMin",
     "Run",
     "RunStopped",
     "Step",
@@ -87,6 +93,7 @@ __all__ = [
     "adversarial_complexity_floor",
     "adversarial_losses",
     "apgd",
+    "as_stock",
     "batches",
     "build_network",
     "certify",

@@ -1,4 +1,4 @@
-"""Opens anyone's model: a run folder, a .keras or .h5 file, or a SavedModel."""
+"""Opens anyone's model: a run folder, a .keras, .h5 or .onnx file, or a SavedModel."""
 
 import dataclasses
 import functools
@@ -25,6 +25,7 @@ from models.export import PROVED, input_shape_of
 from models.networks.lipschitz.radius import RADIUS
 from storage import keras2, migration
 from storage.model_card import ModelCard
+from storage.onnx.reading import read_onnx
 from storage.run_folder import RunFolder
 
 Method.migrate = staticmethod(migration.method)  # Keras loads a saved method without us.
@@ -72,7 +73,9 @@ class Opened:
         return bool(is_table or (self.run and not in_pixels))
 
 
-def open_model(source: keras.Model | str | os.PathLike[str]) -> Opened:
+def open_model(source: Opened | keras.Model | str | os.PathLike[str]) -> Opened:
+    if isinstance(source, Opened):
+        return source
     if isinstance(source, keras.Model):
         seen = fitted_to(source.network if isinstance(source, Method) else source)
         return dataclasses.replace(_from_keras(source.name, source), trained_on=seen)
@@ -91,11 +94,13 @@ def open_model(source: keras.Model | str | os.PathLike[str]) -> Opened:
         raise InputError(f"{path} does not exist.")
     if (path / "saved_model.pb").exists():
         opened = _from_saved_model(path)
+    elif path.suffix.lower() == ".onnx":
+        opened = _from_keras(path.stem, read_onnx(path))
     elif path.suffix.lower() in MODEL_ENDINGS:
         opened = _from_keras(path.stem, load_keras(path))
     else:
         raise InputError(
-            f"{path} is not a run folder, a .keras or .h5 file, or a SavedModel folder."
+            f"{path} is not a run folder, a .keras, .h5 or .onnx file, or a SavedModel folder."
         )
     card, folder = ModelCard.read_from(path), RunFolder(path.resolve().parent)
     is_at_home = card or path.resolve() == folder.model_file

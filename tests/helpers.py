@@ -4,6 +4,7 @@ import socket
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from core.presets import pick_preset
 
@@ -142,3 +143,8 @@ def change_preset(monkeypatch, **changes):
     monkeypatch.setattr(
         "core.choices.pick_preset", lambda task: dataclasses.replace(pick_preset(task), **changes)
     )
+
+
+def slow_but(names, *in_ci):
+    """As parameters. Those that share their code with one `in_ci` run in `make test-all`."""
+    return [pytest.param(n, marks=() if n in in_ci else pytest.mark.slow) for n in names]

@@ -1,6 +1,7 @@
 """The callbacks that watch a run: weight averaging, validation, the history, the progress bar."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from attacks.attacker import Attacker, Rows
-from attacks.classifier import Classifier
 from core.progress import log, progress_bar
+from evaluation.validation import Validator
 from models.base.optimizers import WeightAverage
 from storage.csv_files import write_csv
 from training.diagnosis import all_broken, has_adversary, is_all_broken
@@ -18,7 +18,7 @@ from training.plan import Plan
 from training.scoring import own_certificate, unproved_rows
 from training.state import RunState
 
-_ATTACK_STEPS, _PROVED_ROWS = 10, 300
+_PROVED_ROWS = 300
 _EARLY, _EARLY_ROWS = 0.2, 64  # Of the steps. By then the adversary has its full strength.
 
 
@@ -54,8 +54,8 @@ class Validate(keras.callbacks.Callback):
     def __init__(self, state: RunState, plan: Plan) -> None:
         super().__init__()
         self._state, self._plan = state, plan
-        classifier = Classifier.of(state.published, plan.inputs(plan.split.labeled[:2]))
-        self._attacker, self._has_looked = Attacker(classifier, plan.threat), False
+        sample = plan.inputs(plan.split.labeled[:2])
+        self._validator, self._has_looked = Validator(state.published, plan.threat, sample), False
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         split, settings = self._plan.split, self._plan.settings
@@ -63,18 +63,16 @@ class Validate(keras.callbacks.Callback):
         self._has_looked |= is_due
         if not len(split.validation):
             if is_due and epoch < settings.steps and self._may_all_break():
-                self._warn_if_all(self._measure(split.labeled[:_EARLY_ROWS])[1], "labelled")
+                early = split.labeled[:_EARLY_ROWS]
+                self._warn_if_all(self._measure(self._validator.broken, early), "labelled")
             return
-        aim = "validation_pgd_error"
-        if self._plan.facts.has_ramps:  # Its proofs are close, and gradients tell little there.
-            blocks = self._plan.blocks(split.validation)
-            wrong = [self._attacker.logits(x).argmax(axis=1) != y for x, y in blocks]
-            logs["validation_error"] = np.concatenate(wrong).mean().item()
-        else:
-            wrong, broken = self._measure(split.validation)
+        wrong = self._measure(self._validator.wrong, split.validation)
+        logs["validation_error"], aim = wrong.mean().item(), "validation_pgd_error"
+        if not self._plan.facts.has_ramps:  # Its proofs are quicker than an attack, and close.
+            broken = self._measure(self._validator.broken, split.validation)
+            logs[aim] = broken.mean().item()
             if is_due:
                 self._warn_if_all(broken, "validation")
-            logs.update({"validation_error": np.mean(wrong).item(), aim: broken.mean().item()})
         is_for_proofs = self._state.method.is_certified or settings.proved_phi
         only = own_certificate(self._plan)
         can_prove = only or self._plan.box.is_plain
@@ -100,18 +98,8 @@ class Validate(keras.callbacks.Callback):
         if is_all_broken(self._state.method, broken.mean()):
             log.warning("Warning:  %s", all_broken(self._plan.threat.radius, rows))
 
-    def _measure(self, rows: np.ndarray) -> np.ndarray:
-        blocks = self._plan.blocks(rows)
-        return np.concatenate([self._errors(Rows.untargeted(*b)) for b in blocks], axis=1)
-
-    def _errors(self, rows: Rows) -> np.ndarray:
-        wrong = self._attacker.logits(rows.x).argmax(axis=1) != rows.labels
-        radius = self._attacker.threat.radius
-        target = self._attacker.threat.target
-        if target is not None:
-            rows = rows.toward(np.full(len(rows), target))
-        found = self._attacker.pgd(rows, radius, _ATTACK_STEPS, (1.0, 0.1), start=rows.x)
-        return np.stack([wrong, wrong | (found.score < 0)])
+    def _measure(self, errors: Callable[..., np.ndarray], rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([errors(x, y) for x, y in self._plan.blocks(rows)])
 
 
 class KeepWarm(keras.callbacks.Callback):

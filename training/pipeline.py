@@ -43,7 +43,7 @@ def train_with(request: RunRequest) -> RunFolder:
                 log.info(describe_plan(plan, state.method))
                 lesson = teach(plan, folder) if cluster.is_chief else None
                 train_student(plan, state, folder, lesson)
-        if cluster.is_chief:
+        if cluster.is_chief and request.is_tested:
             said = describe_result(folder.result(), folder.path)
             log.info("\n".join([said, *teacher_hint(plan)]))
 

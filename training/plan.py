@@ -221,7 +221,7 @@ def make_plan(request: RunRequest, read_already: Dataset | None = None) -> Plan:
     if teacher:
         rows = np.arange(len(dataset.y))
         seen |= teacher.trained_on | SeenRows.of(dataset, rows[teacher.has_seen(view, rows)])
-    warnings = _warnings(own, dataset, split, facts.network == "new")
+    warnings = _warnings(own, dataset, split, facts.network == "new") if request.is_tested else []
     plan = Plan(request, settings, choices, dataset, split, space, seen, warnings, view)
     _check(plan)
     return plan

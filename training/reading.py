@@ -15,7 +15,14 @@ from data.dataset import VALIDATION, Dataset
 from data.kinds import looks_like_series
 from data.sources import Expected, is_table, load_dataset
 from data.spaces import InputSpace, fit_space
-from data.splits import Split, available_rows, split_rows, unseen_rows, without_test_rows
+from data.splits import (
+    Split,
+    available_rows,
+    split_rows,
+    unseen_rows,
+    with_the_test_rows,
+    without_test_rows,
+)
 from data.tables.columns import fixed_features
 from flags.data import is_on_hub, is_path
 from flags.settings import Settings
@@ -66,6 +73,8 @@ def read_data(request: RunRequest, dataset: Dataset | None = None) -> Reading:
     chosen = choose_split(values, facts, request.signature)
     split = request.split or _split(view, chosen, values.get("stratify", Settings.stratify))
     split = _without_seen_test_rows(split, dataset, [(own, dataset), (teacher, view)])
+    if not request.is_tested:
+        split = with_the_test_rows(split, keeps_labels=chosen.labels == ALL)
     space = fit_space(chosen.input_space, dataset, split.training)
     if not values.get("clip", Settings.clip):
         space = dataclasses.replace(space, bounds=None)

@@ -36,6 +36,7 @@ class RunRequest:
     origins: where each of those came from, unless it was typed.
     stored: the settings that its folder began with. They stand in for the defaults.
     is_searched: whether a search scores it, and so needs validation labels.
+    is_tested: else no rows are held out for a test, and no result is measured.
     split: that of the run which it serves. Images of another size would be split otherwise.
     """
 
@@ -46,6 +47,7 @@ class RunRequest:
     remainder: Remainder = dataclasses.field(default_factory=Remainder)
     is_searched: bool = False
     split: Split | None = None
+    is_tested: bool = True
 
     @classmethod
     def of(cls, **keywords: Any) -> "RunRequest":

@@ -1,6 +1,5 @@
 """Measures a finished run on the test split, and records it."""
 
-import importlib.metadata
 import platform
 import timeit
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from core.words import VERSION
 from data.copies import independent_count
 from data.splits import FEW_TEST_ROWS
 from flags.data import is_on_hub
@@ -84,7 +84,7 @@ def result_of(
             "data_hash": plan.dataset.digest,
             "split_hash": split.digest,
             "versions": {
-                "robustlab": _own_version(),
+                "robustlab": VERSION,
                 "python": platform.python_version(),
                 "tensorflow": tf.__version__,
                 "keras": keras.__version__,
@@ -179,10 +179,3 @@ def predict(plan: Plan, network: keras.Model, rows: np.ndarray) -> np.ndarray:
 
 def has_collapsed(predictions: np.ndarray) -> bool:
     return bool(np.bincount(predictions).max() >= _COLLAPSED_SHARE * len(predictions))
-
-
-def _own_version() -> str:
-    try:
-        return importlib.metadata.version("robustlab")
-    except importlib.metadata.PackageNotFoundError:
-        return "not installed"

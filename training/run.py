@@ -20,8 +20,9 @@ from evaluation.report.history_plot import plot_history
 from flags.data import is_on_hub
 from models.base.input_checks import check_network
 from models.networks.backbones import hub
+from models.networks.lipschitz.layers import as_stock
 from storage.checkpoints import Checkpoint, load_checkpoint
-from storage.exporting import export_model
+from storage.exporting import export_model, save_model
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder
 from training.assembly import make_network, make_sampler, make_stream
@@ -178,6 +179,9 @@ def _finish(plan: Plan, state: RunState, folder: RunFolder, lesson: Lesson | Non
     )
     network = state.final_network()
     shifts = set_operating_point(plan, network)
+    if not plan.request.is_tested:
+        save_model(folder, space.in_front_of(as_stock(network)), card)
+        return
     export_model(folder, network, space, plan.threat, card)
     folder.write_trained_on(plan.trained_on)
     if state.history:

@@ -37,6 +37,7 @@ COLLAPSED = (
 
 _BATCHES_LOOKED_AT, _ROWS_FOR_THE_SPREAD, _ROWS_FOR_A_COLLAPSE = 8, 10_000, 256
 
+_USUAL_BATCH = 64
 _fitted_to = weakref.WeakKeyDictionary[keras.Model, SeenRows]()
 
 
@@ -46,6 +47,7 @@ class Fitting(NamedTuple):
     stream: Any
     choices: Choices
     last_step: int
+    batch_rows: int
 
 
 def fitted_to(network: keras.Model) -> SeenRows:
@@ -86,7 +88,7 @@ def from_arrays(method: Stepping, x: ArrayLike, y: ArrayLike, options: Options) 
         first_step=int(method.optimizer.iterations),
         transform=lambda x, dice: method.box.clip(moved(x, dice), x),
     )
-    return Fitting(stream, choices, last_step)
+    return Fitting(stream, choices, last_step, sum(sizes))
 
 
 def from_stream(method: Stepping, stream: Any, options: Options) -> Fitting:
@@ -97,6 +99,7 @@ def from_stream(method: Stepping, stream: Any, options: Options) -> Fitting:
     # Reading a stream may use up a batch, so it is done only where a default needs it.
     if not is_dataset or lacks_radius or (method.augment != 0 and _lacks_spread(method)):
         stream, x, y = _first_rows(stream)
+        method.box.check(x)
         facts = facts_of_arrays(facts, x, y)
         options["callbacks"].append(_CollapseWarning(x, y))
     shape = tuple(tf.nest.flatten(stream.element_spec)[0].shape[1:] if is_dataset else facts.shape)
@@ -110,7 +113,8 @@ def from_stream(method: Stepping, stream: Any, options: Options) -> Fitting:
         options["shuffle"] = False
         if method.jit_compile:
             stream = checked_stream(stream, method.count_classes(shape), method.box)
-    return Fitting(stream, choices, last_step)
+    rows = tf.nest.flatten(stream.element_spec)[0].shape[0] if is_dataset else None
+    return Fitting(stream, choices, last_step, rows or _USUAL_BATCH)
 
 
 def checked_arrays(method: Stepping, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -199,17 +203,25 @@ class _CollapseWarning(keras.callbacks.Callback):
 
 
 class AsInARun(keras.callbacks.Callback):
-    """Schedules the learning rate over `steps`, and ends on the moving average of the weights."""
+    """Schedules the learning rate over `steps`, and ends on the moving average of the weights.
+
+    From each validation until the next epoch the network holds that average too. So a checkpoint
+    holds the weights that were scored.
+    """
 
     def __init__(self, choices: Choices, steps: range) -> None:
         super().__init__()
         self._usual, self._steps = choices.values, steps
+        self._set_aside: list[np.ndarray] = []
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._rate, self._averages = float(self.model.optimizer.learning_rate), list[Any]()
         self._schedule = scheduled(self._rate, self._usual["schedule"], len(self._steps))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if self._set_aside:
+            self.model.network.set_weights(self._set_aside)
+            self._set_aside = []
         self._first_step = epoch * self.params["steps"] - self._steps.start
         if not self._averages:  # Only now, since BackupAndRestore may have replaced both.
             weights, self._last_rate = self.model.network.weights, self._current_rate()
@@ -221,6 +233,11 @@ class AsInARun(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._average.update(self._first_step + batch + 1)
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        if self._usual["weight_average"] and not self._set_aside:
+            self._set_aside = self.model.network.get_weights()
+            self.model.network.set_weights([average.numpy() for average in self._averages])
 
     def on_train_end(self, logs: Any = None) -> None:
         if self._averages:

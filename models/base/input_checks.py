@@ -1,5 +1,9 @@
 """Checks on what a method is given: its batches, and its network."""
 
+import contextlib
+import re
+from collections.abc import Iterator
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -35,12 +39,27 @@ def checked_inputs(x: tf.Tensor, y: tf.Tensor, classes: int, box: Box) -> tf.Ten
     inputs_fit = tf.debugging.Assert(
         tf.reduce_all(box.holds(x)),
         [
-            f"An input is outside the bounds {box}: normalise inside the model. Largest:",
+            f"An input is outside the bounds {box}. Scale pixels to [0, 1] and normalise inside "
+            "the model, or state the true bounds. Largest:",
             tf.reduce_max(x),
         ],
     )
     with tf.control_dependencies([labels_fit, inputs_fit]):
         return tf.identity(x)
+
+
+@contextlib.contextmanager
+def explaining_bad_batches() -> Iterator[None]:
+    """Turns a failed check within a graph into the error that arrays would have given."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        found = re.search(
+            r"\[((A label|An input) is outside .*?Largest:)\] \[(.*?)\]", error.message
+        )
+        if not found:
+            raise
+        raise InputError(f"{found[1]} {found[3]}.") from None
 
 
 def checked_stream(dataset: tf.data.Dataset, classes: int, box: Box) -> tf.data.Dataset:

@@ -15,8 +15,10 @@ from core.facts import Facts
 from models.base.facts import facts_of_arrays, facts_of_network
 from models.base.fitted_threat import FittedThreat
 from models.base.fitting import AsInARun, checked_arrays, from_arrays, from_stream, prepare
+from models.base.input_checks import explaining_bad_batches
 from models.base.optimizers import OPTIMIZERS
 from models.base.stepping import Stepping
+from models.base.validating import RobustValidation
 from models.export import export_saved_model
 from threat.norms import L2
 from threat.threat import Threat
@@ -53,6 +55,19 @@ class Method(Stepping):
     migrate: ClassVar[Callable[[Any, dict[str, Any]], Any]]
     """Makes a method from a config of an older format. `storage.opening` sets it."""
 
+    validator: ClassVar[Any]
+    """The class that attacks validation rows. `evaluation.validation` sets it."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """So that `help` shows every argument, and not only the subclass's own."""
+        super().__init_subclass__(**options)
+        inherited = (cls.__mro__[1].__doc__ or "").partition("    Args:\n")[2]
+        if cls.__doc__ and cls.__module__.partition(".")[0] == __name__.partition(".")[0]:
+            own = cls.__doc__.rstrip()
+            cls.__doc__ = (
+                f"{own}\n{inherited}" if "Args:" in own else f"{own}\n\n    Args:\n{inherited}"
+            )
+
     def __new__(cls, *args: Any, **kwargs: Any) -> "Method":
         method = super().__new__(cls, *args, **kwargs)
         # A closure, because Keras would track a dict of arguments as part of the model.
@@ -86,24 +101,29 @@ class Method(Stepping):
             self.optimizer.build(self.trainable_weights)
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As in Keras. On arrays, what is not given is as in train.py: batches and steps too."""
+        """As in Keras. On arrays, what is not given is as in train.py: batches and steps too.
+
+        With validation data the logs also hold `val_robust_error`, from a short attack, and for a
+        model that has a bound `val_certified_error`. Callbacks and Keras Tuner can select on them.
+        """
         named = dict(zip(_FIT_ARGUMENTS, args, strict=False)) | kwargs
         options = {name: value for name, value in named.items() if value is not None}
         own = options.get("callbacks", [])
         options["callbacks"] = tf.nest.flatten(getattr(own, "callbacks", own))
         if not self.compiled:
             self.compile()
-        if y is None:
-            stream, choices, last_step = from_stream(self, x, options)
-        else:
-            stream, choices, last_step = from_arrays(self, x, y, options)
+        fitting = from_stream(self, x, options) if y is None else from_arrays(self, x, y, options)
+        stream, choices, last_step, batch_rows = fitting
+        if options.get("validation_data") is not None:
+            options["callbacks"].insert(0, RobustValidation(options, batch_rows))
         if self._has_usual_optimizer and last_step:
             first_step = options.get("initial_epoch", 0) * last_step // options.get("epochs", 1)
             if not 0 < self._scheduled_steps <= first_step:
                 first_step = 0  # This call takes up a schedule that was cut off.
             options["callbacks"].insert(0, AsInARun(choices, range(first_step, last_step)))
             self._scheduled_steps = last_step
-        return super().fit(stream, **options)
+        with explaining_bad_batches():
+            return super().fit(stream, **options)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """As in Keras, on the labelled rows."""

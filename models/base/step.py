@@ -245,7 +245,8 @@ class Step:
             pairs = zip(gradients, weights, strict=True)
             optimizer.apply([tangent(g, w) if is_orthonormal(w) else g for g, w in pairs], weights)
             for kernel in filter(is_orthonormal, weights):
-                kernel.assign(retracted(kernel))
+                if kernel.constraint is None:  # Else the optimizer has done it.
+                    kernel.assign(retracted(kernel))
             for weight, value in (*self._passes.updates, *self._updates):
                 weight.assign(self._agreed(value))
 

@@ -1,6 +1,7 @@
 """A method's arguments, their defaults, and the bookkeeping of one step."""
 
 import contextlib
+import difflib
 import random
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -31,6 +32,10 @@ from models.networks.ramps.network import ramps_of
 from threat.box import Bounds, Box
 from threat.norms import norm_named
 from threat.threat import Threat
+
+
+class UnknownArgument(InputError, TypeError):
+    """It is what Python itself would raise, too."""
 
 
 class Stepping(keras.Model):
@@ -66,8 +71,11 @@ class Stepping(keras.Model):
         augment: float | None = None,
         seed: int | None = None,
         name: str | None = None,
+        **unknown: Any,
     ) -> None:
         super().__init__(name=name, dtype="float32")
+        if unknown:
+            raise _no_such_argument(type(self), min(unknown))
         if not isinstance(network, keras.Model):
             raise InputError(f"network must be a keras.Model, not {type(network).__name__}.")
         self.network = network
@@ -245,3 +253,14 @@ class Stepping(keras.Model):
         if sample_weight is not None:
             sample_weight = tf.reshape(tf.cast(sample_weight, tf.float32), [-1])
         return Batch(x, y, sample_weight, prior)
+
+
+def _no_such_argument(kind: type, name: str) -> InputError:
+    close = difflib.get_close_matches(name, signature_of(kind).defaults, n=1, cutoff=0.8)
+    remedy = (
+        f"help({kind.__name__}) lists them. The optimizer goes to compile, the batch and the "
+        "length go to fit, and robustlab.train takes every flag of a whole run."
+    )
+    if close:
+        remedy = f"Did you mean {close[0]}?"
+    return UnknownArgument(f"{kind.__name__} has no argument {name}. {remedy}")

@@ -8,7 +8,7 @@ from attacks.classifier import Classifier
 from graph.maps import Arrays
 from models.checked_graph import checked_graph
 from models.networks.lipschitz.radius import LipschitzBound
-from tests.helpers import dense_network, tiny_batch
+from tests.helpers import dense_network, slow_but, tiny_batch
 from threat.box import Box
 
 
@@ -75,7 +75,7 @@ def ours(x):
     return robustlab.build_network("lipschitz", (4, 4, 1), 3)(x)
 
 
-@pytest.mark.parametrize("build", [shallow, residual, ours])
+@pytest.mark.parametrize("build", slow_but([shallow, residual, ours], ours))
 def test_the_strong_attack_never_beats_a_certified_radius(build, unchecked):
     keras.utils.set_random_seed(0)
     inputs, x = keras.Input((4, 4, 1)), np.random.default_rng(0).random((60, 4, 4, 1), np.float32)

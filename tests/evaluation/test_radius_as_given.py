@@ -85,7 +85,7 @@ def test_a_first_blank_is_flagged_and_an_attackers_limit_is_not(tmp_path, caplog
     caplog.set_level("INFO", "robustlab")
     doubts = robustlab.predict(run, new).doubt.str[:13].tolist()
     assert doubts == ["", "bill is blank", "town is blank", "bill is out o"]
-    assert "no radius covers a change there: town." in caplog.text
+    assert "no proof covers a change in: " in caplog.text
     classify = tf.saved_model.load(run / "saved_model").signatures["classify"]
     served = classify(bill=np.float32(new.bill), town=tf.constant(new.town.tolist()))
     assert served["out_of_range"].numpy().tolist() == [False, True, True, True]

@@ -156,7 +156,8 @@ def test_the_gate_shuts_after_the_report_is_written_in_plain_words(run, tmp_path
 
 @pytest.mark.parametrize("method", ["ssdrl", "l1_adversarial"])
 def test_training_keeps_to_the_stated_threat(home, method, monkeypatch):
-    plan = make_plan(RunRequest.of(method=method, augment=0, ascent_steps=2, **flags_for(home)))
+    flags = flags_for(home) | ({"proved_phi": False} if method == "ssdrl" else {})
+    plan = make_plan(RunRequest.of(method=method, augment=0, ascent_steps=2, **flags))
     model, seen, x = make_method(plan), [], plan.inputs(np.arange(40))
     forward = robustlab.Step.forward
     monkeypatch.setattr(
@@ -198,7 +199,7 @@ def test_every_entry_follows_the_runs_threat(run, home):
     ("text", "cause"),
     [
         (THREAT.replace("debt", "dept"), "line 3: the model has no column 'dept'"),
-        (THREAT.replace("debt", "class"), "categories, which cannot move"),
+        (THREAT.replace("debt", "class"), "categories, which have no direction"),
         (THREAT.replace("up", "north"), "up, down or both"),
         (THREAT.replace("4000", "10%"), "must hold numbers"),
         (THREAT.replace("lowest", "min"), "heading 'min'"),
@@ -225,8 +226,9 @@ def test_a_targeted_attack_reaches_what_the_closed_form_says(trained, digits):
         trained, x, y, attack="pgd", epsilon=0.1, target=3, save_adversarial=True
     )
     taken = np.argmax(trained(report.adversarial[0]), axis=1) == 3
-    assert (len(taken), taken.mean()) == (np.sum(y != 3), report.results[0]["robust_error"])
-    assert report.clean_error < taken.mean() < 1
+    is_error = (taken & (y != 3)) | (np.argmax(trained(x), axis=1) != y)
+    assert report.clean_error < is_error.mean() == report.results[0]["robust_error"] < 1
+    np.testing.assert_array_equal(report.adversarial[0, y == 3], x[y == 3])
 
 
 @pytest.mark.parametrize("classes", [2, 4])

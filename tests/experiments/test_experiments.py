@@ -44,6 +44,7 @@ def run(digits, tmp_path_factory):
 
 SLOW = (
     "najafi_a1",
+    "najafi_a2",
     "najafi_a3",
     "najafi_a7",
     "few_labels",
@@ -96,7 +97,8 @@ def test_experiments_share_their_runs():
 
 @pytest.mark.parametrize("name", ["ablation", "certified", "few_labels", "lipschitz"])
 def test_runs_that_differ_never_share_a_result(name):
-    jobs = CATALOG[name].jobs(request_of([f"--experiment={name}", "--dataset=mnist_sample"]))
+    words = f"--experiment={name}", "--dataset=mnist_sample", "--seeds=1"
+    jobs = CATALOG[name].jobs(request_of(words))
     assert len(set(map(key_of, jobs))) == len(jobs)
 
 

@@ -36,7 +36,7 @@ def shown_defaults():
 def test_a_default_that_is_shown_is_the_one_that_a_plain_run_uses():
     plan, shown = make_plan(request_of()), shown_defaults()
     # The others name the case that gives them another value.
-    usual = [name for name in plan.settings.values() if plan.choices.reasons[name] == "default"]
+    usual = [name for name in plan.settings.values() if name not in plan.choices.reasons]
     compared = shown.keys() & usual
     assert len(compared) > 25
     for name in compared:

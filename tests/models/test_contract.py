@@ -32,6 +32,9 @@ def test_it_has_its_own_step_and_a_flag_for_each_argument(name):
         "augment",
         "seed",
         "name",
+        "target",
+        "eval_norm",
+        "eval_epsilon",
     }
     assert SIGNATURES[name].defaults.keys() - of_every_run <= METHOD_FLAGS.keys()
     assert getattr(robustlab, METHODS[name].__name__) is METHODS[name]

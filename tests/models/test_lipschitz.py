@@ -77,7 +77,11 @@ def test_the_proved_objective_lies_above_what_an_ascent_finds(by_intervals):
 
     leashed = {"target_radius": 0.1, "leash": 2.0}
     proved = loss(**leashed, proved_phi=True, linf_radius=0.2 if by_intervals else None)
-    assert loss(ascent_steps=0) < loss(ascent_steps=8, **leashed) < proved
+    assert (
+        loss(ascent_steps=0, proved_phi=False)
+        < loss(ascent_steps=8, proved_phi=False, **leashed)
+        < proved
+    )
 
 
 def test_a_proved_step_under_xla_is_the_eager_one():

@@ -59,6 +59,7 @@ def test_it_installs_one_name(wheel):
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"robustlab"}
 
 
+@pytest.mark.slow
 def test_the_docs_own_method_trains_and_is_evaluated(installed):
     home, run = installed
     example = (ROOT / "examples/noisy_consistency.py").read_text()

@@ -18,7 +18,6 @@ from tests.helpers import ROOT, flat, request_of, weights_of
 from tests.processes import InThisProcess
 from training.pipeline import train_with
 from training.plan import make_plan
-from training.resuming import located
 
 FIXTURES = ROOT / "tests/fixtures"
 TABLE = f"--dataset={FIXTURES / 'plants.csv'}"
@@ -59,10 +58,11 @@ def unbroken(name):
 
 
 @pytest.mark.parametrize("name", STOPPED)
-def test_a_stopped_run_goes_on_under_its_command_and_ends_as_it_would_have(name, restore, caplog):
+def test_a_stopped_run_goes_on_in_its_folder_and_ends_as_it_would_have(name, restore, caplog):
     command, folder = STOPPED[name]
     stopped = restore(name, folder)
     claim = (stopped / "run.json").read_bytes()
+    command += f" --out={stopped}"
     assert train_with(request_of(*command.split())).path == stopped
     assert "Resuming from step 20." in caplog.messages
     assert_same_weights(weights_of(stopped), unbroken(name))
@@ -78,24 +78,6 @@ def test_its_folder_alone_resumes_it_and_a_contradiction_is_refused(restore):
     assert_same_weights(
         weights_of(train_with(request_of(f"--out={stopped}")).path), unbroken("1f359c5/stopped_run")
     )
-
-
-def test_a_command_that_lacks_a_flag_of_the_stopped_one_gets_a_folder_of_its_own(restore, capsys):
-    restore("1f359c5/stopped_run", "ssdrl-01602a")
-    other = robustlab.train(network="linear", steps=40, labels=100, dry_run=True)
-    assert other.name != "ssdrl-01602a"
-
-
-@pytest.mark.parametrize(("name", "value"), [("shift", 5), ("validation_labels", 77)])
-def test_a_typed_value_is_not_taken_for_one_that_the_data_gave(name, value, restore):
-    command, folder = STOPPED["1f359c5/stopped_run"]
-    claim = restore("1f359c5/stopped_run", folder) / "run.json"
-    record = json.loads(claim.read_text())
-    record["identity"][f"--{name}"] = str(value)
-    claim.write_text(json.dumps(record))
-    (claim.parent / "flags.cfg").unlink()
-    assert located(request_of(*command.split()))[1].path != claim.parent
-    assert located(request_of(*command.split(), f"--{name}={value}"))[1].path == claim.parent
 
 
 @pytest.mark.parametrize(
@@ -196,7 +178,7 @@ def test_a_search_that_was_stopped_within_a_trial_goes_on(restore, monkeypatch, 
     monkeypatch.setattr("training.workers.Pool", InThisProcess)
     stopped = restore("5bd2d54/stopped_search", "tune-drl-98c8ff")
     flags = {"dataset": FIXTURES / "plants.csv", "network": "linear", "steps": 10}
-    assert robustlab.tune(method="drl", trials=3, search="random", **flags) == stopped
+    assert robustlab.tune(method="drl", trials=3, search="random", out=stopped, **flags) == stopped
     assert "Resuming from step 5." in caplog.messages
     assert [row["failure"] for row in trials_of(stopped)] == [""] * 3
 

@@ -11,23 +11,32 @@ from models.registry import METHODS
 from tests.helpers import free_ports
 from tests.processes import Process, command
 
+IN_CI = "ssdrl", "vat", "ibp", "lipschitz"
 
-@pytest.fixture(scope="module")
-def on_two_devices(digits_file, tmp_path_factory):
-    done = command(
-        "tests/training/two_devices.py",
-        digits_file,
-        tmp_path_factory.mktemp("mirrored"),
-    )
+
+def findings(digits_file, folder, names):
+    done = command("tests/training/two_devices.py", digits_file, folder, *names)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("name", [*METHODS, "lipschitz"])
+@pytest.fixture(scope="module")
+def on_two_devices(digits_file, tmp_path_factory):
+    return findings(digits_file, tmp_path_factory.mktemp("mirrored"), IN_CI)
+
+
+@pytest.mark.parametrize("name", IN_CI)
 def test_sgd_on_two_devices_gives_the_weights_of_one(on_two_devices, name):
     moved, difference = on_two_devices[name]
     assert difference < 1e-5
     assert moved > 1e-2
+
+
+@pytest.mark.slow
+def test_so_does_every_other_method(digits_file, tmp_path):
+    others = [name for name in METHODS if name not in IN_CI]
+    found = findings(digits_file, tmp_path, others)
+    assert all(found[name][1] < 1e-5 and found[name][0] > 1e-2 for name in others)
 
 
 def test_with_batch_norm_replicas_agree_and_stay_finite(on_two_devices):

@@ -37,7 +37,7 @@ def test_the_tutorials_commands(tmp_path):
     assert (
         (tmp_path / "decisions.csv")
         .read_text()
-        .startswith("row,applicant,prediction,certified_radius,broken,proved,")
+        .startswith("row,applicant,prediction,certified_radius,proved,")
     )
 
 

@@ -58,7 +58,6 @@ def test_a_flag_that_the_preset_cannot_use_is_refused_with_one_that_makes_it_fit
     assert settings_of(*table, flag, remedy) != settings_of(*table, remedy)
 
 
-def test_a_dry_run_names_the_preset(table, caplog):
-    with caplog.at_level("INFO", "robustlab"):
-        robustlab.train(dataset=table[0].partition("=")[2], dry_run=True)
-    assert "table_proved" in caplog.text
+def test_a_dry_run_names_the_preset(table, capsys):
+    robustlab.train(dataset=table[0].partition("=")[2], dry_run=True)
+    assert "Preset:   table_proved" in capsys.readouterr().out

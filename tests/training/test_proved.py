@@ -46,7 +46,8 @@ def test_label_spreading_follows_clusters_and_knows_when_there_are_none(moons):
     ("words", "network", "is_proved"),
     [
         ("--method=drl", "lipschitz", True),
-        ("--eval_norm=linf", "mlp", True),
+        ("--eval_norm=linf", "ramps", True),
+        ("--eval_norm=linf --network=mlp", "mlp", True),
         ("--noproved_phi", "mlp", False),
         ("--network=mlp", "mlp", False),
         ("--network=lipschitz --noproved_phi --ascent_steps=2", "lipschitz", False),
@@ -68,7 +69,7 @@ def test_the_softmin_takes_the_unlabelled_rows_if_it_is_asked_for_and_in_fit(moo
 def test_the_run_ends_with_a_proof_and_a_stock_model(run):
     result = json.loads((run / "result.json").read_text())
     assert result["clean_error"] <= result["certified_error"] < 0.1
-    assert "the teacher spreading" in result["additions"]
+    assert "label spreading" in result["teachers"]
     assert b"robustlab" not in zipfile.ZipFile(run / "model.keras").read("config.json")
 
 
@@ -134,7 +135,7 @@ def test_under_a_threat_file_the_band_is_closed_and_the_page_signs_it_off(
     for text in (
         "The gate passes",
         "<td>debt</td><td>8</td><td>only down</td><td>from -70</td>",
-        "It may not change income, town",
+        "no figure covers a change in them: income, town",
         "Proved: under any attack",
     ):
         assert text in first_screen

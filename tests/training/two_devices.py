@@ -13,7 +13,6 @@ import robustlab
 from data.streams import Sampler, stream
 from models.devices import set_precision
 from models.networks.lipschitz.network import Stack
-from models.registry import METHODS
 from tests.helpers import flat, method_of, tiny_batch, tiny_network, weights_of
 from training.cluster import cluster_for
 from training.loop import run_steps
@@ -120,7 +119,7 @@ if __name__ == "__main__":
     tf.config.set_visible_devices([], "GPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     paths = Path(sys.argv[1]), Path(sys.argv[2])
-    findings = {name: against_one_device(name) for name in (*METHODS, "lipschitz")} | {
+    findings = {name: against_one_device(name) for name in sys.argv[3:]} | {
         "batch norm": with_batch_norm(),
         "float16": half_against_one_device(),
         "an overflow on the second": overflow_on_the_second(),

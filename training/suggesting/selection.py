@@ -63,7 +63,9 @@ def typical_rows(
     points = np.concatenate([x, fixed])
     kmeans = KMeans(count + len(fixed), max_iter=_ITERATIONS, random_state=random.integers(2**31))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        owners = kmeans.fit_predict(points)
+        # So heavy a row gets a centre of its own, which then stays where it is.
+        weights = np.append(np.ones(len(x)), np.full(len(fixed), 100.0 * len(x)))
+        owners = kmeans.fit_predict(points, sample_weight=weights)
     sizes = np.bincount(owners, minlength=kmeans.n_clusters)
     sizes[owners[len(x) :]] = 0
     lengths, chosen = np.sum(x**2, axis=1), list[int]()

@@ -16,6 +16,7 @@ from keras import layers
 
 from graph.maps import Scale
 from graph.reading import read_graph
+from models.networks.lipschitz.layers import folding_slopes
 from models.networks.lipschitz.orthonormal import PREFIX, is_orthonormal
 
 _HEAD_PACE = 10.0  # The head sets the logits' scale, so it has much farther to go than a bias.
@@ -107,7 +108,7 @@ class Stack:
         """Then the absolute value of every second channel: MaxMin (Anil et al., 2019), rotated."""
         name, self._width = f"{PREFIX}_{len(self._layers)}", width
         self._layers.append(kind(width, *window, kernel_initializer="orthogonal", name=name))
-        slopes = _constant(np.resize([-1.0, 1.0], width))
+        slopes = keras.initializers.Constant(folding_slopes(width))
         shared = list(range(1, self._axes + 1)) or None
         self._layers.append(layers.PReLU(slopes, shared_axes=shared, trainable=False))
 

@@ -1,16 +1,33 @@
-"""Keeps a kernel's rows or columns orthonormal in training, so that its layer stays stock Keras.
+"""Keeps a kernel's rows or columns orthonormal in training.
 
-A layer asks for that by its name. Proofs do not rely on it: they measure the weights.
+Proofs do not rely on that: they measure the weights.
 """
 
 import keras
 import tensorflow as tf
 
 PREFIX = "orthonormal"
+"""A stock layer cannot hold our constraint, so this start of its name stands for that."""
+
+
+@keras.saving.register_keras_serializable("robustlab")
+class Orthonormal(keras.constraints.Constraint):
+    """A `kernel_constraint` under which a layer stretches no distance.
+
+    It suits a dense layer, and a convolution whose stride is the size of its kernel. Start the
+    kernel with `kernel_initializer="orthogonal"`. It works under Keras' own `fit` too.
+
+    Example:
+        keras.layers.Dense(128, kernel_initializer="orthogonal", kernel_constraint=Orthonormal())
+    """
+
+    def __call__(self, kernel: tf.Tensor) -> tf.Tensor:
+        return retracted(kernel)
 
 
 def is_orthonormal(weight: keras.Variable) -> bool:
-    return weight.name == "kernel" and weight.path.split("/")[-2:][0].startswith(f"{PREFIX}_")
+    is_marked = weight.name == "kernel" and weight.path.split("/")[-2:][0].startswith(f"{PREFIX}_")
+    return is_marked or isinstance(weight.constraint, Orthonormal)
 
 
 def tangent(gradient: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:

@@ -1,0 +1,1 @@
+"""Reads an ONNX classifier into stock Keras layers, so that every attack and proof applies."""
