@@ -62,20 +62,20 @@ def _new_model(name: str, rows: int, seed: int) -> Any:
     has_few = rows < 2000
     if name == BOOSTING:
         return HistGradientBoostingClassifier(
-            learning_rate=0.06 if has_few else 0.1,
-            max_iter=60 if has_few else 100,
-            max_depth=3 if has_few else None,
+            learning_rate=0.05 if has_few else 0.1,
+            max_iter=80 if has_few else 100,
+            max_depth=2 if has_few else None,
             min_samples_leaf=int(np.clip(rows // 30, 2, 20)),
-            max_features=0.5 if has_few else 1.0,
+            max_features=0.3 if has_few else 1.0,
             max_bins=63 if has_few else 255,
             l2_regularization=1.0,
             random_state=seed,
         )
     if name == LINEAR:
         quantiles = QuantileTransformer(n_quantiles=min(rows, 100), random_state=seed)
-        return make_pipeline(quantiles, LogisticRegression(C=3.0, max_iter=200))
+        return make_pipeline(quantiles, LogisticRegression(C=1.5, max_iter=200))
     return RandomForestClassifier(
-        min_samples_leaf=1 if has_few else 3,
+        min_samples_leaf=min(1 + rows // 250, 3),
         max_samples=min(rows, _MOST_ROWS_FOR_A_TREE),
         random_state=seed,
     )

@@ -69,7 +69,7 @@ def baseline_table(model: dict[str, Any]) -> list[list[str]]:
         table.append(["AUC", f"{model['auc']:.3f}", f"{trees['auc']:.3f}"])
     if "models_robust_auc" in trees:
         both = trees["models_robust_auc"], trees["robust_auc"]
-        table.append(["AUC under attack", *(f"{auc:.3f}" for auc in both)])
+        table.append(["AUC under attack, on those", *(f"{auc:.3f}" for auc in both)])
     if row.get("certified_error") is not None:
         table.append(["certified error", f"{row['certified_error']:.2%}", "no proof"])
     return table
