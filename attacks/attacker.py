@@ -58,6 +58,15 @@ class Attacker:
         self._batch_size = batch_size
         self._compiled: dict[tuple[Any, ...], Any] = {}
 
+    def reuse_traces(self, shape: tuple[int, ...]) -> None:
+        """Shares them with earlier attackers of this very model, under the same norm and box."""
+        box = self.threat.box
+        if box.is_soft:
+            return
+        sides = ((side.shape, side.tobytes()) for side in (box.low, box.high, box.fixed))
+        key = self.classifier.outputs, self.threat.norm.name, shape, *sides
+        self._compiled = _traces(self.classifier.model, key)
+
     def logits(self, x: np.ndarray) -> np.ndarray:
         return self._map(("logits",), self.classifier.logits, [x])
 
@@ -182,6 +191,12 @@ class Attacker:
             for i in range(0, count, size)
         ]
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
+@functools.lru_cache(maxsize=2)
+def _traces(model: Any, key: tuple[Any, ...]) -> dict[tuple[Any, ...], Any]:
+    """A trace reads the model's variables, so it follows further training."""
+    return {}
 
 
 def _loss(name: str, problem: Problem) -> Loss:

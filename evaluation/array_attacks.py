@@ -3,14 +3,17 @@
 Each returns float32 inputs in the shape of `x`: for each row the worst point that was found.
 A run's radius is in its own input space, and a table's threat holds, as in `evaluate`.
 A row that is misclassified already comes back as it is, except from the paper's two attacks.
+They also work within a `tf.function` that XLA does not compile, and then return a tensor.
 `threat` may hold `bounds` (default `(0, 1)`), `fixed_features`, `batch_size` and `seed`;
 and `target`, a class's number or one for each row, for points that are taken for that class.
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from core.progress import log
@@ -160,6 +163,14 @@ def _attack(
     target: ArrayLike | None = None,
     **settings: Any,
 ) -> np.ndarray:
+    if tf.is_symbolic_tensor(x) or tf.is_symbolic_tensor(y):
+        options: dict[str, Any] = {
+            "bounds": bounds,
+            "fixed_features": fixed_features,
+            "target": target,
+        }
+        attack = functools.partial(_attack, name, model, **options, **settings)
+        return tf.ensure_shape(tf.numpy_function(attack, [x, y], tf.float32), x.shape)  # type: ignore[union-attr]
     config = attack_config(**settings | {"attack": name, "save_adversarial": True})
     subject = array_subject(opened := open_model(model), x, y, bounds, fixed_features)
     if isinstance(target, str):
@@ -198,7 +209,9 @@ def _worst_points(subject: Subject, sweep: Sweep, config: AttackConfig) -> np.nd
     standing = np.flatnonzero(~result.broken[-1])[:_GRADIENTS_LOOKED_AT]
     needs_none = config.attack in ("square", "linear") or searches_columns(subject, config)
     if len(standing) and not needs_none:
-        check = check_gradients(attacker_for(subject, config), subject.rows(standing))
+        attacker = attacker_for(subject, config)
+        attacker.reuse_traces(subject.input_shape)
+        check = check_gradients(attacker, subject.rows(standing))
         if check.status == "fail":
             log.warning("Warning: of the rows that still stand, %s %s", check.detail, check.advice)
     assert result.adversarial is not None

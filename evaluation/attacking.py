@@ -74,6 +74,8 @@ def _attack(
     if not len(subject.labels):
         return Attacked(result, [])
     attacker = attacker_for(subject, config, sweep.threat)
+    if not is_checked:  # As in a loop over batches, where tracing would take most of the time.
+        attacker.reuse_traces(subject.input_shape)
     by_columns = searches_columns(subject, config)
     with progress_bar(f"Attacking {subject.name}", result.broken.size, "example") as bar:
         if by_columns:

@@ -5,11 +5,11 @@ import gc
 import io
 import logging
 import os
-import platform
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from core.errors import InputError, RunStopped
+from core.onednn import prefer_onednn
 from core.progress import log
 from flags.help import HelpWanted
 
@@ -44,9 +44,7 @@ def run_command(command: Callable[[Sequence[str]], None], argv: Sequence[str]) -
 def quiet_start() -> Iterator[None]:
     """Hides what TensorFlow prints as it loads. Set TF_CPP_MIN_LOG_LEVEL=0 to see it."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    if platform.machine() in ("x86_64", "AMD64"):
-        # TensorFlow leaves oneDNN off on some processors where it is the faster back end.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    prefer_onednn()
     is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0"
     gc.disable()  # Looking for garbage among its modules takes a third of the loading time.
     try:

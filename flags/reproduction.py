@@ -103,6 +103,10 @@ class ReproduceConfig:
         int, Option("Trials of tune.py that compare gives each method; 0 keeps defaults.", COUNT)
     ] = 0
     workers: Annotated[int, Option("Runs side by side on this machine.", POSITIVE_COUNT)] = 1
+    scheduler: Annotated[
+        str | None,
+        Option("A Dask scheduler's address, as in tcp://head:8786. Its workers run the jobs."),
+    ] = None
     shard: Annotated[
         str,
         Option("Does only this part of the grid, as in 2/3.", Rule("like 2/3", _is_shard)),
@@ -126,6 +130,10 @@ def parse_reproduce(argv: Sequence[str]) -> Arguments:
         raise full_help(_SUMMARY, {"Experiment": describe(own)})
     arguments = parse(argv, REPRODUCE_FLAGS)
     for name in sorted(arguments.typed.keys() & OF_ONE_RUN):
-        plural = f" Did you mean --{name}s?" * (f"{name}s" in own)
+        plural = f" Did you mean --{name}s?" if f"{name}s" in own else ""
         raise InputError(f"--{name} is for the experiment to decide.{plural}")
+    if {"scheduler", "workers"} <= arguments.typed.keys():
+        raise InputError(
+            "--workers does nothing beside --scheduler, whose own workers run the jobs."
+        )
     return arguments

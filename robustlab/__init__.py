@@ -6,9 +6,11 @@ Everything public is an attribute of this package. TensorFlow loads when the fir
 import sys
 from typing import TYPE_CHECKING, Any
 
+from core.onednn import prefer_onednn
 from core.words import VERSION
 
 __version__ = VERSION
+prefer_onednn()
 
 # Where Keras is loaded anyway, register the methods now, so that a saved one can be loaded.
 if TYPE_CHECKING or "keras" in sys.modules:

@@ -5,6 +5,9 @@ import os
 from core.workers import Pool, cores
 from flags.console import quiet_start
 
+CALLS_PER_PROCESS = 4
+"""Starting a process takes ten seconds, but TensorFlow keeps all that it has traced."""
+
 _THREADS = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"
 
 

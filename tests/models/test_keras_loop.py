@@ -136,3 +136,24 @@ def test_help_lists_every_argument_and_the_version_is_the_cited_one():
         assert missing == ["name"] or not missing, (name, missing)
         assert "`Wasserstein`" not in method.__doc__ and "`BallMethod`" not in method.__doc__
     assert f"version: {robustlab.__version__}\n" in (ROOT / "CITATION.cff").read_text()
+
+
+def test_an_attack_in_a_loop_is_traced_once_follows_the_weights_and_runs_in_a_graph(digits):
+    traces, (x, y) = [], (part[:16] for part in digits[2:])
+
+    class Counting(layers.Dense):
+        def call(self, inputs):
+            traces.extend([] if tf.executing_eagerly() else [1])
+            return super().call(inputs)
+
+    model = keras.Sequential([keras.Input((14, 14, 1)), layers.Flatten(), Counting(2)])
+    y = np.argmax(model(x), 1)
+    first, count = robustlab.fgsm(model, x, y, 0.001), len(traces)
+    model.set_weights([-weights for weights in model.get_weights()])
+    np.testing.assert_allclose(robustlab.fgsm(model, x, 1 - y, 0.001), first)
+    model.set_weights([np.flip(weights, 0) for weights in model.get_weights()])
+    y = np.argmax(model(x), 1)
+    in_a_graph = tf.function(lambda x, y: robustlab.fgsm(model, x, y, 0.001))(x, y)
+    slopes = np.diff(model.layers[-1].kernel).reshape(14, 14, 1) * (1 - 2 * y)[:, None, None, None]
+    np.testing.assert_allclose(in_a_graph, np.clip(x + 0.001 * np.sign(slopes), 0, 1), atol=1e-6)
+    assert len(traces) == count

@@ -16,7 +16,7 @@ from training.tuning.heartbeats import CHIEF, Heartbeats
 from training.tuning.oracles import DurableOracle
 from training.tuning.space import SearchSpace
 from training.tuning.tuner import Tuner
-from training.workers import training_pool
+from training.workers import CALLS_PER_PROCESS, training_pool
 
 _ID, _HOST, _PORT = "KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT"
 
@@ -95,7 +95,7 @@ class Role:
         oracle, done = self._oracle, len(self._oracle.end_order)
         with (
             progress_bar("Searching", oracle.max_trials, "trial", done) as bar,
-            training_pool(self._config.workers) as pool,
+            training_pool(self._config.workers, CALLS_PER_PROCESS) as pool,
         ):
             tuners = [
                 Tuner(oracle, self._space, self._folder, pool, number, bar.update)

@@ -1,4 +1,4 @@
-"""A Keras Tuner that runs each trial in a process of its own."""
+"""A Keras Tuner that runs its trials in other processes, so that a crash ends only one."""
 
 import dataclasses
 import functools
