@@ -181,13 +181,14 @@ class Attacker:
         if name not in self._compiled:
             signature = [tf.TensorSpec([None, *a.shape[1:]], a.dtype) for a in arrays]
             signature += [tf.TensorSpec([], setting.dtype) for setting in settings]
-            self._compiled[name] = tf.function(kernel, input_signature=signature, autograph=False)
+            function = tf.function(kernel, autograph=False)
+            self._compiled[name] = function.get_concrete_function(*signature)
         count, size = len(arrays[0]), self._batch_size
         if count % size == 1:
             # For a batch of one, oneDNN may fall back on a convolution that is fifty times slower.
             arrays = [np.concatenate([a, a[-1:]]) for a in arrays]
         results = [
-            self._compiled[name](*(a[i : i + size] for a in arrays), *settings)
+            self._compiled[name](*map(tf.constant, [*(a[i : i + size] for a in arrays), *settings]))
             for i in range(0, count, size)
         ]
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:count], *results)

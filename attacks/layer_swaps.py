@@ -53,8 +53,16 @@ def fast_layers(network: keras.Layer) -> Iterator[None]:
     thin = {layer: functools.partial(_convolve, layer) for layer in filter(_is_thin, layers)}
     thin |= {layer: functools.partial(_by_windows, layer) for layer in filter(_tiles, layers)}
     folds = {layer: functools.partial(_fold, layer) for layer in filter(_is_fold, layers)}
-    with swapped("convolution_op", thin), swapped("call", folds):
+    silus = {x: _silu for x in layers if vars(x).get("activation") is keras.activations.silu}
+    with swapped("convolution_op", thin), swapped("call", folds), swapped("activation", silus):
         yield
+
+
+@tf.custom_gradient
+def _silu(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+    """TensorFlow's own works the sigmoid out again for the gradient."""
+    gate = tf.sigmoid(x)
+    return x * gate, lambda upstream: upstream * (gate + tf.raw_ops.SigmoidGrad(y=gate, dy=x))
 
 
 def _tiles(layer: keras.Layer) -> bool:

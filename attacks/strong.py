@@ -19,7 +19,9 @@ LONGEST_STEPS, QUERIES = 50, 300
 _TARGETS = 9
 _SCREENING_STEPS = 3
 _LEAST_PAIRS = 32
-_HOPE = 2.0  # A pair goes on while it lacks at most this times the largest gain of any restart.
+# A pair sits a wave out if its margin is over _HOPE times the best gain of the wave before.
+# The closest pairs never do, since a rare start may still reach a higher local maximum.
+_HOPE, _ALWAYS_TRIED = 3.0, 0.15
 _UNTARGETED_SHARE = 0.05
 _POLISHED_SHARE, _LEAST_POLISHED, _POLISHING_ROUNDS = 0.01, 8, 12
 
@@ -63,18 +65,19 @@ def strong(state: AttackState, effort: float = 1.0) -> None:
         attacker.scouted_pgd, radius=radius, steps=math.ceil(scale * _SCREENING_STEPS)
     )
     pairs = state.run_on_each_rival("screening", screen, most=math.ceil(max(scale, 1) * _TARGETS))
-    gains: list[float] = []
+    gain = np.inf
     for share, steps, waves, starts in _ROUNDS:
         attack = functools.partial(attacker.scouted_pgd, radius=radius, steps=steps)
         for _ in range(math.ceil(scale * waves)):
             pairs = pairs[state.scores[pairs["example"]] >= 0]
-            pairs = pairs[pairs["score"] <= scale * _HOPE * max(gains, default=np.inf)]
             pairs = pairs[np.argsort(pairs["score"], kind="stable")[: budget(share)]]
-            runs = np.repeat(pairs, starts)
+            within_reach = np.count_nonzero(pairs["score"] <= scale * _HOPE * gain)
+            tried = pairs[: max(within_reach, math.ceil(_ALWAYS_TRIED * budget(share)))]
+            runs = np.repeat(tried, starts)
             found = state.run("restarts", attack, runs["example"], runs["target"])
-            least = np.minimum(pairs["score"], found.score.reshape(-1, starts).min(axis=1))
-            gains.append(np.max(pairs["score"] - least, initial=0))
-            pairs["score"] = least
+            least = np.minimum(tried["score"], found.score.reshape(-1, starts).min(axis=1))
+            gain = np.max(tried["score"] - least, initial=0)
+            pairs["score"][: len(tried)] = least
     closest = state.standing(budget(_UNTARGETED_SHARE))
     state.run("apgd", lambda rows: attacker.apgd(rows, radius, LONGEST_STEPS), closest)
 

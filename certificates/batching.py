@@ -5,6 +5,8 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from certificates.verifiers import Outcome, Task, Verifiers
 from core.workers import Pool, cores
 
@@ -19,6 +21,7 @@ def verify(
     verifiers: Verifiers, stage: str, tasks: Iterable[tuple[int, Task]]
 ) -> Iterator[tuple[int, Outcome]]:
     """Runs the stage "bound" or "search" on each numbered task. Outcomes come in any order."""
+    _warm_up_blas()
     tasks, started = iter(tasks), time.monotonic()
     for done, (number, task) in enumerate(tasks):
         spent = time.monotonic() - started
@@ -42,6 +45,15 @@ def _take(tasks: Iterator[tuple[int, Task]], count: int) -> list[tuple[int, Task
 def _keep(verifiers: Verifiers) -> None:
     global _verifiers
     _verifiers = verifiers
+    _warm_up_blas()
+
+
+@functools.cache
+def _warm_up_blas() -> None:
+    """Small products can run three times slower until a large one has filled OpenBLAS's buffer."""
+    for dtype in (np.float32, np.float64):
+        square = np.ones((512, 512), dtype)
+        square @ square
 
 
 def _work(stage: str, tasks: list[tuple[int, Task]]) -> list[tuple[int, Outcome]]:

@@ -25,7 +25,8 @@ LIPSCHITZ = "lipschitz"
 Fetch = Callable[[int], np.ndarray]
 
 _VALUES_AT_ONCE = 2**18
-_WITH_THE_CAST = 1.1  # Of the exact logits to float32.
+_UP = 1 + 1e-4  # Covers float64's own rounding.
+_CAST = 2.0**-21  # Of the largest logit. It covers the cast of two logits, at any pair's share.
 
 
 class LipschitzVerifier:
@@ -105,5 +106,6 @@ class LipschitzVerifier:
         assert self.bound
         with np.errstate(all="ignore"):
             values = self._graph.values(x.astype(float), Arrays)
-            allowance = _WITH_THE_CAST * self.bound.exact.rounding_at(values)
+            cast = _CAST * np.abs(values[-1]).max(axis=1)
+            allowance = _UP * self.bound.exact.rounding_at(values) + cast
             return values[-1].astype(np.float32), allowance.astype(np.float32)

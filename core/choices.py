@@ -41,7 +41,7 @@ RULES = {
     "step_size": "2.5 / --ascent_steps, at most 1.25",
     "gamma": "0.2 / --target_radius^2",
     "target_radius": "none beside --gamma; about 5/8 of the l2 --eval_epsilon; for a proved phi, "
-    "all of it and 1/16 of the usual radius",
+    "1/16 of the usual radius more than it, or 0.9 of it if it is far larger than usual",
     "overshoot": "1.5, and less past the usual radius",
     "bound_share": "0.05, and up to 0.3 past the usual radius",
     "new_head": "on if the outputs are not the classes",
@@ -293,7 +293,9 @@ def _choose_adversary(sheet: _Sheet, facts: Facts, method: Signature, ball: str 
     mean_radius = preset.radius_share * l2_radius
     if proved_phi:  # The l2 radius that covers the threat, and a margin, which helps on new rows.
         corner = math.sqrt(max(facts.size - facts.fixed, 1)) if norm == "linf" else 1
-        mean_radius = _three_digits(judged * corner + facts.radii["l2"] / 16)
+        covering, usual = judged * corner, facts.radii["l2"]
+        # Far past the usual radius, the rows that cannot be proved would take over the loss.
+        mean_radius = _three_digits(max(min(covering, usual) + usual / 16, 0.9 * covering))
     is_adapted = "gamma" not in sheet.given and _has_a_gamma(preset)
     target_radius = sheet.by_rule("target_radius", mean_radius if is_adapted else None)
     sheet.by_rule("gamma", 0.8 * (0.5 / (target_radius or mean_radius)) ** 2)

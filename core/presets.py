@@ -1,6 +1,6 @@
 """The presets: the network, the optimizer, the batch and the length that a kind of task gets.
 
-`python -m core.presets` prints the table that docs/training.md shows.
+`python -m core.presets` prints the table that docs/reference/presets.md shows.
 """
 
 import dataclasses
@@ -78,8 +78,8 @@ class Preset:
     radius_share: float = 5 / 8
 
 
-def _steps(rows: int, rows_per_step: int, most: int) -> int:
-    return min(max(round(rows // rows_per_step, -2), 1000), most)
+def _steps(rows: int, rows_per_step: int, most: int, least: int = 1000) -> int:
+    return min(max(round(rows // rows_per_step, -2), least), most)
 
 
 def _usual_steps(task: Task) -> int:
@@ -176,8 +176,9 @@ GREY_PROVED = dataclasses.replace(
     PROVED,
     name="grey_proved",
     purpose="a Lipschitz network on grey images",
-    batch_size=_labeled_share_of(512, unit=16),
-    batch_rows=512,
+    steps=Formula("rows / 20, from 700 to 3,000", lambda task: _steps(task.rows, 20, 3000, 700)),
+    batch_size=_labeled_share_of(1024, unit=16),
+    batch_rows=1024,
     learning_rate=0.014,
     shift=Formula(
         "side / 28; 0 from 10,000 rows",

@@ -18,7 +18,12 @@ class Copies(enum.Enum):
 
 def fingerprints_of(inputs: Iterable[np.ndarray] = ()) -> np.ndarray:
     """A 64-bit hash of each input, by which it is known in another file."""
-    digests = b"".join([hashlib.sha256(x.tobytes()).digest() for x in inputs])
+    if isinstance(inputs, np.ndarray) and inputs.ndim == 2 and inputs.size:
+        # A table's rows are short, and a view of each would take longer than its hash.
+        rows = np.ascontiguousarray(inputs).view(f"V{inputs[0].nbytes}").ravel().tolist()
+    else:
+        rows = (x.tobytes() for x in inputs)
+    digests = b"".join([hashlib.sha256(row).digest() for row in rows])
     return np.frombuffer(digests, "<u8")[::4].copy()
 
 

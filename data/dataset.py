@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-import itertools
+import math
 import mmap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -68,6 +68,8 @@ class Stacked:
                 array.base.madvise(mmap.MADV_DONTNEED)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        if len(self.arrays) == 1:
+            return np.asarray(self.arrays[0][rows])
         result = np.empty((len(rows), *self.shape[1:]), self.dtype)
         for start, array in zip(self._starts, self.arrays, strict=False):
             inside = (rows >= start) & (rows < start + len(array))
@@ -117,8 +119,10 @@ class Dataset:
                 f"{MOST_CLASSES:,} classes. Are they measurements or IDs?"
             )
         if not len(self.fingerprints):
-            rows = itertools.chain.from_iterable(map(np.asarray, self.x.arrays))
-            object.__setattr__(self, "fingerprints", fingerprints_of(rows))
+            size = max(2**18 // math.prod(self.input_shape), 1)
+            pieces = (x[top : top + size] for x in self.x.arrays for top in range(0, len(x), size))
+            found = [fingerprints_of(np.asarray(piece)) for piece in pieces]
+            object.__setattr__(self, "fingerprints", np.concatenate([self.fingerprints, *found]))
 
     @classmethod
     def of_arrays(cls, x: np.ndarray, y: np.ndarray) -> "Dataset":

@@ -18,6 +18,7 @@ from graph.operator_norms import norm_of_sizes, operator_norm
 from graph.rounding import length_of_rounding
 
 _MOST_CLASSES, _MOST_ENTRIES = 1000, 2**24
+_LEAST_SHARE = 0.5
 
 # What bounds the length of a node's change: its constants over the free inputs and over all, and
 # its rounding error. That error, like a node's length, is a linear form: in 1, in the distance t
@@ -29,13 +30,15 @@ _ONE, _DISTANCE, _LENGTHS = 0, 1, 2
 class Constants(NamedTuple):
     """Attributes:
     of_margins: for each two classes, the constant of the difference of their logits.
-    rounding: the form that bounds how far float32 moves such a difference.
+    rounding: the form that bounds how far float32 moves any such difference.
+    shares: for each two classes, the share of that bound which covers their own difference.
     sizes: for each node, the form that bounds every number in its sums.
     of_nodes: each node's constant over all inputs.
     """
 
     of_margins: np.ndarray
     rounding: np.ndarray
+    shares: np.ndarray
     sizes: np.ndarray
     of_nodes: np.ndarray
 
@@ -111,18 +114,20 @@ class _Walk:
     def constants(self) -> Constants:
         """The margins are first folded into the linear maps at the network's end."""
         nodes, rows = self._graph.nodes, np.eye(self._graph.classes)
-        index, rounding = len(nodes) - 1, np.zeros(len(self._basis))
+        index, errors = len(nodes) - 1, []
         while isinstance(node := nodes[index], Linear):
             if len(rows) * nodes[node.source].size > _MOST_ENTRIES and index < len(nodes) - 1:
                 break
-            rounding += pdist(rows).max() * self._roundings[index]
+            errors.append((pdist(rows), self._roundings[index]))
             rows, index = node.map.backward(rows), node.source
-        state = self._states[index]
+        errors.append((pdist(rows), self._change(index)[_ERROR]))
+        # Most of the error arises before those maps, and moves classes that lie close the least.
+        shares = np.fmax(errors[-1][0] / errors[-1][0].max(), _LEAST_SHARE)
+        rounding = np.sum([np.max(gains / shares) * error for gains, error in errors], axis=0)
         lengths = squareform(pdist(rows * self._scales(index, free_only=True)))
-        rounding += pdist(rows).max() * self._change(index)[_ERROR]
-        of_margins = lengths * self._anchors[state.anchor][_FREE]
+        of_margins = lengths * self._anchors[self._states[index].anchor][_FREE]
         of_nodes = np.array([self._change(i)[_ALL] for i in range(len(nodes))])
-        return Constants(of_margins, rounding, np.array(self._sizes), of_nodes)
+        return Constants(of_margins, rounding, squareform(shares), np.array(self._sizes), of_nodes)
 
     def _exact(self, index: int, node: Any) -> _Entrywise:
         """Without the node's own rounding."""

@@ -18,7 +18,7 @@ from training.plan import Plan
 from training.scoring import own_certificate, unproved_rows
 from training.state import RunState
 
-_PROVED_ROWS = 300
+_PROVED_ROWS, _LEAST_ATTACKED, _TRAINED_PER_ATTACKED = 300, 100, 60
 _EARLY, _EARLY_ROWS = 0.2, 64  # Of the steps. By then the adversary has its full strength.
 
 
@@ -69,7 +69,7 @@ class Validate(keras.callbacks.Callback):
         wrong = self._measure(self._validator.wrong, split.validation)
         logs["validation_error"], aim = wrong.mean().item(), "validation_pgd_error"
         if not self._plan.facts.has_ramps:  # Its proofs are quicker than an attack, and close.
-            broken = self._measure(self._validator.broken, split.validation)
+            broken = self._measure(self._validator.broken, self._attacked_rows())
             logs[aim] = broken.mean().item()
             if is_due:
                 self._warn_if_all(broken, "validation")
@@ -85,6 +85,14 @@ class Validate(keras.callbacks.Callback):
         earlier = [row[aim] for row in self._state.history]
         if self._plan.settings.keep == "best" and logs[aim] <= min(earlier, default=1):
             self._state.best_weights = self._state.published.get_weights()
+
+    def _attacked_rows(self) -> np.ndarray:
+        """About a tenth of the work between two validations, unless they pick the weights."""
+        rows, settings = self._plan.split.validation, self._plan.settings
+        if settings.keep == "best":
+            return rows
+        trained = settings.validate_every * (settings.batch_size + settings.unlabeled_batch_size)
+        return rows[: max(trained // _TRAINED_PER_ATTACKED, _LEAST_ATTACKED)]
 
     def _may_all_break(self) -> bool:
         """Elsewhere the usual radius is safe, and the look would cost seconds."""

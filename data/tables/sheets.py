@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -138,10 +139,12 @@ def _read_csv(path: Path, config: DataConfig, known: Any, is_text: IsText, least
     is_comma = config.decimal == "comma" or (not config.decimal and "," in proved)
     decimal = "," if is_comma else "."
     is_sure = bool(config.decimal) or decimal in proved or file.delimiter != ";"
-    columns = [
-        _numbers(cells, decimal if is_sure else None) if place in marks else _text(cells)
-        for place, cells in enumerate(texts)
-    ]
+
+    def column(place: int, cells: pa.ChunkedArray) -> Cells:
+        return _numbers(cells, decimal if is_sure else None) if place in marks else _text(cells)
+
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        columns = list(threads.map(column, range(len(texts)), texts))
     rows = np.arange(len(ends))
     return Sheet(
         path, file.names, columns, rows, ends, file.delimiter, decimal, (), file.header_line

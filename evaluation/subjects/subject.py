@@ -26,7 +26,7 @@ from threat.norms import Norm
 from threat.tables import box_of, is_stated
 from threat.threat import Threat
 
-_BLOCK_VALUES, _SAMPLE_VALUES = 2**20, 2**23
+_BLOCK_VALUES, _SAMPLE_VALUES = 2**21, 2**23
 _SAMPLE_SIZE = 16
 
 
@@ -152,7 +152,7 @@ class Subject:
 
     def pieces(self) -> Iterator[np.ndarray]:
         """All inputs, in pieces that suit a plain pass."""
-        size = int(np.clip(_BLOCK_VALUES // 8 // math.prod(self.input_shape), 16, 4096))
+        size = int(np.clip(_BLOCK_VALUES // 16 // math.prod(self.input_shape), 16, 4096))
         for start in range(0, len(self.labels), size):
             yield self.inputs(np.arange(start, min(start + size, len(self.labels))))
 

@@ -11,6 +11,9 @@ from core.words import ALL
 from models.networks.lipschitz.orthonormal import is_orthonormal
 
 _RISE = 0.1  # Of a one-cycle schedule.
+# Each is the odd quintic nearest to 1 on the range that the one before leaves. Together they take
+# singular values from 0.008 to 1 into the range from 0.65 to 1.35.
+_POLYNOMIALS = (7.6346, -21.4634, 15.4601), (3.927, -3.2166, 0.686), (2.8426, -2.1165, 0.4655)
 
 
 @keras.saving.register_keras_serializable("robustlab")
@@ -46,17 +49,22 @@ class Muon(keras.optimizers.Adam):
 
 
 def orthogonalized(matrix: tf.Tensor) -> tf.Tensor:
-    """Five Newton-Schulz steps, which bring all but the least singular values near 1.
+    """Three Newton-Schulz steps, which bring all but the least singular values near 1.
 
     Each multiplies by a polynomial of the Gram matrix, so all are taken on that smaller one.
     """
     is_tall = matrix.shape[0] > matrix.shape[1]
     x = matrix / (tf.norm(matrix) + 1e-12)
     gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)
-    product = identity = tf.eye(gram.shape[0])
-    for _ in range(5):
-        factor = 2.0315 * gram @ gram - 4.775 * gram + 3.4445 * identity
-        product, gram = product @ factor, factor @ gram @ factor
+    square, identity = gram @ gram, tf.eye(gram.shape[0])
+    # This bounds the largest eigenvalue far more closely than 1 does, which saves a step.
+    largest = tf.sqrt(tf.norm(square)) + 1e-12
+    gram, square, product = gram / largest, square / largest**2, None
+    for linear, cubic, quintic in _POLYNOMIALS:
+        factor = quintic * square + cubic * gram + linear * identity
+        product = factor * tf.math.rsqrt(largest) if product is None else product @ factor
+        gram = factor @ gram @ factor
+        square = gram @ gram
     return x @ product if is_tall else tf.matmul(product, x, transpose_a=True)
 
 

@@ -128,10 +128,31 @@ def test_the_allowance_covers_what_float32_does(offset):
         read_arrays(network, (300,)).values(x.astype(float), Arrays),
         constants_of(network),
     )
-    errors = np.ptp(network(x).numpy() - values[-1], axis=1)
-    assert 0 < np.max(errors / constants.rounding_at(values)) < 1
+    errors = network(x).numpy() - values[-1]
+    allowed = constants.rounding_at(values)[:, None, None] * constants.shares
+    assert errors.any() and np.all(np.abs(errors[:, :, None] - errors[:, None]) <= allowed)
     at_zero = constants.rounding_at(read_arrays(network, (300,)).values(np.zeros(300), Arrays))
     assert np.all(
         constants.rounding_at(values)
         < at_zero + constants.rounding_slope * np.linalg.norm(x, axis=1)
     )
+
+
+def test_each_pair_of_classes_gets_the_allowance_of_a_network_with_only_that_pair():
+    random = np.random.default_rng(0)
+    body = [random.normal(size=shape) for shape in ((300, 40), 40)]
+    head, x = random.normal(size=(40, 4)), random.normal(size=(5, 300))
+    head[:, 1] = head[:, 0] + 0.9 * random.normal(size=40)
+
+    def allowance(classes):
+        network = dense_network([*body, head[:, classes], np.zeros(len(classes))])
+        constants, values = constants_of(network), read_arrays(network, (300,)).values(x, Arrays)
+        return constants.rounding_at(values)[:, None, None] * constants.shares
+
+    together = allowance([0, 1, 2, 3])
+    for first, second in ((0, 1), (0, 2), (2, 3)):
+        alone = allowance([first, second])[:, 0, 1]
+        assert np.all(
+            (alone <= together[:, first, second]) & (together[:, first, second] < 1.2 * alone)
+        )
+    assert np.all(together[:, 0, 1] < 0.7 * together.max(axis=(1, 2)))

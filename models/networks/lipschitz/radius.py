@@ -35,7 +35,9 @@ def is_worth_bounding(network: keras.Model | None) -> bool:
 
 
 class LipschitzBound:
-    """Within distance t of x, `f_y - f_k` falls by at most `allowance + t * constants[y, k]`.
+    """Within distance t of x, `f_y - f_k` falls by at most
+
+        allowance * shares[y, k] + t * constants[y, k].
 
     That is about the logits as float32 gives them, there and at x. The allowance grows with each
     node's length. Those that weigh most are measured in the pass; the others are worked out at a
@@ -58,7 +60,9 @@ class LipschitzBound:
         up = _UP * (1 + max(node.size for node in graph.nodes) * 2.0**-24)  # A length rounds too.
         self._weights, self._slope = (up * weights).tolist(), float(up * rest.rounding_slope)
         self._roundings = np.float32(up * np.concatenate(list(map(rest.rounding_at, values))))
-        self.constants = (_UP * (exact.of_margins + exact.rounding_slope) + 1 / _NEVER).astype("f")
+        slopes = exact.of_margins + exact.shares * exact.rounding_slope
+        self.constants = (_UP * slopes + 1 / _NEVER).astype("f")
+        self._shares = np.minimum(_UP * exact.shares, 1).astype("f")
 
     @classmethod
     def of(
@@ -92,7 +96,8 @@ class LipschitzBound:
         """
         top = tf.argmax(logits, -1)
         margins = tf.reduce_max(logits, -1, keepdims=True) - logits
-        by_rival = (margins - (allowance + self._gap)[:, None]) / tf.gather(self.constants, top)
+        margins -= allowance[:, None] * tf.gather(self._shares, top) + self._gap
+        by_rival = margins / tf.gather(self.constants, top)
         is_rival = tf.gather(is_attacked(len(self.constants), target), top)
         radii = tf.reduce_min(tf.where(is_rival, by_rival, _NEVER), -1)
         is_finite = (self._distances(x)[:, 0] < self._reach) & (allowance < _NEVER)
