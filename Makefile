@@ -7,12 +7,20 @@ unexport PYTHONDONTWRITEBYTECODE
 # Python compiles the modules that it imports; compiling the rest only adds to the wait.
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: demo test test-all pytest lint gpu-test benchmark-tools runtimes
+.PHONY: demo docs test test-all pytest lint gpu-test benchmark-tools runtimes
 
 demo: .venv/with-$(EXTRAS)
 	$(BIN)/python train.py --method=ssdrl
 	$(BIN)/python train.py --method=ssdrl --network=lipschitz --teacher=runs/ssdrl --out=runs/proved
 	$(BIN)/python eval.py --model=runs/ssdrl,runs/proved --epsilon=1 --out=runs/proved/report
+
+# Any warning, such as a dead link, fails the build.
+SPHINX = $(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+
+docs: .venv/with-docs
+	$(BIN)/python -m docs.generate
+	$(SPHINX)
+	@echo "The manual is site/docs/index.html"
 
 test: lint pytest
 
@@ -27,6 +35,7 @@ lint: .venv/with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(SPHINX)
 
 gpu-test: .venv/with-dev .venv/with-gpu
 	$(BIN)/python -m pytest -m gpu --capture=no tests/models/test_gpu.py

@@ -29,17 +29,23 @@ class Classifier:
     network: keras.Model | None
     model: Callable[..., Any]
 
-    def scores(self, x: np.ndarray) -> np.ndarray:
-        """The model's own output. It shares no code with the attacks, so that it can judge them."""
+    def own_output(self, x: tf.Tensor) -> tf.Tensor:
+        """It shares no code with the attacks, so that it can judge them."""
         options = {} if self.network is None else {"training": False}
-        return (
-            tf.cast(self.model(tf.constant(x), **options), tf.float32).numpy().reshape(len(x), -1)
-        )
+        return tf.cast(self.model(x, **options), tf.float32)
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        return self.own_output(tf.constant(x)).numpy().reshape(len(x), -1)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        """The classes that the scores give, or -1 where one is not a number."""
-        scores = self.scores(x)
-        threshold = 0.0 if self.outputs == "logits" else 0.5
+        return self.classes_of(self.scores(x))
+
+    def classes_of(self, scores: np.ndarray) -> np.ndarray:
+        """From the model's own output; -1 where that is not a number."""
+        scores, threshold = (
+            scores.reshape(len(scores), -1),
+            0.0 if self.outputs == "logits" else 0.5,
+        )
         classes = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > threshold
         return np.where(np.isnan(scores).any(axis=1), -1, classes)
 

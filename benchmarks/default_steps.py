@@ -22,8 +22,8 @@ from training.request import RunRequest
 from training.run import new_state
 
 _CASES: list[tuple[str, dict[str, Any]]] = [
-    ("mnist.npz", {"labels": 1000, "warmup_steps": 10}),
-    ("cifar10_part.npz", {"labels": 4000, "warmup_steps": 10}),
+    ("mnist.npz", {"labels": 1000, "warmup_steps": 100}),
+    ("cifar10_part.npz", {"labels": 4000, "warmup_steps": 100}),
     ("mnist.npz", {"network": "lipschitz"}),
     ("cifar10_part.npz", {"network": "lipschitz"}),
     ("own/pendigits.csv", {"label_column": "label"}),
@@ -38,12 +38,13 @@ def _planned_step(file: str, flags: dict[str, Any]) -> tuple[str, Callable[[int]
     sampler = make_sampler(plan, method)
     batches = iter(make_stream(plan, sampler))
     advance = tf.function(lambda batches: method.train_step(next(batches)), autograph=False)
-    for _ in range(2 * _ROUNDS):
+    for _ in range(2 * plan.settings.warmup_steps or _ROUNDS):
         method.reset_metrics()
         logs = advance(batches)
     labeled, unlabeled = sampler.sizes.values()
     # The weights' gradient takes three passes, each ascent step two, and the steering one.
-    passes = (3 + 2 * method.ascent_steps) * (labeled + unlabeled * float(logs.get("counted", 1)))
+    attacked = unlabeled * float(logs.get("counted", 1)) * float(logs.get("ascents", 1))
+    passes = (3 + 2 * method.ascent_steps) * (labeled + attacked)
     passes += (labeled + unlabeled) * ("counted" in logs)
     nodes = read_graph(method.network, plan.dataset.input_shape).nodes
     one_pass = sum(_products(node) for node in nodes if isinstance(node, Linear))

@@ -25,13 +25,11 @@ _FIGURES = "Clean test error", "Certified error", "epsilon 1 ", "Unproved"
 
 def _jobs(root: Path) -> dict[str, list[object]]:
     train, data = root / "train.py", published.data_folder()
-    colour = f"--dataset={data / 'cifar10_part.npz'}", "--labels=4000", "--steps=100"
     table = f"--dataset={data / 'own/magic.csv'}", "--labels=1000"
     return {
         "the default run on digits": [train, "--out=digits"],
         "`eval.py` on that run": [root / "eval.py", "--model=digits"],
         "its Lipschitz student": [train, "--network=lipschitz", "--teacher=digits"],
-        "100 steps on CIFAR-10": [train, *colour],
         "the default run on a table": [train, *table],
         "CROWN on the Wong-Kolter network": ["-c", _CROWN],
     }

@@ -1,7 +1,7 @@
 """Checks the networks that were trained by the full MNIST protocol of Najafi et al.
 
 python -m benchmarks.paper_mnist              their clean errors, beside the published ones
-python -m benchmarks.paper_mnist METHOD ...   also attacks these, and draws the figures again
+python -m benchmarks.paper_mnist NETWORK ...  also attacks these, and draws the figures again
 """
 
 import sys
@@ -28,6 +28,8 @@ from storage.opening import open_model
 _FOLDER = Path(__file__).parents[1] / "docs/results/paper_mnist"
 _EXAMPLES, _BOUNDS = 1000, (-1.0, 1.0)
 _RADII = (0.1, 0.2, 0.5, 1.0, 2.0)
+_NAMES = NAMES | {"gamma_0.5/ssdrl": "SSDRL at gamma 0.5"}
+_COLORS = COLOR_OF | {"gamma_0.5/ssdrl": "#555555"}
 _FIGURES = {
     "A.2": ("wasserstein", "error"),
     "A.3": ("pgm", "error"),
@@ -37,7 +39,10 @@ _FIGURES = {
 
 
 def main(*attacked: str) -> None:
-    models = {path.stem: keras.saving.load_model(path) for path in sorted(_FOLDER.glob("*.keras"))}
+    names = (path.relative_to(_FOLDER).with_suffix("") for path in _FOLDER.rglob("*.keras"))
+    models = {
+        str(name): keras.saving.load_model(f"{_FOLDER / name}.keras") for name in sorted(names)
+    }
     if unknown := set(attacked) - set(models):
         sys.exit(f"There is no network {min(unknown)}. There are {', '.join(models)}.")
     x, y = published.mnist()
@@ -48,7 +53,7 @@ def main(*attacked: str) -> None:
         is_wrong, is_sure = beliefs.argmax(1) != y, beliefs.max(1) >= 0.9
         theirs = f"{errors[method]}%" if method in errors else "not given"
         shares = (f"{np.mean(rows):.2%}" for rows in (~is_sure, is_wrong & is_sure))
-        print_row(NAMES[method], f"{is_wrong.mean():.2%}", theirs, *shares)
+        print_row(_NAMES[method], f"{is_wrong.mean():.2%}", theirs, *shares)
     for method in attacked:
         signed = published.signed(x[:_EXAMPLES])  # The last layer is the network that takes these.
         rows = _stored(method, _attack(models[method].layers[-1], signed, y[:_EXAMPLES]))
@@ -90,7 +95,7 @@ def _curves(rows: pd.DataFrame) -> Figure:
     for panel, (title, (attack, measure)) in zip(axes, _FIGURES.items(), strict=True):
         found = rows[rows.attack == attack]
         for method, run in found.groupby("method"):
-            draw_means(panel, run, "strength", measure, color=COLOR_OF[method], label=NAMES[method])
+            draw_means(panel, run, "strength", measure, color=_COLORS[method], label=_NAMES[method])
         label_axes(panel, found, attack, measure)
         panel.set_title(f"Figure {title}")
         panel.legend(frameon=False, fontsize="small")
@@ -102,12 +107,12 @@ def _bands(rows: pd.DataFrame) -> Figure:
     figure, axes = panels(rows.method.nunique(), width=3.4, height=2.8, columns=3)
     for panel, (method, run) in zip(axes, rows.groupby("method"), strict=True):
         strong, pgm = (run[run.attack == name] for name in ("strong", "pgm"))
-        color, band = COLOR_OF[method], (100 * strong.error, 100 * strong.certified_error)
+        color, band = _COLORS[method], (100 * strong.error, 100 * strong.certified_error)
         panel.fill_between(strong.strength, *band, color=color, alpha=0.2, label="undecided")
         draw_means(panel, strong, "strength", "error", color=color, label="strong attack")
         draw_means(panel, pgm, "strength", "error", color="black", linestyle=":", label="PGM")
         label_axes(panel, strong, "pgm", "error")
-        panel.set(title=NAMES[method], xlabel="l2 radius", yscale="log", ylim=(0.5, 100))
+        panel.set(title=_NAMES[method], xlabel="l2 radius", yscale="log", ylim=(0.5, 100))
         panel.yaxis.set_major_formatter("{x:g}")
     axes[0].legend(frameon=False, fontsize="small", loc="lower right")
     return figure

@@ -3,7 +3,6 @@
 python -m benchmarks.small_jobs
 """
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -14,9 +13,10 @@ import pandas as pd
 
 import robustlab
 from benchmarks.timing import hardware, print_header, print_row, seconds_of
+from storage.run_folder import RunFolder
 from training.plan import make_plan
 from training.request import RunRequest
-from training.run import new_state
+from training.run import advance, new_state
 
 _ROOT = Path(__file__).parent.parent
 _ROWS = 1_000_000
@@ -55,13 +55,16 @@ def a_million_rows(folder: Path, has_copies: bool) -> None:
 def a_small_search(folder: Path) -> None:
     words = [sys.executable, str(_ROOT / "tune.py"), "--trials=3", "--steps=60", f"--out={folder}"]
     total = seconds_of(lambda: subprocess.run(words, check=True, capture_output=True))
-    trials = (json.loads(file.read_text()) for file in folder.glob("trials/*/trial.json"))
-    _row(
-        "`tune.py`, three trials of 60 steps",
-        total,
-        "its trials",
-        sum(t["seconds"] for t in trials),
-    )
+    training = seconds_of(lambda: _train_three_runs(folder))
+    _row("`tune.py`, three trials of 60 steps", total, "training three runs", training)
+
+
+def _train_three_runs(folder: Path) -> None:
+    """Their steps and their tracing, with no test and no export."""
+    plan = make_plan(RunRequest.of(steps=60))
+    for name in "abc":
+        (folder / name).mkdir()
+        advance(plan, new_state(plan), RunFolder(folder / name), None, plan.settings.steps)
 
 
 def _row(job: str, seconds: float, rival: str, rivals_seconds: float) -> None:

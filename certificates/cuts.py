@@ -2,7 +2,7 @@
 
 The chord is tight only where all of a unit's variables push it the same way. Its convex hull over
 their cube is exact at every corner (Anderson et al., 2020), but has a parameter for each weight.
-These cuts share one corner among all units, so matrix products serve. docs/certificates.md has the
+These cuts share one corner among all units, so matrix products serve. The manual has the
 proof.
 """
 

@@ -37,10 +37,10 @@ RULES = {
     "eval_norm": "the method's --norm; linf under a threat file; else l2",
     "eval_epsilon": "the data's usual radius, or a ball's --epsilon; 1 under a threat file",
     "epsilon": "the data's usual radius; for vat, twice the l2 --eval_epsilon",
-    "ascent_steps": "0 for a proved phi; 1, or 2 for images and ReLUs; in a ball 5, for ibp 1",
+    "ascent_steps": "0 with --proved_phi; 1, or 2 for images and ReLUs; in a ball 5, for ibp 1",
     "step_size": "2.5 / --ascent_steps, at most 1.25",
     "gamma": "0.2 / --target_radius^2",
-    "target_radius": "none beside --gamma; about 5/8 of the l2 --eval_epsilon; for a proved phi, "
+    "target_radius": "none beside --gamma; about 5/8 of the l2 --eval_epsilon; with --proved_phi, "
     "1/16 of the usual radius more than it, or 0.9 of it if it is far larger than usual",
     "overshoot": "1.5, and less past the usual radius",
     "bound_share": "0.05, and up to 0.3 past the usual radius",
@@ -53,7 +53,7 @@ RULES = {
     "softmin_lambda": "0 beside a teacher's probabilities; else -1",
     "class_weights": "threshold for a table; else none",
     "steer": "on if there are labels to guess and --softmin_lambda is below 0",
-    "label_tolerance": "0 for a proved phi; 0.5 with --steer; else 0.01",
+    "label_tolerance": "0 with --proved_phi; 0.5 with --steer; else 0.01",
     "warmup_steps": "a tenth of --steps for the SSDRLs and ibp, without a teacher's prior; else 0",
     "ramp_steps": "a fifth of --steps, at most 200; half of them for ibp; 1000 for sdp",
     "validate_every": "a tenth of --steps, at least 20",
@@ -330,7 +330,9 @@ def _idle_flags(sheet: _Sheet, method: Signature) -> dict[str, str]:
     if preset.proved_phi and "proved_phi" not in given:
         names = _OF_THE_ASCENT if _has_a_gamma(preset) else _OF_THE_ASCENT + _OF_GAMMA
         remedy = "Drop it, or pass --noproved_phi for an ascent (proved_phi=False in Python)."
-        idle |= dict.fromkeys(names, f"{start} has a proved phi and no ascent. {remedy}")
+        idle |= dict.fromkeys(
+            names, f"{start} minimises a certified bound and has no ascent. {remedy}"
+        )
     is_taught = sheet.task.unlabeled > 0 and sheet.values["teacher"] != NO_TEACHER
     if is_taught and "teacher" not in given and "wasserstein" in method.family:
         remedy = "Drop it, or pass --teacher=none for the softmin."

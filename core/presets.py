@@ -1,7 +1,4 @@
-"""The presets: the network, the optimizer, the batch and the length that a kind of task gets.
-
-`python -m core.presets` prints the table that docs/reference/presets.md shows.
-"""
+"""The presets: the network, the optimizer, the batch and the length that a kind of task gets."""
 
 import dataclasses
 from collections.abc import Callable
@@ -134,7 +131,7 @@ COLOUR = Preset(
 SERIES = Preset(name="series", purpose="series", network="cnn", steps=_steps_up_to(1500), shift=0)
 TABLE = Preset(
     name="table",
-    purpose="a table without a proved phi",
+    purpose="a table with `--noproved_phi`, or under another method",
     network="mlp",
     steps=_steps_up_to(1500),
     shift=0,
@@ -176,7 +173,7 @@ GREY_PROVED = dataclasses.replace(
     PROVED,
     name="grey_proved",
     purpose="a Lipschitz network on grey images",
-    steps=Formula("rows / 20, from 700 to 3,000", lambda task: _steps(task.rows, 20, 3000, 700)),
+    steps=Formula("rows / 20, from 900 to 3,000", lambda task: _steps(task.rows, 20, 3000, 900)),
     batch_size=_labeled_share_of(1024, unit=16),
     batch_rows=1024,
     learning_rate=0.014,
@@ -311,30 +308,3 @@ def _wants_a_proved_phi(task: Task) -> bool:
     can_move = facts.kind == "table" and (facts.has_threat_file or facts.fixed < facts.shape[0])
     has_bounds = task.network is None or (task.network == "mlp" and task.norm == "linf")
     return can_move and has_bounds and facts.classes <= _MOST_PROVED_CLASSES
-
-
-def markdown_table() -> str:
-    def words(entry: object) -> str:
-        return entry.words if isinstance(entry, Formula) else str(entry)
-
-    def batch(preset: Preset) -> str:
-        if preset.batch_rows:
-            return f"{preset.batch_rows} in all"
-        return f"{words(preset.batch_size)} + {preset.unlabeled_batch_size}"
-
-    lines = [
-        "| Preset | For | Network | Teacher | Steps | Labelled + unlabelled rows | Optimizer "
-        "| `--augment` | `--shift` |",
-        "|---" * 9 + "|",
-    ]
-    for preset in PRESETS:
-        cells = [f"`{preset.name}`", preset.purpose]
-        cells += map(words, (preset.network, preset.teacher, preset.steps))
-        cells += [batch(preset), f"{preset.optimizer} at {preset.learning_rate}"]
-        cells += [f"{preset.augment:g}", words(preset.shift)]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
-
-
-if __name__ == "__main__":
-    print(markdown_table())

@@ -18,9 +18,15 @@ _WARP, _NOISE, _DELAY = 0.2, 0.25, 0.05  # At strength 1.
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """Attributes:
-    shift, flip: moves images by up to this many pixels, and mirrors half of them.
-    warp: the strength of a random affine map.
+    """Random changes to a batch of images, for `Step.augment`.
+
+    Attributes:
+        shift: moves each image by up to this many pixels.
+        flip: mirrors half of the images.
+        warp: the strength of a random affine map.
+
+    Example:
+        augmentation = robustlab.Augmentation(shift=2, warp=0.2)
     """
 
     shift: int = 0

@@ -124,10 +124,21 @@ def batches(
     first_step: int = 0,
     transform: Transform | None = None,
 ) -> tf.data.Dataset:
-    """Endless batches of `batch_size` labelled and `unlabeled_batch_size` unlabelled rows.
+    """An endless `tf.data.Dataset` in which every batch has labelled and unlabelled rows.
 
-    `y` is -1 where the label is unknown. With few labels, most uniformly drawn batches would
-    hold none; this draws from two streams. Give `fit` a `steps_per_epoch` with it.
+    With few labels, most uniformly drawn batches would hold none.
+
+    Args:
+        x, y: the inputs, and their labels with -1 for an unlabelled row.
+        batch_size, unlabeled_batch_size: the labelled and the unlabelled rows in each batch.
+        seed: decides the order of the rows.
+        sample_weight: a weight for each row.
+        first_step: skips so many batches, to resume training.
+        transform: maps a batch of inputs, and four uniform numbers for each row, to new inputs.
+
+    Example:
+        stream = robustlab.batches(x, y, batch_size=16, unlabeled_batch_size=48)
+        robustlab.SSDRL(network).fit(stream, steps_per_epoch=10)
     """
     x = np.asarray(x)
     y = as_labels(y, len(x))

@@ -1,12 +1,4 @@
-"""The attacks as functions from a model and arrays to attacked inputs.
-
-Each returns float32 inputs in the shape of `x`: for each row the worst point that was found.
-A run's radius is in its own input space, and a table's threat holds, as in `evaluate`.
-A row that is misclassified already comes back as it is, except from the paper's two attacks.
-They also work within a `tf.function` that XLA does not compile, and then return a tensor.
-`threat` may hold `bounds` (default `(0, 1)`), `fixed_features`, `batch_size` and `seed`;
-and `target`, a class's number or one for each row, for points that are taken for that class.
-"""
+"""The attacks as functions from a model and arrays to attacked inputs."""
 
 import dataclasses
 import functools
@@ -45,14 +37,40 @@ def strong_attack(
     effort: float = 1.0,
     **threat: Any,
 ) -> np.ndarray:
-    """The ensemble that `evaluate` uses by default."""
+    """The ensemble of attacks that `evaluate` uses by default.
+
+    Like every attack function, it returns float32 inputs in the shape of `x`: for each row, the
+    worst point that it found. A row that is misclassified already comes back unchanged. The
+    attack functions also work inside a `tf.function` that XLA does not compile.
+
+    Args:
+        model: a Keras model, or the path of a run folder, a .keras or .onnx file, or a SavedModel.
+        x, y: the inputs and their labels.
+        epsilon: the radius, in the units of `x`. For a run folder it is in the run's input space,
+            and a table's threat file applies.
+        norm: "linf" or "l2".
+        effort: multiplies the attack's budget.
+        **threat: `bounds` is `(low, high)`, by default `(0, 1)`, or None for no limits.
+            `fixed_features` is a mask of the features that may not move. `target` is the class
+            to aim at, or one for each row. `batch_size` and `seed` are as in eval.py.
+
+    Example:
+        attacked = robustlab.strong_attack(network, x, y, epsilon=0.1)
+    """
     return _attack("strong", model, x, y, epsilon=epsilon, norm=norm, effort=effort, **threat)
 
 
 def fgsm(
     model: Model, x: ArrayLike, y: ArrayLike, epsilon: float, norm: str = "linf", **threat: Any
 ) -> np.ndarray:
-    """One step, to the worst point of ball and box for the linearised cross-entropy."""
+    """The fast gradient sign method: one step, to the worst point for the linearised loss.
+
+    Args:
+        model, x, y, epsilon, norm, **threat: as for `strong_attack`.
+
+    Example:
+        attacked = robustlab.fgsm(network, x, y, epsilon=0.1)
+    """
     return _attack("fgsm", model, x, y, epsilon=epsilon, norm=norm, **threat)
 
 
@@ -68,7 +86,16 @@ def pgd(
     step_size: float | None = None,
     **threat: Any,
 ) -> np.ndarray:
-    """PGD on cross-entropy from random starts. `step_size` is in radii; by default 2.5 / steps."""
+    """Projected gradient descent on cross-entropy, from random starts.
+
+    Args:
+        model, x, y, epsilon, norm, **threat: as for `strong_attack`.
+        steps, restarts: the steps of each run, and the number of runs.
+        step_size: in radii. The default is 2.5 / steps.
+
+    Example:
+        attacked = robustlab.pgd(network, x, y, epsilon=1, norm="l2", steps=20)
+    """
     threat |= {"steps": steps, "restarts": restarts, "step_size": step_size}
     return _attack("pgd", model, x, y, epsilon=epsilon, norm=norm, **threat)
 
@@ -85,7 +112,16 @@ def apgd(
     loss: str | None = None,
     **threat: Any,
 ) -> np.ndarray:
-    """Auto-PGD on "cross_entropy", on the targeted "dlr", or by default on both."""
+    """Auto-PGD (Croce and Hein, 2020), which picks its own step size.
+
+    Args:
+        model, x, y, epsilon, norm, **threat: as for `strong_attack`.
+        steps, restarts: the steps of each run, and the number of runs.
+        loss: "cross_entropy" or the targeted "dlr". By default it runs both.
+
+    Example:
+        attacked = robustlab.apgd(network, x, y, epsilon=0.1, loss="cross_entropy")
+    """
     threat |= {"steps": steps, "restarts": restarts, "loss": loss}
     return _attack("apgd", model, x, y, epsilon=epsilon, norm=norm, **threat)
 
@@ -101,7 +137,15 @@ def square_attack(
     restarts: int = 1,
     **threat: Any,
 ) -> np.ndarray:
-    """The gradient-free Square attack, with `steps` queries."""
+    """The Square attack (Andriushchenko et al., 2020), which needs no gradient.
+
+    Args:
+        model, x, y, epsilon, norm, **threat: as for `strong_attack`.
+        steps, restarts: the queries of each run, and the number of runs.
+
+    Example:
+        attacked = robustlab.square_attack(network, x, y, epsilon=0.1, steps=200)
+    """
     threat |= {"steps": steps, "restarts": restarts}
     return _attack("square", model, x, y, epsilon=epsilon, norm=norm, **threat)
 
@@ -109,14 +153,29 @@ def square_attack(
 def linear_attack(
     model: Model, x: ArrayLike, y: ArrayLike, epsilon: float, norm: str = "linf", **threat: Any
 ) -> np.ndarray:
-    """The exact attack on a linear model: it breaks every example that can be broken."""
+    """The exact attack on a linear model. It breaks every example that can be broken.
+
+    Args:
+        model, x, y, epsilon, norm, **threat: as for `strong_attack`.
+
+    Example:
+        attacked = robustlab.linear_attack(linear, x, y, epsilon=0.1)
+    """
     return _attack("linear", model, x, y, epsilon=epsilon, norm=norm, **threat)
 
 
 def pgm(
     model: Model, x: ArrayLike, y: ArrayLike, epsilon: float, *, steps: int = 15, **threat: Any
 ) -> np.ndarray:
-    """The l2 projected gradient method of Najafi et al.; the last iterate."""
+    """The l2 projected gradient method of Najafi et al. It returns the last iterate.
+
+    Args:
+        model, x, y, epsilon, **threat: as for `strong_attack`.
+        steps: the number of gradient steps.
+
+    Example:
+        attacked = robustlab.pgm(network, x, y, epsilon=1)
+    """
     return _attack("pgm", model, x, y, epsilon=epsilon, steps=steps, **threat)
 
 
@@ -130,7 +189,16 @@ def wasserstein_attack(
     kappa: float = 1.0,
     **threat: Any,
 ) -> np.ndarray:
-    """The ascent on `l(z, y) - gamma/2 ||z - x||^2` of Najafi et al.; the last iterate."""
+    """The ascent of Najafi et al. on `l(z, y) - gamma/2 ||z - x||^2`. It returns the last iterate.
+
+    Args:
+        model, x, y, **threat: as for `strong_attack`.
+        gamma: the penalty on moving an input.
+        steps, kappa: the number of steps. Step t has the size `kappa / (gamma (t + 1))`.
+
+    Example:
+        attacked = robustlab.wasserstein_attack(network, x, y, gamma=0.5)
+    """
     return _attack("wasserstein", model, x, y, gamma=gamma, steps=steps, kappa=kappa, **threat)
 
 

@@ -1,9 +1,4 @@
-"""Certificates and bounds as functions of a model and arrays.
-
-`model` is a Keras model or a path, `x` holds its raw inputs, and radii are in the units of `x`.
-Except in Yin's bounds, a run keeps its own input space and threat, as in `evaluate`.
-`threat` may hold `bounds` (default `(0, 1)`) and `fixed_features`; for `certify` also `target`.
-"""
+"""Certificates and bounds as functions of a model and arrays."""
 
 import dataclasses
 import math
@@ -43,12 +38,22 @@ def certify(
     seconds: float | None = None,
     **threat: Any,
 ) -> np.ndarray:
-    """For each row, whether it is proved to be classified right everywhere within `epsilon`.
+    """For each row, whether it is proved to be classified correctly everywhere within `epsilon`.
 
-    A run and a fitted method have their own `epsilon` and `norm`. For others `norm` is "linf".
-    `certificate` is "lipschitz", "linear", "sdp", "lemma_1", "crown" or "beta_crown"; by default
-    all that apply. `seconds` is the search's time for each row; by default they share half a
-    minute. A layer that none of them covers raises an InputError that names it.
+    If no verifier covers a layer of the model, it raises an `InputError` that names the layer.
+
+    Args:
+        model: a Keras model, or the path of a run folder or of a .keras or .onnx file.
+        x, y: the inputs and their labels.
+        epsilon, norm: the radius, and "linf" or "l2". A run and a fitted method have their own.
+            For other models the norm defaults to "linf". A run's radius is in its input space.
+        certificate: "ramps", "lipschitz", "linear", "sdp", "lemma_1", "crown" or "beta_crown". By
+            default it uses all that apply.
+        seconds: the search's time for each row. By default the rows share half a minute.
+        **threat: `bounds`, `fixed_features` and `target`, as for `strong_attack`.
+
+    Example:
+        is_proved = robustlab.certify(network, x, y, epsilon=0.01, seconds=0)
     """
     config = attack_config(
         epsilon=epsilon,
@@ -67,7 +72,16 @@ def certify(
 def wasserstein_bound(
     model: Model, x: ArrayLike, y: ArrayLike, gammas: ArrayLike | None = None, **threat: Any
 ) -> WassersteinBound:
-    """The bound on these examples' worst-case cross-entropy, for any model."""
+    """Najafi's Lemma D.1: a bound on these examples' mean cross-entropy, however they are moved.
+
+    Args:
+        model, x, y: as for `certify`.
+        gammas: the penalties to try. Each gives one line, and the bound is their lower envelope.
+        **threat: `bounds` and `fixed_features`, as for `strong_attack`.
+
+    Example:
+        print(robustlab.wasserstein_bound(network, x, y, gammas=[0.3, 3]))
+    """
     subject = array_subject(model, x, y, **threat)
     if gammas is None:
         gammas = default_gammas(sweep_for(subject, AttackConfig(norm="l2")).threat.radius)
@@ -90,7 +104,16 @@ def linear_margin_bound(
 ) -> Bound:
     """Yin's Theorem 3 on a linear model's error, or with `epsilon` Theorem 4 on its l-inf error.
 
-    `weight_limit` bounds each class's p-norm, and must have been fixed before seeing `x`.
+    Args:
+        model, x, y: a model, its raw inputs and their labels.
+        epsilon: the l-inf radius.
+        p: the norm that limits each class's weights.
+        margin: that of the ramp loss. Fix it before you see the data.
+        delta: the probability with which the bound may fail.
+        weight_limit: that limit, if you fixed one before seeing `x`.
+
+    Example:
+        print(robustlab.linear_margin_bound(linear, x, y, epsilon=0.01))
     """
     return yin.linear_margin_bound(
         *_stack_and_rows(model, x, y), epsilon, p, margin, delta, weight_limit
@@ -98,13 +121,29 @@ def linear_margin_bound(
 
 
 def spectral_complexity_bound(model: Model, x: ArrayLike, *, margin: float = 1.0) -> Bound:
-    """Yin's Theorem 5: an upper bound on a ReLU network's natural Rademacher complexity."""
+    """Yin's Theorem 5: an upper bound on a ReLU network's natural Rademacher complexity.
+
+    Args:
+        model, x: a model and its raw inputs.
+        margin: that of the ramp loss.
+
+    Example:
+        print(robustlab.spectral_complexity_bound(network, x))
+    """
     stack, rows, _ = _stack_and_rows(model, x, None)
     return yin.spectral_complexity_bound(stack, rows, POSITIVE.check("margin", margin))
 
 
 def adversarial_complexity_floor(model: Model, x: ArrayLike, y: ArrayLike, epsilon: float) -> Bound:
-    """Yin's Theorem 6: a lower bound on its adversarial complexity, which grows with dimension."""
+    """Yin's Theorem 6: a lower bound on a ReLU network's adversarial Rademacher complexity.
+
+    Args:
+        model, x, y: a model, its raw inputs and their labels.
+        epsilon: the l-inf radius.
+
+    Example:
+        print(robustlab.adversarial_complexity_floor(network, x, y, epsilon=0.1))
+    """
     return yin.adversarial_complexity_floor(*_stack_and_rows(model, x, y), epsilon)
 
 
@@ -117,7 +156,17 @@ def sdp_margin_bound(
     margin: float = 1.0,
     delta: float = 0.05,
 ) -> Bound:
-    """Yin's Theorem 8 on the l-inf error of a network with one hidden ReLU layer."""
+    """Yin's Theorem 8 on the l-inf error of a network with one hidden ReLU layer.
+
+    Args:
+        model, x, y: a model, its raw inputs and their labels.
+        epsilon: the l-inf radius.
+        margin: that of the ramp loss. Fix it before you see the data.
+        delta: the probability with which the bound may fail.
+
+    Example:
+        print(robustlab.sdp_margin_bound(network, x, y, epsilon=0.01))
+    """
     return yin.sdp_margin_bound(*_stack_and_rows(model, x, y), epsilon, margin, delta)
 
 
@@ -130,7 +179,17 @@ def adversarial_losses(
     margin: float = 1.0,
     **threat: Any,
 ) -> np.ndarray:
-    """`phi(x, y)` for every row and label, under "cross_entropy" or the "ramp" loss."""
+    """The table of the adversarial loss `phi(x, y)`, for every row and label.
+
+    Args:
+        model, x: as for `certify`.
+        gamma: the penalty on moving an input.
+        loss, margin: "cross_entropy", or "ramp" and its margin.
+        **threat: `bounds` and `fixed_features`, as for `strong_attack`.
+
+    Example:
+        phi = robustlab.adversarial_losses(network, x, gamma=1)
+    """
     attacker, rows = _attacker_and_rows(model, x, threat)
     POSITIVE.check("gamma", gamma)
     if one_of("cross_entropy", "ramp").check("loss", loss) == "ramp":
@@ -141,7 +200,17 @@ def adversarial_losses(
 def worst_ramp_losses(
     model: Model, x: ArrayLike, rho: float, *, margin: float = 1.0, **threat: Any
 ) -> np.ndarray:
-    """The table of the worst ramp loss within transport cost `rho`, for `monge_complexity`."""
+    """The table of the worst ramp loss, for every row and label, which `monge_complexity` takes.
+
+    Args:
+        model, x: as for `certify`.
+        rho: the largest transport cost. A distance r costs `r^2 / 2`.
+        margin: that of the ramp loss.
+        **threat: `bounds` and `fixed_features`, as for `strong_attack`.
+
+    Example:
+        worst = robustlab.worst_ramp_losses(network, x, rho=0.1)
+    """
     attacker, rows = _attacker_and_rows(model, x, threat)
     return worst_ramp_table(
         attacker,
@@ -164,10 +233,21 @@ def ssdrl_bound(
     delta: float = 0.05,
     **threat: Any,
 ) -> Bound:
-    """Najafi's Theorem 3 under the ramp loss, for a finite set of models fixed before seeing `x`.
+    """Najafi's Theorem 3: a bound on the best model's worst-case ramp loss.
 
-    `y` is -1 for an unlabelled row. The labelled rows in `held_out` estimate the minimum
-    supervision ratio.
+    Args:
+        models: a finite set, fixed before you saw `x`.
+        x, y: the inputs, and their labels with -1 for an unlabelled row.
+        held_out: other inputs and labels, which estimate the minimum supervision ratio.
+        gamma, softmin_lambda: those of SSDRL's objective.
+        rho: the adversary's mean transport cost.
+        margin: that of the ramp loss. Fix it before you see the data.
+        delta: the probability with which the bound may fail.
+        **threat: `bounds` and `fixed_features`, as for `strong_attack`.
+
+    Example:
+        held_out = x[100:], y[100:]
+        print(robustlab.ssdrl_bound([network], x[:100], y[:100], held_out, gamma=1, rho=0.1))
     """
     POSITIVE.check("gamma", gamma)
     POSITIVE.check("margin", margin)

@@ -18,7 +18,7 @@ from core.progress import log, short_path
 from data.labels import as_labels
 from data.tables.columns import plain_text
 from data.tables.frames import frames_as_files, with_labels
-from evaluation.gates import SHUT, gate_record
+from evaluation.gates import GATE_FAILS, gate_record
 from evaluation.report.report import Report, attacked_files
 from evaluation.stages import Evaluation
 from evaluation.subjects.examples import (
@@ -60,6 +60,10 @@ def evaluate(
             `(0, 1)` for arrays, and that of eval.py for a `dataset`.
         fixed_features: a mask over one input's features that the adversary may not move.
         **options: the flags of eval.py, such as `attack="pgd", norm="l2", epsilon=[0.5, 1]`.
+
+    Example:
+        report = robustlab.evaluate(network, x, y, norm="l2", epsilon=[0.5, 1])
+        print(report)
     """
     models = [open_model(one) for one in (model if isinstance(model, list | tuple) else [model])]
     if models and isinstance(x, tf.data.Dataset) and y is None:
@@ -119,10 +123,12 @@ def evaluate_command(request: EvalRequest) -> Report:
         )
         report = report.with_gate(gate)
         report.write_into(folder)
+    if gate and gate["passes"]:
+        log.info("The gate passes.")
     log.info("The full report is %s", short_path(folder / "report.html"))
     if gate and not gate["passes"]:
         reasons = *filter(None, [failure]), *gate["objections"]
-        raise RunStopped("\n".join(["The gate is shut.", *reasons]), SHUT)
+        raise RunStopped("\n".join(["The gate fails.", *reasons]), GATE_FAILS)
     if failure:
         raise RunStopped(f"{failure}\nThe report holds the attack's results.")
     return report

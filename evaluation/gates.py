@@ -8,7 +8,7 @@ from evaluation.checks import HAS_ROOM, is_about_the_attack
 from evaluation.intervals import rows_to_show, upper_limit
 from flags.evaluation import CommandFlags
 
-SHUT = 3
+GATE_FAILS = 3
 """The exit status."""
 
 

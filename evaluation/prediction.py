@@ -50,6 +50,9 @@ def predict(model: Model, x: Any, **options: Any) -> pd.DataFrame:
         x: an array as in an .npz file, or a DataFrame, whose columns are found by name and whose
             index the result keeps; or the path of anything that predict.py reads.
         **options: the flags of predict.py, such as `epsilon=0.5, certify=True`.
+
+    Example:
+        answers = robustlab.predict(network, x)
     """
     (config, data), opened = predict_options(options), open_model(model)
     if isinstance(x, str | os.PathLike):

@@ -27,7 +27,7 @@ def beats_a_constant(recalls: Collection[float]) -> bool:
 
 
 def probabilities_of(subject: Subject) -> np.ndarray:
-    logits = (np.asarray(subject.classifier.logits(x), float) for x in subject.pieces())
+    logits = (piece.astype(float) for piece in subject.passes(subject.classifier.logits))
     return np.concatenate([special.softmax(piece, axis=1) for piece in logits])
 
 

@@ -6,7 +6,7 @@ from attacks.attacker import Attacker, Rows
 from evaluation.attack_result import AttackResult
 from theory.shift import proved_shift_error, worst_shift_error
 
-_POINTS = 61
+_POINTS = 301
 _FARTHER, _STEPS, _HALVINGS = (1.0, 2.0, 4.0, 8.0), 5, 6
 
 

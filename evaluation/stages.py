@@ -114,9 +114,8 @@ class Evaluation:
     def report(self, outcome: Outcome) -> Report:
         records = []
         for findings in outcome.findings:
-            record, subject = model_record(findings), findings.result.subject
-            summary = plain_summary(record, subject, self._sweep.threat.norm, self._config)
-            records.append(record | {"summary": summary})
+            record = model_record(findings)
+            records.append(record | {"summary": plain_summary(record, self._config.certify)})
         results = [findings.result for findings in outcome.findings]
         return Report(self._header(outcome, records), records, results)
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from core.errors import InputError
 from evaluation.report.figures import literal, panels
-from experiments.contestant import compared_errors, doubts_in
+from experiments.contestant import compared_errors, warnings_in
 from experiments.drawing import by_seed, spread
 from experiments.experiment import Experiment, Findings, Job, dataset_of, portable, seeds_of
 from experiments.request import Request
@@ -109,7 +109,7 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
     first, *others = methods = [variant.name for variant in _variants(request)]
     unsound = set(rows.method[rows.warnings != ""])
     # A figure or table is copied without the notes, and a collapsed model looks robust in it.
-    captions = {name: f"{name} (doubtful)" if name in unsound else name for name in methods}
+    captions = {name: f"{name} (see the warnings)" if name in unsound else name for name in methods}
 
     objectives = rows.groupby("method").objective.unique()
     radii = {f"{norm}_error": f" {rows[f'{norm}_epsilon'].iloc[0]:.4g}" for norm in ("l2", "linf")}
@@ -144,7 +144,7 @@ def _conclude(request: Request, rows: pd.DataFrame) -> Findings:
     if others:
         title = f"Error less that of {captions[first]}, paired by seed: points, and 95% interval"
         tables[title] = differences
-    notes = doubts_in(rows)
+    notes = warnings_in(rows)
     if not rows.unlabeled.any():
         notes.append(
             "No row was unlabelled, so this says nothing of learning from few labels. "

@@ -83,12 +83,12 @@ def errors_of(run: RunFolder, request: RunRequest, examples: int | None, **optio
     }
 
 
-def doubts_in(rows: pd.DataFrame) -> list[str]:
+def warnings_in(rows: pd.DataFrame) -> list[str]:
     """A note for each run that had a warning."""
     notes = []
     for row in rows[rows.warnings.fillna("") != ""].itertuples():
         data = f" on {row.data}" if "data" in rows else ""
-        notes.append(f"Doubtful: {row.method}{data}, seed {row.seed}: {row.warnings.rstrip('.')}.")
+        notes.append(f"Warning: {row.method}{data}, seed {row.seed}: {row.warnings.rstrip('.')}.")
     return notes
 
 

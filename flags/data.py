@@ -154,14 +154,15 @@ class DataConfig:
     threat: Annotated[
         str | None,
         Option(
-            "A CSV file that says how each column may move; see docs/own-data.md.", read=absolute
+            "A CSV file that says how each column may move; see docs/guides/tables.md.",
+            read=absolute,
         ),
     ] = None
     keep_labels: Annotated[
         tuple[str, ...], Option("Labels such as None or - that are classes, and not missing.")
     ] = ()
     encoding: Annotated[
-        str | None, Option("A CSV file's, if not UTF-8: cp1252, utf-16 and so on.", read=_encoding)
+        str | None, Option("A CSV file's encoding, if not UTF-8, such as cp1252.", read=_encoding)
     ] = None
     decimal: Annotated[
         str | None,

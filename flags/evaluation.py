@@ -64,7 +64,7 @@ class AttackConfig:
     certificate: Annotated[
         str | None,
         Option(
-            f"Uses this one alone: {', '.join(CERTIFICATES)}. Default: the best that apply.",
+            f"Uses only this verifier: {', '.join(CERTIFICATES)}. Default: the best that apply.",
             one_of(*CERTIFICATES),
         ),
     ] = None
@@ -78,7 +78,10 @@ class AttackConfig:
     effort: Annotated[float, Option("Multiplies the strong attack's budget.", POSITIVE)] = 1.0
     steps: Annotated[
         int | None,
-        Option("Default: pgd 40, apgd 100, square 5000, pgm and wasserstein 15.", POSITIVE_COUNT),
+        Option(
+            "The attack's steps. Default: pgd 40, apgd 100, square 5000, pgm and wasserstein 15.",
+            POSITIVE_COUNT,
+        ),
     ] = None
     restarts: Annotated[int, Option("Random starts of pgd, apgd or square.", POSITIVE_COUNT)] = 1
     step_size: Annotated[
@@ -93,7 +96,8 @@ class AttackConfig:
         Option("The Wasserstein attack's penalties. Default: 20 down to 0.01.", POSITIVE),
     ] = ()
     kappa: Annotated[
-        float | None, Option("Scales its step. Default: the run's, else 1.", POSITIVE)
+        float | None,
+        Option("Scales the Wasserstein attack's step. Default: the run's, else 1.", POSITIVE),
     ] = None
     input_space: Annotated[
         str | None,
@@ -134,16 +138,28 @@ class CommandFlags:
     ] = ()
     max_robust_error: Annotated[
         float | None,
-        Option("Ends with status 3 unless the error is below this with 95% confidence.", _SHARE),
+        Option(
+            "Ends with status 3 unless the attacked error is below this, with 95% confidence.",
+            _SHARE,
+        ),
     ] = None
     max_certified_error: Annotated[
-        float | None, Option("The same for the certified error. It implies --certify.", _SHARE)
+        float | None,
+        Option(
+            "Ends with status 3 unless the certified error is below this. It implies --certify.",
+            _SHARE,
+        ),
     ] = None
     min_robust_recall: Annotated[
-        float | None, Option("The same for the recall of each attacked class, from below.", _SHARE)
+        float | None,
+        Option("Ends with status 3 unless each attacked class's recall is above this.", _SHARE),
     ] = None
     min_certified_recall: Annotated[
-        float | None, Option("The same for the certified recall. It implies --certify.", _SHARE)
+        float | None,
+        Option(
+            "Ends with status 3 unless the certified recall is above this. It implies --certify.",
+            _SHARE,
+        ),
     ] = None
     out: Annotated[
         str | None,

@@ -18,6 +18,11 @@ Groups = Mapping[str, Mapping[str, str]]
 class HelpWanted(Exception):
     """The command line holds --help. The message is the text to show."""
 
+    def __init__(self, message: str, summary: str = "", groups: Groups | None = None) -> None:
+        """The manual's reference is written from the `summary` and the `groups`."""
+        super().__init__(message)
+        self.summary, self.groups = summary, groups or {}
+
 
 def wants_full_help(argv: Sequence[str]) -> bool:
     return "--helpfull" in argv
@@ -34,7 +39,7 @@ def full_help(summary: str, groups: Groups) -> HelpWanted:
     for title, described in groups.items():
         lines += ["", f"{title}:", *_lines(described)]
     lines += ["", "--flagfile=FILE reads flags from a file, one to a line. Typed flags win."]
-    return HelpWanted("\n".join(lines))
+    return HelpWanted("\n".join(lines), summary, groups)
 
 
 def describe(flags: Mapping[str, Flag], *names: str) -> dict[str, str]:

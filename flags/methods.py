@@ -85,19 +85,22 @@ class MethodSettings:
             read=read_number_or_none,
         ),
     ] = _UNUSED
-    leash: Annotated[float, Option("No input moves by more target radii.", ABOVE_ONE)] = _UNUSED
+    leash: Annotated[float, Option("The largest move, in target radii.", ABOVE_ONE)] = _UNUSED
     proved_phi: Annotated[
-        bool, Option("Bounds phi with no ascent: by the network, or in l-inf by intervals.")
+        bool, Option("Minimises a certified bound on the adversarial loss, with no ascent.")
     ] = _UNUSED
     kappa: Annotated[float, Option("Scales the ascent's step.", POSITIVE)] = _UNUSED
     ascent_steps: Annotated[int, Option("The steps of the training adversary.", COUNT)] = _UNUSED
     softmin_lambda: Annotated[
-        float, Option("-inf trusts the best label, 0 averages, inf fears the worst.", NUMBER)
+        float,
+        Option(
+            "How the softmin weighs labels: -inf takes the best, 0 the mean, inf the worst.", NUMBER
+        ),
     ] = _UNUSED
     steer: Annotated[
         bool,
         Option(
-            "A moving average of the network says which labels and rows count. --nosteer gives "
+            "Takes a prior over labels from a moving average of the network. --nosteer gives "
             "the paper's objective."
         ),
     ] = _UNUSED
@@ -117,7 +120,9 @@ class MethodSettings:
         int, Option("Rounds of VAT's search for a direction.", POSITIVE_COUNT)
     ] = _UNUSED
     norm: Annotated[str, Option("The training adversary's norm: linf or l2.")] = _UNUSED
-    step_size: Annotated[float, Option("Its step, in radii.", POSITIVE)] = _UNUSED
+    step_size: Annotated[float, Option("The training adversary's step, in radii.", POSITIVE)] = (
+        _UNUSED
+    )
     ramp_steps: Annotated[
         int, Option("The adversary grows to full strength over these steps.", COUNT)
     ] = _UNUSED
@@ -137,7 +142,11 @@ class MethodSettings:
     ] = _UNUSED
     sdp_weight: Annotated[float, Option("Scales the SDP bound in the loss.", POSITIVE)] = _UNUSED
     sdp_loss: Annotated[
-        str, Option("cross_entropy or hinge.", one_of("cross_entropy", "hinge"))
+        str,
+        Option(
+            "The loss on the worst-case logits: cross_entropy or hinge.",
+            one_of("cross_entropy", "hinge"),
+        ),
     ] = _UNUSED
     sdp_rank: Annotated[int, Option("The rank of the SDP's factors.", POSITIVE_COUNT)] = _UNUSED
     bound_share: Annotated[

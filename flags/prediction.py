@@ -61,7 +61,9 @@ _GROUPS = {
     "Prediction": flags_of(PredictConfig),
     "Robustness of each answer": {name: EVAL_FLAGS[name] for name in _OF_THE_ATTACK}
     | _reworded("epsilon", "Adds whether an attack within this radius changes the answer.")
-    | _reworded("certify", "Adds whether that is proved impossible. Default radius: the run's."),
+    | _reworded(
+        "certify", "Adds whether the answer is proved to stand. Default radius: the run's."
+    ),
     "Data": {name: EVAL_FLAGS[name] for name in _OF_THE_DATA},
 }
 

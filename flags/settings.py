@@ -113,7 +113,7 @@ class Settings(MethodSettings, DataConfig):
     augment: Annotated[
         float, Option("The strength of warps and colour changes, or of noise.", AUGMENT)
     ]
-    steps: Annotated[int, Option("Updates of the weights.", COUNT)]
+    steps: Annotated[int, Option("The number of training steps.", COUNT)]
     batch_size: Annotated[int, Option("Labelled rows in a batch.", POSITIVE_COUNT)]
     optimizer: Annotated[str, Option("muon, adam or sgd.", one_of("muon", "adam", "sgd"))]
     learning_rate: Annotated[float, Option("The rate before any decay.", POSITIVE)]
@@ -134,10 +134,14 @@ class Settings(MethodSettings, DataConfig):
     ] = "last"
     batch_norm: Annotated[
         str,
-        Option("Whose statistics: clean, standard, per_pass (the paper's) or frozen.", BATCH_NORM),
+        Option(
+            "The statistics that batch norm uses: clean, standard, per_pass or frozen.", BATCH_NORM
+        ),
     ]
     eval_norm: Annotated[str, Option("The norm that the model is judged in: l2 or linf.")]
-    eval_epsilon: Annotated[float, Option("The radius that it is judged at.", NOT_NEGATIVE)]
+    eval_epsilon: Annotated[
+        float, Option("The radius that the model is trained and judged for.", NOT_NEGATIVE)
+    ]
     validate_every: Annotated[int, Option("Steps between rows of the history.", POSITIVE_COUNT)]
     seed: Annotated[int, Option("Decides first weights, batches and noise.", SEED)] = 0
     split_seed: Annotated[int, Option("Decides which rows are labelled.", SEED)]

@@ -51,7 +51,7 @@ class SuggestConfig:
     ] = None
     model: Annotated[
         str | None,
-        Option("A finished run. Adds a doubt to each label that looks wrong.", read=existing_path),
+        Option("A finished run. Marks each suspected label error.", read=existing_path),
     ] = None
     teacher: Annotated[
         str | None,
@@ -62,7 +62,8 @@ class SuggestConfig:
         ),
     ] = None
     ignore_labels: Annotated[
-        bool, Option("Takes no training row for labelled, as when sub-folders are no classes.")
+        bool,
+        Option("Treats every training row as unlabelled, as when sub-folders are not classes."),
     ] = False
     seed: Annotated[int, Option("Decides the clusters, and the rows for the test.", SEED)] = 0
 

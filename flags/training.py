@@ -42,7 +42,7 @@ _COMMON = (
 )
 _IN_BRIEF = {
     "teacher": f"Labels the unlabelled rows first. For photos, try {BEST_BACKBONE}.",
-    "steps": "Updates of the weights. The data chooses the default, which --dry_run shows.",
+    "steps": "The number of training steps. The data chooses the default, which --dry_run shows.",
 }
 
 

@@ -39,13 +39,13 @@ class TuneConfig:
         str | None,
         Option(
             "The validation error to minimise: robust (under the strong attack), clean or "
-            "certified. Default: certified for ibp, else robust.",
+            "certified. Default: certified for a model that is trained for proofs, else robust.",
             one_of("robust", "clean", "certified"),
         ),
     ] = None
     balanced: Annotated[
         bool | None,
-        Option("Every class weighs the same in it. Default: if one has thrice another's labels."),
+        Option("Every class weighs the same in the score. Default: on if a class is rare."),
     ] = None
     workers: Annotated[int, Option("Trials side by side on this machine.", POSITIVE_COUNT)] = 1
     worker_timeout: Annotated[

@@ -5,18 +5,41 @@ import tensorflow as tf
 
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """`-log softmax(logits)[label]`."""
+    """`-log softmax(logits)[label]`, for each row.
+
+    Args:
+        logits: a row of scores for each example.
+        labels: the class of each example.
+
+    Example:
+        losses = robustlab.cross_entropy(network(x), y)
+    """
     return -label_entry(tf.nn.log_softmax(logits), labels)
 
 
 def kl_divergence(p_logits: tf.Tensor, q_logits: tf.Tensor) -> tf.Tensor:
-    """`KL(p || q) = sum p log(p / q)`, in logarithms so that saturated logits stay finite."""
+    """`KL(p || q) = sum p log(p / q)`, in logarithms so that saturated logits stay finite.
+
+    Args:
+        p_logits, q_logits: the logits of the two distributions, a row for each example.
+
+    Example:
+        divergences = robustlab.kl_divergence(network(x), network(x + 0.1))
+    """
     log_p, log_q = tf.nn.log_softmax(p_logits), tf.nn.log_softmax(q_logits)
     return tf.reduce_sum(tf.exp(log_p) * (log_p - log_q), axis=-1)
 
 
 def margin(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """The margin operator: the label's logit less the largest other. Above 0 means right."""
+    """The label's logit less the largest other logit. Above 0, the answer is correct.
+
+    Args:
+        logits: a row of scores for each example.
+        labels: the class of each example.
+
+    Example:
+        margins = robustlab.margin(network(x), y)
+    """
     logits = tf.convert_to_tensor(logits)
     others = tf.where(is_label(labels, logits), logits.dtype.min, logits)
     # Not reduce_max: it shares the gradient among tied rivals, whose pulls can cancel.
@@ -63,7 +86,15 @@ def targeted_dlr(logits: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor) -> tf
 
 
 def ramp_loss(margins: tf.Tensor, margin: float = 1.0) -> tf.Tensor:
-    """1 up to a margin of 0, falling evenly to 0 at `margin`. It lies above the 0-1 loss."""
+    """1 up to a margin of 0, falling evenly to 0 at `margin`. It lies above the 0-1 loss.
+
+    Args:
+        margins: the margin of each example.
+        margin: where the loss reaches 0.
+
+    Example:
+        losses = robustlab.ramp_loss(robustlab.margin(network(x), y), margin=1.0)
+    """
     return tf.clip_by_value(1 - margins / margin, 0, 1)
 
 

@@ -11,12 +11,16 @@ def softmin(
     kept: tf.Tensor | None = None,
     prior_logits: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """`log(mean_y exp(lambda * values_y)) / lambda` over the last axis.
+    """`log(mean_y exp(lambda * values_y)) / lambda`, over the last axis.
 
-    It is the minimum at lambda = -inf, the mean at 0 and the maximum at +inf. Its gradient
-    is `softmax(lambda * values)`. Entries outside `kept` weigh nothing, but the mean still
-    divides by the number of all entries. With `prior_logits`, the mean is weighted by their
-    softmax over the kept entries.
+    Args:
+        values: a row of losses for each example, one for each label.
+        softmin_lambda: -inf gives the minimum, 0 the mean and inf the maximum.
+        kept: a mask. Other entries weigh nothing, but the mean still divides by all entries.
+        prior_logits: weighs the mean by their softmax over the kept entries.
+
+    Example:
+        soft = robustlab.softmin(tf.constant([[0.1, 2.0, 3.0]]), softmin_lambda=-1.0)
     """
     values = tf.convert_to_tensor(values)
     kept = tf.ones_like(values, tf.bool) if kept is None else kept

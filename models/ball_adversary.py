@@ -24,13 +24,17 @@ _NUDGE = 1e-3
 class BallAdversary:
     """Projected gradient ascent within `epsilon` of each input, for use in a `train_step`.
 
-    The loop and its GradientTape are `attacks.ascent.ascend`.
+    `ascend(step, loss)` returns the worst inputs, where `loss` maps logits to a value for each row.
 
     Attributes:
+        epsilon: the radius of the ball.
         norm: "linf" or "l2".
         steps: 1 is the fast mode, a single long step from a random start.
         step_size: in radii. The default is 2.5 / steps, and 1.25 for a single step.
         ramp_steps: the radius grows from 0 to `epsilon` over this many training steps.
+
+    Example:
+        adversary = robustlab.BallAdversary(epsilon=0.1, norm="linf", steps=5)
     """
 
     epsilon: float

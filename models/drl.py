@@ -11,9 +11,14 @@ from threat.box import Bounds
 
 @keras.saving.register_keras_serializable("robustlab")
 class DRL(Wasserstein):
-    """Minimises the mean over labelled rows of the adversarial loss
+    """Distributionally robust learning, from the labelled rows alone.
+
+    Minimises the mean over labelled rows of the adversarial loss
 
     phi(x, y) = sup_z  l(z, y) - gamma/2 ||z - x||^2.
+
+    Example:
+        robustlab.DRL(network, eval_epsilon=1).fit(x, y, epochs=1)
     """
 
     uses_unlabeled = False

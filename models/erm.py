@@ -12,7 +12,11 @@ from threat.box import Bounds
 
 @keras.saving.register_keras_serializable("robustlab")
 class ERM(Method):
-    """Empirical risk minimisation: the mean cross-entropy of the labelled rows."""
+    """Empirical risk minimisation: the mean cross-entropy of the labelled rows.
+
+    Example:
+        robustlab.ERM(network).fit(x, y, epochs=1)
+    """
 
     uses_unlabeled = False
 

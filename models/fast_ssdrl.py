@@ -20,6 +20,9 @@ class FastSSDRL(Wasserstein):
             clean input, and from 0 up the least likely one.
         steer: a teacher guesses, and only the rows that it is sure of count. False is the
             paper's objective. By default it is on where lambda is below 0.
+
+    Example:
+        robustlab.FastSSDRL(network, eval_epsilon=1).fit(x, y, epochs=1)
     """
 
     names: ClassVar = "F-SSDRL", "pseudo-labels"

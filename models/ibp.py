@@ -20,7 +20,9 @@ from threat.box import Bounds
 
 @keras.saving.register_keras_serializable("robustlab")
 class IBP(Method):
-    """Minimises, over the l-inf ball, with `m_k = f_y - f_k`,
+    """Certified training by interval bound propagation.
+
+    Minimises, over the l-inf ball, with `m_k = f_y - f_k`,
 
         mean l(-(1 - a) m(attacked x) - a lower_bound(m), y)  +  l1 * ||W||_1.
 
@@ -29,12 +31,16 @@ class IBP(Method):
 
     Args:
         epsilon: the radius to be proved.
+        l1: weighs the l1 norm of the kernels.
         bound_share: `a`. At 0 this is adversarial training, and at 1 pure intervals. A small
             share gives a better network, whose proofs take longer.
         overshoot: it trains at this multiple of `epsilon`.
         ascent_steps: those of the attack.
         ramp_steps: the radius grows from 0 over this many steps.
         steer: False leaves the unlabelled rows out, and saves that average's pass.
+
+    Example:
+        robustlab.IBP(network, epsilon=0.1).fit(x, y, epochs=1)
     """
 
     search_space: ClassVar = {"bound_share": "0.01:0.5", "overshoot": "1:2", "l1": L1_CHOICES}

@@ -21,7 +21,9 @@ _NEGLIGIBLE = 0.01  # Of a kernel's largest entry. Gradient steps never land exa
 
 @keras.saving.register_keras_serializable("robustlab")
 class L1Adversarial(BallMethod):
-    """Minimises the paper's objective (8), over the labelled rows:
+    """Adversarial training with an l1 penalty (Yin et al., 2019).
+
+    Minimises the paper's objective (8), over the labelled rows:
 
         mean max_{||z - x|| <= epsilon} l(z, y)  +  l1 * ||W||_1.
 
@@ -33,6 +35,9 @@ class L1Adversarial(BallMethod):
         l1: weighs the sum of the absolute values of all kernels. The authors' network code
             sums its loss over a batch of 50, so its coefficient is 50 times this one.
         gap_examples: the training and test rows that a run attacks for the robust gap.
+
+    Example:
+        robustlab.L1Adversarial(network, epsilon=0.1, l1=1e-4).fit(x, y, epochs=1)
     """
 
     search_space: ClassVar = {**BallMethod.search_space, "l1": L1_CHOICES}

@@ -19,6 +19,9 @@ class PseudoLabel(Method):
 
     Args:
         threshold: an unlabelled row counts only if its prediction is at least this probable.
+
+    Example:
+        robustlab.PseudoLabel(network, threshold=0.9).fit(x, y, epochs=1)
     """
 
     search_space: ClassVar = {"threshold": "0:0.99"}

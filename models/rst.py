@@ -14,11 +14,19 @@ from models.trades import TRADES
 
 @keras.saving.register_keras_serializable("robustlab")
 class RST(TRADES):
-    """TRADES on all rows, the unlabelled ones under the labels that a trained `teacher` gives.
+    """Robust self-training (Carmon et al., 2019).
+
+    TRADES on all rows, the unlabelled ones under the labels that a trained `teacher` gives.
 
     The teacher is never changed. It labels each batch as it comes, augmentation included;
-    the paper labels each image once. A run trains its own teacher, for `teacher_steps` plain
-    steps. The other arguments are those of `TRADES`.
+    the paper labels each image once.
+
+    Args:
+        teacher: a trained Keras model.
+        teacher_steps: the plain steps with which a run trains its own teacher.
+
+    Example:
+        robustlab.RST(network, teacher=linear, epsilon=0.1).fit(x, y, epochs=1)
     """
 
     def __init__(

@@ -29,7 +29,9 @@ _JITTER = 0.01
 
 @keras.saving.register_keras_serializable("robustlab")
 class SDP(Method):
-    """Trains a ReLU network with one hidden layer on worst-case logits, over the labelled rows:
+    """Certified training by a semidefinite bound (Raghunathan et al., 2018).
+
+    Trains a ReLU network with one hidden layer on worst-case logits, over the labelled rows:
 
         mean loss(f_k(x) + w * epsilon/4 * SDP_yk, y)  +  l1 * ||W1||_1.
 
@@ -42,6 +44,11 @@ class SDP(Method):
         ramp_steps: `w` grows from 0 over this many steps.
         sdp_loss: "cross_entropy" or "hinge".
         sdp_rank: the rank of the factors. Too low a rank underestimates the bound.
+        epsilon: the l-inf radius to be proved.
+        l1: weighs the l1 norm of the first layer.
+
+    Example:
+        robustlab.SDP(network, epsilon=0.1).fit(x, y, epochs=1)
     """
 
     search_space: ClassVar = {"sdp_weight": "0.3:1.2", "l1": L1_CHOICES}

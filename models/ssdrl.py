@@ -18,7 +18,9 @@ from threat.box import Bounds
 
 @keras.saving.register_keras_serializable("robustlab")
 class SSDRL(Wasserstein):
-    """Minimises
+    """Semi-supervised distributionally robust learning (Najafi et al., 2019).
+
+    Minimises
 
         mean_labelled phi(x, y)  +  mean_unlabelled softmin_y phi(x, y),
         phi(x, y) = sup_z  l(z, y) - gamma/2 ||z - x||^2.
@@ -28,11 +30,14 @@ class SSDRL(Wasserstein):
 
     Args:
         softmin_lambda: -inf trusts the best label, 0 averages, +inf fears the worst.
-        steer: weighs the softmin's labels by a teacher's prior. False is the paper's objective,
-            which weighs them evenly. By default it is on where lambda is below 0.
+        steer: weighs the labels by a prior from a moving average of the network. False gives
+            the paper's objective. By default it is on where lambda is below 0.
         label_tolerance: skips a label whose weight is bounded by this share of the largest.
             0 attacks every label, as the paper does.
         chunk_size: the (row, label) pairs in one pass. It bounds the memory, and changes no result.
+
+    Example:
+        robustlab.SSDRL(network, eval_epsilon=1).fit(x, y, epochs=1)
     """
 
     # From 0 up every label needs an ascent, and the paper found that much worse.

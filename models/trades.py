@@ -15,12 +15,20 @@ from threat.box import Bounds
 
 @keras.saving.register_keras_serializable("robustlab")
 class TRADES(BallMethod):
-    """With `R(x) = beta * max_{||z - x|| <= epsilon} KL(p(x) || p(z))`, minimises
+    """The trade-off between accuracy and robustness of Zhang et al. (2019).
+
+    With `R(x) = beta * max_{||z - x|| <= epsilon} KL(p(x) || p(z))`, minimises
 
         mean_labelled [l(x, y) + R(x)]  +  mean_unlabelled R(x).
 
     The weights' gradient flows through both arguments of the divergence. All passes share one
     dropout mask, so that it measures the perturbation alone.
+
+    Args:
+        beta: weighs the divergence under attack.
+
+    Example:
+        robustlab.TRADES(network, epsilon=0.1, beta=6).fit(x, y, epochs=1)
     """
 
     search_space: ClassVar = {**BallMethod.search_space, "beta": "1/2:10:times"}

@@ -21,7 +21,9 @@ _FINITE_DIFFERENCE = 1e-2  # The paper's 1e-6 is rounding noise in float32.
 
 @keras.saving.register_keras_serializable("robustlab")
 class VAT(Method):
-    """Minimises `mean_labelled l(x, y) + mean_unlabelled KL(p(x) || p(x + r))`, with p(x) fixed.
+    """Virtual adversarial training (Miyato et al., 2018).
+
+    Minimises `mean_labelled l(x, y) + mean_unlabelled KL(p(x) || p(x + r))`, with p(x) fixed.
 
     `r` has l2 length `epsilon` and points where the divergence grows fastest; `x + r` is then
     clipped to the bounds. All passes share one dropout mask, so the divergence measures `r`
@@ -30,6 +32,9 @@ class VAT(Method):
     Args:
         epsilon: the length of `r`. By default twice the data's usual l2 radius.
         power_iterations: the rounds of the search for its direction.
+
+    Example:
+        robustlab.VAT(network, epsilon=2).fit(x, y, epochs=1)
     """
 
     search_space: ClassVar = {"epsilon": "1/3:3:times"}

@@ -34,19 +34,17 @@ class Wasserstein(Method):
     """A method whose adversary moves inputs at a penalty of `gamma/2 ||z - x||^2`.
 
     Args:
-        gamma: a smaller one makes a stronger adversary. Given alone it stays fixed, as in the
-            papers.
-        kappa: scales the ascent's step, `kappa / (gamma (t + 1))`.
-        ascent_steps: how many steps look for the worst input.
-        target_radius: adapts gamma until inputs move by this mean l2 distance. With neither it
-            nor gamma, it follows the data's usual radius.
-        leash: no input moves by more target radii. Else a few rows meet the mean by
-            overshooting, at such a cost that the softmin takes their wrong labels for the best.
-        proved_phi: bounds phi from above in closed form, in place of an ascent. It is the default
-            for the networks "lipschitz" and "ramps". Any other needs a `linf_radius`. On "ramps"
-            it is the worst loss within `eval_epsilon`, and there is no gamma.
-        linf_radius: a proved phi then comes from interval bounds within this l-inf distance.
-        ramp_steps: that distance grows from 0 over this many steps.
+        gamma: the penalty on moving an input. A smaller gamma makes a stronger adversary. If you
+            give gamma without `target_radius`, it stays fixed, as in the paper.
+        kappa: scales the ascent's step, which is `kappa / (gamma (t + 1))`.
+        ascent_steps: how many gradient steps look for the worst input.
+        target_radius: gamma is adapted until inputs move by this mean l2 distance.
+        leash: the largest radius, as a multiple of `target_radius`. Without this limit, a few
+            rows would move so far that the softmin preferred their wrong labels.
+        proved_phi: minimises a certified bound on the adversarial loss, with no ascent. It is
+            the default for the networks "lipschitz" and "ramps". Others need a `linf_radius`.
+        linf_radius: the certified bound comes from interval arithmetic within this l-inf radius.
+        ramp_steps: `linf_radius` grows from 0 over this many steps.
     """
 
     search_space: ClassVar = {"gamma": "1/8:4:times", "target_radius": "1/3:3:times"}
@@ -78,9 +76,9 @@ class Wasserstein(Method):
         self.linf_radius = NOT_NEGATIVE.check_given("linf_radius", linf_radius)
         self.ramp_steps = COUNT.check("ramp_steps", ramp_steps)
         if proved_phi and linf_radius is None and not _has_its_own_bound(network):
-            raise InputError("In l2, a proved phi needs the network lipschitz or ramps.")
+            raise InputError("In l2, proved_phi needs the network lipschitz or ramps.")
         if proved_phi and (ascent_steps or kappa != KAPPA):
-            raise InputError("A proved phi takes no ascent. Drop ascent_steps and kappa.")
+            raise InputError("With proved_phi there is no ascent. Drop ascent_steps and kappa.")
         # 0 until it has been adapted.
         self._adapted_gamma = self.add_weight(
             (), "zeros", trainable=False, aggregation="only_first_replica", name="gamma"
@@ -148,7 +146,7 @@ class Wasserstein(Method):
         robust, plain = cls.names if guesses else Wasserstein.names
         name = robust if settings.ascent_steps or settings.proved_phi else plain
         steered = "steered " if guesses and settings.steer else ""
-        return steered + name + (" with a proved phi" if settings.proved_phi else "")
+        return steered + name + (" with a certified bound" if settings.proved_phi else "")
 
     def training_threat(self) -> Threat | None:
         return Threat(L2, math.inf, self.box) if self.ascent_steps else None

@@ -6,13 +6,19 @@ import math
 
 @dataclasses.dataclass(frozen=True)
 class Bound:
-    """Attributes:
-    name: the theorem, and what it bounds.
-    terms: they add up to `value`.
-    quantities: the norms, constants and estimates behind the terms.
-    notes: its assumptions, and how they were met.
-    vacuous_from: the value from which it says nothing: 1 for an error.
-    status: "proved" or "estimate", for a bound that rests on suprema of a loss.
+    """A bound of either paper. `print` shows its terms, and whether it is vacuous.
+
+    Attributes:
+        name: the theorem, and what it bounds.
+        terms: they add up to `value`.
+        quantities: the norms, constants and estimates behind the terms.
+        notes: its assumptions, and how they were met.
+        vacuous_from: the value from which it says nothing: 1 for an error.
+        status: "proved" or "estimate", for a bound that rests on suprema of a loss.
+
+    Example:
+        bound = robustlab.linear_margin_bound(linear, x, y)
+        print(bound.value, bound.is_vacuous)
     """
 
     name: str

@@ -18,7 +18,16 @@ _DRAWS_AT_ONCE = 50
 
 
 class Complexities(NamedTuple):
-    """Theorem 2 of Yin et al. says `lower <= adversarial <= upper`."""
+    """Theorem 2 of Yin et al. says `lower <= adversarial <= upper`.
+
+    Attributes:
+        natural, adversarial: the two Rademacher complexities.
+        lower, upper: the two sides of the theorem.
+
+    Example:
+        found = robustlab.linear_complexities(x, y % 2, epsilon=0.1)
+        print(found.lower, found.adversarial, found.upper)
+    """
 
     natural: float
     adversarial: float
@@ -36,10 +45,19 @@ def linear_complexities(
     draws: int = DRAWS,
     seed: int = 0,
 ) -> Complexities:
-    """Monte Carlo complexities of `{y <w, x> : ||w||_p <= weight_limit}`, and Theorem 2's sides.
+    """The Rademacher complexities of linear classifiers, by Monte Carlo, and Yin's Theorem 2.
 
-    `y` holds two classes, such as -1 and 1 or 0 and 1. Both complexities use the same draws,
-    each with its negative: with separate draws, noise alone could break the inequality.
+    Both complexities use the same draws, each with its negative. With separate draws, noise alone
+    could break the theorem's inequality.
+
+    Args:
+        x, y: the inputs, and labels of two classes.
+        epsilon: the l-inf radius.
+        p, weight_limit: the classifiers are those with `||w||_p <= weight_limit`.
+        draws, seed: how many sign vectors are drawn, and their seed.
+
+    Example:
+        print(robustlab.linear_complexities(x, y % 2, epsilon=0.1, p=1))
     """
     rows, labels = np.asarray(x, np.float64).reshape(len(np.asarray(x)), -1), np.ravel(y)
     if len(labels) != len(rows) or len(np.unique(labels)) > 2:

@@ -25,6 +25,15 @@ def rho_lambda(phi: ArrayLike, y: ArrayLike, softmin_lambda: float) -> float:
     """`mean softmin_y phi(x, y) - mean phi(x, true y)` on held-out labelled rows (Definition C.2).
 
     Where it is not negative, the unlabelled term does not understate the true risk.
+
+    Args:
+        phi: the table from `adversarial_losses`.
+        y: the labels of its rows.
+        softmin_lambda: that of SSDRL's objective.
+
+    Example:
+        phi = robustlab.adversarial_losses(network, x, gamma=1)
+        print(robustlab.rho_lambda(phi, y, softmin_lambda=-1))
     """
     (table,), labels = _tables([phi], y)
     soft = np.asarray(softmin(table, NUMBER.check("softmin_lambda", softmin_lambda)))
@@ -35,6 +44,14 @@ def least_safe_lambda(phi: ArrayLike, y: ArrayLike) -> float:
     """The least lambda at which `rho_lambda` is not negative (Eq. C.10). It may be infinite.
 
     For a set of models, take the largest of theirs.
+
+    Args:
+        phi: the table from `adversarial_losses`.
+        y: the labels of its rows.
+
+    Example:
+        phi = robustlab.adversarial_losses(network, x, gamma=1)
+        print(robustlab.least_safe_lambda(phi, y))
     """
     if rho_lambda(phi, y, -_FARTHEST_LAMBDA) >= 0 and rho_lambda(phi, y, -math.inf) >= 0:
         return -math.inf
@@ -54,6 +71,16 @@ def minimum_supervision_ratio(
     The safe models are those with `rho_lambda >= 0`. GAP and Gamma are the least excess, among
     the others, of mean phi and of rho_lambda over the model with the least mean phi. This is the
     least eta in [0, 1] with `GAP + (1 - eta) min(Gamma, 0) >= zeta`, or 1 if there is none.
+
+    Args:
+        phis: for each model, the table from `adversarial_losses`.
+        y: the labels of their rows.
+        softmin_lambda: that of SSDRL's objective.
+        zeta: the gap that the theorem asks for.
+
+    Example:
+        phi = robustlab.adversarial_losses(network, x, gamma=1)
+        print(robustlab.minimum_supervision_ratio([phi], y, softmin_lambda=-1))
     """
     tables, labels = _tables(phis, y)
     risks = np.array([_at(table, labels).mean() for table in tables])
@@ -73,9 +100,18 @@ def monge_complexity(
 ) -> Bound:
     """The semi-supervised Monge complexity `eta g_l + (1 - eta) g_ul` of a finite set of models.
 
-    Each table holds `sup loss(z, label)` within the transport cost, and `y` is -1 for an
-    unlabelled row. `g_l` is the Rademacher complexity on the labelled rows, and `g_ul` the sum
-    over labels of that on the unlabelled rows.
+    `g_l` is the Rademacher complexity on the labelled rows. `g_ul` is that on the unlabelled rows,
+    summed over the labels.
+
+    Args:
+        worst_losses: for each model, the table from `worst_ramp_losses`.
+        y: the labels of their rows, with -1 for an unlabelled row.
+        loss_bound: the largest value that the loss can take.
+        seed: decides the sign vectors.
+
+    Example:
+        worst = robustlab.worst_ramp_losses(network, x, rho=0.1)
+        print(robustlab.monge_complexity([worst], y))
     """
     tables, labels = _tables(worst_losses, y, may_be_unlabeled=True)
     is_labeled, classes = labels != UNLABELED, tables.shape[-1]

@@ -21,14 +21,19 @@ _CELLS, _ROWS, _TABLE_ENTRIES = 32, 256, 2**16
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class WassersteinBound:
-    """For every gamma, the mean cross-entropy of these examples stays below `gamma rho + mean phi`
-    however they are moved at a mean cost of rho. A distance r costs `r^2 / 2`.
+    """A bound on some examples' mean cross-entropy, however they are moved.
+
+    At a mean cost of rho, it is at most `gamma rho + mean phi` for every gamma. A distance r
+    costs `r^2 / 2`. `at(rho)` gives the least of those values.
 
     Attributes:
         gammas, mean_phi: the lines whose lower envelope is the bound.
         is_proved: for each gamma, whether `mean_phi` is a proved upper bound. Otherwise an ascent
             found it from below, and the line is an estimate.
         costs, losses: the mean cost and loss that the attack at each gamma reached.
+
+    Example:
+        print(robustlab.wasserstein_bound(network, x, y, gammas=[0.3, 3]).at(0.5))
     """
 
     gammas: np.ndarray

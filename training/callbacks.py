@@ -23,7 +23,7 @@ _EARLY, _EARLY_ROWS = 0.2, 64  # Of the steps. By then the adversary has its ful
 
 
 class Publish(keras.callbacks.Callback):
-    """Keeps the published twin at the network's weights, or at their moving average."""
+    """Keeps the published copy at the network's weights, or at their moving average."""
 
     def __init__(self, state: RunState, momentum: float) -> None:
         super().__init__()
@@ -91,7 +91,8 @@ class Validate(keras.callbacks.Callback):
         rows, settings = self._plan.split.validation, self._plan.settings
         if settings.keep == "best":
             return rows
-        trained = settings.validate_every * (settings.batch_size + settings.unlabeled_batch_size)
+        batch_rows = settings.batch_size + (settings.unlabeled_batch_size or 0)
+        trained = settings.validate_every * batch_rows
         return rows[: max(trained // _TRAINED_PER_ATTACKED, _LEAST_ATTACKED)]
 
     def _may_all_break(self) -> bool:

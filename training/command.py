@@ -22,12 +22,14 @@ from training.summary import describe_plan, describe_settings
 def train(network: Any = None, x: Any = None, y: Any = None, **flags: Any) -> Path:
     """Does what train.py does with these flags, and returns the run folder.
 
-    For example `train(method="ssdrl", labels=100, out="runs/few")`, or `train(model, x, y)`.
-
     Args:
         network: the flag of that name, or a Keras model, which is left as it is.
         x, y: arrays in place of a `dataset`, with -1 where the label is unknown. Beside them,
             `test_dataset` and `validation_dataset` are pairs (x, y), and `unlabeled_dataset` an x.
+        **flags: those of train.py. A DataFrame may stand for any table's file.
+
+    Example:
+        run = robustlab.train(network, x, y, method="drl", steps=20, out="runs/mine")
     """
     if x is not None:
         if "dataset" in flags:

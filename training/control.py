@@ -28,11 +28,11 @@ def check_control(plan: Plan, method: Method) -> None:
         )
 
 
-def record_control(plan: Plan, run: RunFolder, twin: RunFolder) -> str:
+def record_control(plan: Plan, run: RunFolder, baseline: RunFolder) -> str:
     """Adds the comparison to the run's result, once, and returns it in words."""
     result = run.result()
     if "control" not in result:
-        result["control"] = control = _compare(plan, run, twin)
+        result["control"] = control = _compare(plan, run, baseline)
         if any(control[kind]["interval"][0] > 0 for kind in ("clean", "attacked")):
             result["warnings"].append(
                 f"{control['verdict']} They may differ in kind from the labelled ones. Look at "
@@ -64,9 +64,9 @@ def _compare(plan: Plan, *runs: RunFolder) -> dict[str, Any]:
     return pairs | threat | {"verdict": verdict(pairs)}
 
 
-def _paired(wrong: np.ndarray, twins: np.ndarray) -> dict[str, Any]:
-    difference, *interval = paired_difference(wrong, twins)
-    errors = {"error": wrong.mean().item(), "labels_only_error": twins.mean().item()}
+def _paired(wrong: np.ndarray, baseline_wrong: np.ndarray) -> dict[str, Any]:
+    difference, *interval = paired_difference(wrong, baseline_wrong)
+    errors = {"error": wrong.mean().item(), "labels_only_error": baseline_wrong.mean().item()}
     return errors | {"difference": difference, "interval": interval, "examples": len(wrong)}
 
 

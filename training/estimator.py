@@ -27,7 +27,7 @@ _OF_A_FOLDER = {"out", "report", "control", "dataset", "test_dataset", "label_co
 
 
 class RobustClassifier(ClassifierMixin, BaseEstimator):
-    """Trains as train.py does, on every row that it is given, and leaves no folder behind.
+    """A scikit-learn classifier that trains as train.py does, and leaves no folder behind.
 
     Args:
         **flags: those of train.py, such as `eval_epsilon`, `threat` and `target`. An array's
@@ -38,8 +38,9 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         model_: the trained Keras model, which takes the encoded columns.
 
     Example:
-        classifier = RobustClassifier(threat="threat.csv", target="good").fit(frame, labels)
-        classifier.predict_proofs(new_frame)
+        rows = np.random.default_rng(0).normal(size=(200, 4))
+        classifier = robustlab.RobustClassifier(steps=20).fit(rows, rows[:, 0] > 0)
+        print(classifier.predict_proofs(rows))
     """
 
     def __init__(self, **flags: Any) -> None:

@@ -15,9 +15,9 @@ from training.probe import Fit
 @dataclasses.dataclass
 class RunState:
     """Attributes:
-    published: a float32 twin of the method's network on one device, which is validated and
+    published: a float32 copy of the method's network on one device, which is validated and
         exported. It holds the moving average of the weights, or a copy of them.
-    best_weights: the twin's weights at the best row of the history, with --keep=best.
+    best_weights: the copy's weights at the best row of the history, with --keep=best.
     probe: the fit of a run that has only a head, and so no checkpoint.
     warm_weights: the network's weights when the unlabelled term began.
     """
@@ -37,7 +37,7 @@ class RunState:
         return time.monotonic() - self.started
 
     def final_network(self) -> keras.Model:
-        """The twin, set to the weights that are to be exported."""
+        """The copy, set to the weights that are to be exported."""
         if self.best_weights:
             self.published.set_weights(self.best_weights)
         return self.published

@@ -102,7 +102,9 @@ def _interval_lines(plan: Plan) -> list[str]:
         0.1, independent_count(plan.dataset.identities[test if len(test) else labeled])
     )
     kind = "test" if len(test) else "cross-validated"
-    lines = [f"Interval: a {kind} error of 10% would be known to lie from {low:.1%} to {high:.1%}"]
+    lines = [
+        f"Interval: a {kind} error of 10% would have a 95% interval of {low:.1%} to {high:.1%}"
+    ]
     if not len(test):
         lines.append(
             "Note:     a held-out fifth would say too little, so the head learns from every label."
@@ -150,7 +152,7 @@ def describe_result(result: dict[str, Any], folder: Path) -> str:
         f"{', '.join(result['additions']) or 'nothing'}",
         *_gap_lines(result),
         *(f"Warning:  {warning}" for warning in result["warnings"]),
-        f"The run is in {shown}. To attack it, evaluate with --model={shown}",
+        f"The run is in {shown}. To attack it, run eval.py with --model={shown}",
     ]
     if not result["test_examples"]:
         lines[-1] += " and a --test_dataset"

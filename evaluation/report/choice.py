@@ -70,15 +70,18 @@ def _advice(
     uses = ", or where ".join(words for words, holds in reasons.items() if holds)
     gain = 100 * (student["clean_error"] - teacher["clean_error"])
     is_clear = interval(teacher["clean_error"], examples)[1] < student["clean_error"]
-    sentences = [
-        f"Ship the teacher where the images can be trusted: its error is {gain:.1f} points lower"
-        f"{'' if is_clear else ', though on too few images to be sure'}."
-        if gain > 0
-        else "The student is no less accurate on these images.",
-        f"Ship the student where {uses}." * bool(uses),
-        "Neither has been shown to stand this attack." * (not withstands),
-    ]
-    return " ".join(filter(None, sentences))
+    sentences = ["The student is no less accurate on these images."]
+    if gain > 0:
+        caveat = "" if is_clear else ", though on too few images to be sure"
+        sentences = [
+            "Ship the teacher where the images can be trusted: its error is "
+            f"{gain:.1f} points lower{caveat}."
+        ]
+    if uses:
+        sentences.append(f"Ship the student where {uses}.")
+    if not withstands:
+        sentences.append("Neither model has been shown to withstand this attack.")
+    return " ".join(sentences)
 
 
 def _milliseconds(model: dict[str, Any]) -> str:

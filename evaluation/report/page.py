@@ -14,15 +14,15 @@ from evaluation.attack_result import AttackResult
 from evaluation.report.choice import choice_table
 from evaluation.report.columns import threat_table
 from evaluation.report.figures import as_png, as_svg, has_every_glyph
-from evaluation.report.plain_words import alarms, baseline_words
+from evaluation.report.plain_words import alarms, baseline_words, next_step, verdict_words
 from evaluation.report.plots import (
     MOST_CLASSES_DRAWN,
     exhibit_images,
     plot_band,
     plot_classes,
     plot_errors,
-    plot_guarantees,
     plot_recalls,
+    plot_shift,
     plot_wasserstein,
 )
 from evaluation.report.sign_off import evidence_table
@@ -44,7 +44,7 @@ def render_report(
             "strength": strength_of(model["results"][model["main_result"]]),
             "class_plot": plot_classes(model),
             "wasserstein_plot": "wasserstein" in model and plot_wasserstein(model["wasserstein"]),
-            "guarantee_plot": "curves" in model and plot_guarantees(header, model),
+            "shift_plot": "curves" in model and plot_shift(header, model),
             "verifier": model.get("certificates") and verifier_words(model),
             "band_plot": header["settings"]["certify"]
             and model.get("certificates")
@@ -54,7 +54,7 @@ def render_report(
             "attacked_rows": model.get("attacked_rows"),
             "baseline_table": model.get("baseline") and baseline_table(model),
             "baseline_words": " ".join(baseline_words(model)),
-            "summary": model["summary"][len(baseline_words(model)) :],
+            "verdict": " ".join(verdict_words(model)),
             "recall_plot": "operating_point" in model and plot_recalls(model),
             "gallery": _gallery(result),
         }
@@ -64,6 +64,7 @@ def render_report(
         "report.html.j2",
         **header,
         models=sections,
+        next_step=next_step(models),
         evidence=evidence_table(header, models),
         choice_table=header["choice"] and choice_table(header["choice"]),
         threat_table=threat_table((header["threat"] or {}).get("columns", [])),

@@ -1,4 +1,4 @@
-"""The sentences that a report opens with."""
+"""What a report says in sentences: each model's verdict, and the one next step."""
 
 import math
 import re
@@ -9,44 +9,56 @@ from evaluation.checks import NOT_CONSTANT, is_about_the_attack
 from evaluation.report.columns import amount, column_moves, moves_in_brief
 from evaluation.report.tables import strength_of
 from evaluation.subjects.subject import Subject
-from flags.evaluation import AttackConfig
 from threat.norms import LINF, Norm
 
 PROVABLE = "For a model that comes with its proof, train with --network=lipschitz."
 
 
-def plain_summary(
-    record: dict[str, Any], subject: Subject, norm: Norm, config: AttackConfig
-) -> list[str]:
-    row = record["results"][record["main_result"]]
+def plain_summary(record: dict[str, Any], has_searched: bool) -> list[str]:
+    """The verdict, and then the next step."""
+    if _main_row(record)["epsilon"] is None:
+        return []
+    return [*baseline_words(record), *verdict_words(record), next(_advice(record, has_searched))]
+
+
+def verdict_words(record: dict[str, Any]) -> list[str]:
+    row = _main_row(record)
     if row["epsilon"] is None:
         return []
-    clean, attacked, count = record["clean_error"], row["robust_error"], len(subject.labels)
-    reach = what_it_means(subject, norm, row["epsilon"])
-    proved = row.get("certified_error")
-    band = f"at least {attacked:.1%}" if proved is None else f"{attacked:.1%} to {proved:.1%}"
-    band = f"exactly {attacked:.1%}" if proved == attacked else band
-    attacked_classes = [one for one in record["classes"] if one["is_attacked"]]
-    worst = min(attacked_classes, key=lambda one: one["attacked_recall"])
-    if subject.target is not None:
-        reach += f" The attacker wants the class {subject.class_names[subject.target]}."
-    return [
-        *baseline_words(record),
-        *operating_words(record, worst),
-        f"The model is wrong on {clean:.1%} of {count:,} examples, and on {band} under attack. "
-        f"Always answering the commonest class is wrong on {record['majority_error']:.1%}.",
-        reach,
-        *shift_words(row),
-        *([] if "operating_point" in record else [_worst_class(worst)]),
-        next(_advice(record, row, worst, config.certify)),
-    ]
+    if "operating_point" in record:
+        return _operating_words(record)
+    attacked, certified = row["robust_error"], row.get("certified_error")
+    if certified is None:
+        error = f"at least {attacked:.2%}. No upper limit is proved"
+    elif certified == attacked:
+        error = f"proved to be exactly {attacked:.2%}"
+    else:
+        error = f"at least {attacked:.2%}, and proved to be at most {certified:.2%}"
+    return [f"At radius {row['epsilon']:.4g}, the error under attack is {error}."]
 
 
-def _worst_class(worst: dict[str, Any]) -> str:
-    return (
-        f"The worst class is {worst['name']}: {worst['clean_recall']:.0%} of it is recognised, and "
-        f"{worst['attacked_recall']:.0%} under attack."
-    )
+def next_step(models: list[dict[str, Any]]) -> str:
+    """Of several models: for one that failed a check, or else for the one that is best proved."""
+
+    def urgency(record: dict[str, Any]) -> tuple[bool, float]:
+        certified = _main_row(record).get("certified_error")
+        has_failed = any(check["status"] == "fail" for check in record["checks"])
+        return has_failed, -1.0 if certified is None else -certified
+
+    record = max(models, key=urgency)
+    if not record["summary"]:
+        return ""
+    title = f"Next step for {record['name']}" if len(models) > 1 else "Next step"
+    return f"{title}: {record['summary'][-1]}"
+
+
+def _main_row(record: dict[str, Any]) -> dict[str, Any]:
+    return record["results"][record["main_result"]]
+
+
+def _worst_class(record: dict[str, Any]) -> dict[str, Any]:
+    attacked = (one for one in record["classes"] if one["is_attacked"])
+    return min(attacked, key=lambda one: one["attacked_recall"])
 
 
 def baseline_words(record: dict[str, Any]) -> list[str]:
@@ -69,16 +81,14 @@ def baseline_words(record: dict[str, Any]) -> list[str]:
     ]
 
 
-def operating_words(record: dict[str, Any], attacked: dict[str, Any]) -> list[str]:
-    if "operating_point" not in record:
-        return []
-    point, row = record["operating_point"], record["results"][record["main_result"]]
+def _operating_words(record: dict[str, Any]) -> list[str]:
+    point, row, attacked = record["operating_point"], _main_row(record), _worst_class(record)
     stated, rate = point["stated_false_positive_rate"], f"{point['false_positive_rate']:.1%}"
     if stated:
         rate += f" on these examples (set for {100 * stated:.3g}%)"
     sentences = [
-        f"At a false-positive rate of {rate}, it catches {attacked['clean_recall']:.1%} of the "
-        f"class {attacked['name']}, and at most {attacked['attacked_recall']:.1%} under attack."
+        f"At a false-positive rate of {rate}, the model catches {attacked['clean_recall']:.1%} of "
+        f"the class {attacked['name']}, and at most {attacked['attacked_recall']:.1%} under attack."
     ]
     if attacked["certified_recall"] is not None:
         sentences.append(f"It is proved to catch {attacked['certified_recall']:.1%}.")
@@ -110,63 +120,54 @@ def alarms(record: dict[str, Any]) -> Iterator[str]:
             yield f"The check that {check['name']} did not pass. {check['detail']}"
 
 
-def shift_words(row: dict[str, Any]) -> list[str]:
-    if row["shift_error"] is None or row["shift_error"] >= 1:
-        return []
-    return [
-        f"Under any shift of the test distribution that moves inputs by {row['epsilon']:.4g} in "
-        f"root mean square, the error is at most {row['shift_error']:.1%}, with 95% confidence."
-    ]
-
-
 def what_it_means(subject: Subject, norm: Norm, radius: float) -> str:
-    features, start = math.prod(subject.input_shape), f"At radius {radius:.4g} the attacker may"
     if subject.columns:
-        return f"{start} {moves_in_brief(column_moves(subject, radius)[0], norm)}."
-    return f"{start} {move_in_words(subject.space, norm, radius, features)}."
+        move = moves_in_brief(column_moves(subject, radius)[0], norm)
+    else:
+        move = move_in_words(subject.space, norm, radius, math.prod(subject.input_shape))
+    return f"At radius {radius:.4g} the attacker may {move}."
 
 
 def move_in_words(space: str, norm: Norm, radius: float, features: int) -> str:
-    each, is_shared = radius / norm.diagonal(features), norm is not LINF
+    each = radius / norm.diagonal(features)
     if space in ("pixel", "signed"):
-        levels = amount(each * 255 / (1 + (space == "signed")))
-        return (
-            f"change every pixel by {levels} of 255 levels{', or fewer pixels by more' * is_shared}"
-        )
-    unit = " standard deviations" * (space == "standard")
-    return f"move every value by {amount(each)}{unit}{', or fewer by more' * is_shared}"
+        levels = each * 255 / 2 if space == "signed" else each * 255
+        words, fewer = f"change every pixel by {amount(levels)} of 255 levels", "fewer pixels"
+    else:
+        unit = " standard deviations" if space == "standard" else ""
+        words, fewer = f"move every value by {amount(each)}{unit}", "fewer values"
+    return words if norm is LINF else f"{words}, or {fewer} by more"
 
 
-def _advice(
-    record: dict[str, Any], row: dict[str, Any], worst: dict[str, Any], has_searched: bool
-) -> Iterator[str]:
-    """The most pressing first."""
-    clean, attacked = record["clean_error"], row["robust_error"]
+def _advice(record: dict[str, Any], has_searched: bool) -> Iterator[str]:
+    """The most pressing comes first."""
+    row, worst, point = _main_row(record), _worst_class(record), record.get("operating_point")
+    is_certified = row.get("certified_error") is not None
     failed = [check for check in record["checks"] if check["status"] == "fail"]
     if any(check["name"] == NOT_CONSTANT for check in failed):
-        yield "Over the classes, it does little better than a constant. See the check's advice."
-    if not all(map(is_about_the_attack, failed)) or (failed and row.get("certified_error") is None):
-        yield "A check failed, so do not rely on these figures. Follow its advice below first."
+        yield "Follow the failed check's advice. The model is little better than a constant answer."
+    if not all(map(is_about_the_attack, failed)) or (failed and not is_certified):
+        yield "Follow the failed check's advice before you rely on these figures."
     if failed and row["undecided"]:
-        yield "A check on the attack failed, so rely on the certified error alone."
-    point = record.get("operating_point")
+        yield "Rely on the certified error alone, since a check on the attack failed."
     if point and not point["stated_false_positive_rate"]:
-        yield "Next, choose where its threshold stands: train with --false_positive_rate."
+        yield "Train with --false_positive_rate, to choose where the threshold stands."
     if worst["clean_recall"] < 0.5 and not point:
-        yield "Next, label more of that class, or train with --class_weights=balanced."
-    if attacked > clean + 0.25:
-        has_adversary = re.search("DRL|TRADES|RST|IBP|SDP|adversarial", record["objective"] or "")
-        yield "The attack costs much. Next, " + (
-            "train at this radius or a larger one, or for more --steps."
-            if has_adversary
-            else "train against it: --method=ssdrl."
+        yield (
+            f"Label more of the class {worst['name']}, or train with --class_weights=balanced. "
+            f"The model finds only {worst['clean_recall']:.0%} of it."
         )
-    is_for_proofs = re.search("IBP|proved", record["objective"] or "")
-    other = "" if is_for_proofs else f" {PROVABLE}"
-    if row.get("certified_error") is None:
-        yield f"A better attack may exist. Next, pass --certify for a proved upper limit.{other}"
+    objective = record["objective"] or ""
+    if row["robust_error"] > record["clean_error"] + 0.25:
+        if re.search("DRL|TRADES|RST|IBP|SDP|adversarial", objective):
+            yield "Train at this radius or for more --steps, since the attack adds many errors."
+        yield "Train with --method=ssdrl, since the attack adds many errors."
+    if not is_certified:
+        if re.search("DRL", objective):  # Its verifier's bounds would be loose.
+            yield PROVABLE
+        yield "Pass --certify for a proved upper limit on the error."
     if row["undecided"] > 0.01 and record["certificates"] != ["ramps"]:
-        more = "raise --certify_seconds" if has_searched else "pass --certify"
-        yield f"To narrow that range, {more}.{other}"
+        more = "Raise --certify_seconds" if has_searched else "Pass --certify"
+        yield f"{more} to narrow the gap between the attacked and the certified error."
     gate = "--min_certified_recall" if point else "--max_certified_error"
-    yield f"To hold later models to this, pass {gate} in your build."
+    yield f"Pass {gate} in your build, to hold later models to this result."

@@ -1,12 +1,14 @@
 """The report's plots, drawn from the records of report.json."""
 
+import itertools
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from evaluation.attack_result import Exhibit
-from evaluation.report.figures import literal, panels, plain_log_axis
+from evaluation.report.figures import COLORS, literal, panels, plain_log_axis
 from theory.wasserstein import WassersteinBound
 from threat.norms import norm_named
 
@@ -14,48 +16,23 @@ MOST_CLASSES_DRAWN = 30
 
 
 def plot_errors(header: dict[str, Any], models: list[dict[str, Any]]) -> Figure:
-    """Error against the attack's strength; beside it the adversarial loss, where there is one."""
+    """Error against the attack's strength; beside it the adversarial loss, where there is one.
+
+    Nothing was measured between two strengths, so no line joins them.
+    """
     has_loss = "adversarial_loss" in models[0]["results"][0]
     is_penalized = header["attack"] == "wasserstein"
     figure, axes = panels(1 + has_loss, width=5.2 if has_loss else 7, height=3.8)
-    for model in models:
+    for model, color in zip(models, itertools.cycle(COLORS)):
         results = model["results"]
         strengths = [1 / row["gamma"] if is_penalized else row["epsilon"] for row in results]
+        _draw_certified(axes[0], model, color)
+        _draw_attacked(axes[0], model, strengths, color)
         if has_loss:
-            axes[1].plot(
-                strengths, np.array([row["adversarial_loss"] for row in results], float), marker="o"
-            )
-        if not is_penalized and strengths[0] > 0:
-            clean = {
-                "robust_error": model["clean_error"],
-                "interval": model["clean_interval"],
-                "certified_error": model["clean_error"],
-            }
-            strengths, results = [0, *strengths], [clean, *results]
-        errors = [100 * row["robust_error"] for row in results]
-        (line,) = axes[0].plot(strengths, errors, marker="o", label=literal(model["name"]))
-        low, high = 100 * np.array([row["interval"] for row in results]).T
-        axes[0].fill_between(strengths, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-        if model.get("certificates"):
-            certified, color = [100 * row["certified_error"] for row in results], line.get_color()
-            axes[0].plot(
-                strengths, certified, "s--", color=color, label=f"{line.get_label()}, certified"
-            )
-            axes[0].fill_between(
-                strengths,
-                errors,
-                certified,
-                facecolor="none",
-                edgecolor=color,
-                hatch="//",
-                alpha=0.35,
-                linewidth=0,
-                label="the true error lies here" if model is models[0] else None,
-            )
+            losses = np.array([row["adversarial_loss"] for row in results], float)
+            axes[1].plot(strengths, losses, "o", color=color)
     radius = f"{norm_named(header['norm']).label} radius ({header['input_space']} space)"
-    for panel, label in zip(
-        axes, ("error (%), with its 95% interval", "mean adversarial loss"), strict=False
-    ):
+    for panel, label in zip(axes, ("error (%)", "mean adversarial loss"), strict=False):
         panel.set(xlabel="1 / gamma" if is_penalized else radius, ylabel=label)
         if is_penalized:
             plain_log_axis(panel, min(strengths), max(strengths))
@@ -64,25 +41,46 @@ def plot_errors(header: dict[str, Any], models: list[dict[str, Any]]) -> Figure:
     return figure
 
 
-def plot_guarantees(header: dict[str, Any], model: dict[str, Any]) -> Figure:
-    """What one pass proves: against each input's own move, and against a shift of them all."""
-    figure, (left, right) = panels(2, width=4.6, height=3.6)
+def _draw_attacked(panel: Axes, model: dict[str, Any], strengths: list[float], color: str) -> None:
+    points = [(row["robust_error"], *row["interval"]) for row in model["results"]]
+    if model["results"][0]["epsilon"]:
+        strengths, points = (
+            [0, *strengths],
+            [(model["clean_error"], *model["clean_interval"]), *points],
+        )
+    errors, low, high = 100 * np.array(points).T
+    label = f"{literal(model['name'])}: found by attack, with its 95% interval"
+    spread = np.abs([errors - low, high - errors])
+    panel.errorbar(strengths, errors, spread, fmt="o", color=color, capsize=3, label=label)
+
+
+def _draw_certified(panel: Axes, model: dict[str, Any], color: str) -> None:
+    """The error rises with the radius, so a step up to each next point is proved too."""
+    name = literal(model["name"])
+    if "curves" in model:
+        curves, label = model["curves"], f"{name}: proved upper limit, at every radius"
+        errors = 100 * np.array(curves["certified_error"])
+        panel.step(curves["radius"], errors, where="pre", color=color, label=label)
+    if model.get("certificates"):
+        points = np.array(
+            [(row["epsilon"], 100 * row["certified_error"]) for row in model["results"]]
+        )
+        label = f"{name}: certified error"
+        panel.plot(*points.T, "s", color=color, markerfacecolor="white", label=label)
+
+
+def plot_shift(header: dict[str, Any], model: dict[str, Any]) -> Figure:
+    figure, (panel,) = panels(1, width=7, height=3.6)
     curves = {name: np.array(values) for name, values in model["curves"].items()}
-    found = np.array([(row["epsilon"], 100 * row["robust_error"]) for row in model["results"]])
-    left.plot(curves["radius"], 100 * curves["certified_error"], label="proved: at most")
-    left.plot(*found.T, "o", label="attacked: at least")
     for name, label in (
-        ("shift_error", "proved, with 95% confidence: at most"),
-        ("attacked_shift_error", "attacked: at least"),
+        ("shift_error", "proved upper limit, with 95% confidence"),
+        ("attacked_shift_error", "found by attack"),
     ):
-        right.plot(curves["shift"], 100 * curves[name], label=label)
+        panel.plot(curves["shift"], 100 * curves[name], label=label)
     norm = norm_named(header["norm"]).label
-    left.set(xlabel=f"{norm} radius", title="If every input may move this far")
-    right.set(xlabel=f"root mean square of the {norm} moves", title="If the distribution shifts")
-    for panel in (left, right):
-        panel.set(ylabel="error (%)")
-        panel.set_ylim(bottom=0)
-        panel.legend(frameon=False)
+    panel.set(xlabel=f"root mean square of the {norm} moves", ylabel="error (%)")
+    panel.set_ylim(bottom=0)
+    panel.legend(frameon=False)
     return figure
 
 

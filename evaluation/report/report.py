@@ -2,8 +2,6 @@
 
 import dataclasses
 import os
-import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +10,25 @@ import numpy as np
 from core.atomic import replacing, write_text
 from core.formats import FORMAT_VERSION, write_json
 from evaluation.attack_result import AttackResult
-from evaluation.report.choice import choice_table
 from evaluation.report.page import render_report
-from evaluation.report.tables import (
-    aligned,
-    baseline_table,
-    result_table,
-    scores_in_words,
-    title_of,
-    verifier_words,
-)
+from evaluation.report.screen import screen_text
 from storage.outputs import check_report_folder, remove_attacked_inputs
 from storage.ownership import held
-from threat.norms import norm_named
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Report:
     """What `evaluate` returns. `print` it for the table, or `save` it for the page.
 
-    `clean_error`, `results`, `checks` and `adversarial` are those of the first model.
-    `models` holds every model's record, as in report.json.
+    Attributes:
+        models: every model's record, as in report.json.
+        clean_error, results, checks: those of the first model.
+        adversarial: the first model's attacked inputs, if `save_adversarial` was set.
+
+    Example:
+        report = robustlab.evaluate(network, x, y, attack="fgsm", epsilon=0.1)
+        print(report.results[0]["robust_error"])
+        report.save("reports/mine")
     """
 
     _header: dict[str, Any]
@@ -80,52 +76,7 @@ class Report:
             _save_adversarial(folder / name, result)
 
     def __str__(self) -> str:
-        header, names = self._header, ", ".join(map(title_of, self.models))
-        lines = [
-            *(f"{paragraph}\n" for paragraph in map(self._opening, self.models) if paragraph),
-            f"{names} on {header['examples']:,} examples of {header['dataset']}: "
-            f"{header['attack']} attack, {norm_named(header['norm']).label}, "
-            f"{header['input_space']} space",
-            aligned(result_table(self.models)),
-            *(f"\n{aligned(baseline_table(m))}\n" for m in self.models if m.get("baseline")),
-            *_trusted(header["threat"] or {}),
-            *(f"Note: {note}" for note in header["notes"]),
-            *(f"Warning: {warning}" for warning in header["warnings"]),
-        ]
-        for model in self.models:
-            lines += _verdicts(model, f" on {model['name']}" if len(self.models) > 1 else "")
-        if header["attack"] not in ("strong", "linear") and not header["adds_strong_attack"]:
-            lines.append("This is a single attack. For a figure to cite, use the strong one.")
-        choice = header["choice"]
-        if choice:
-            lines += ["", aligned(choice_table(choice)), textwrap.fill(choice["advice"], 100)]
-        return "\n".join(lines)
-
-    def _opening(self, model: dict[str, Any]) -> str:
-        title = f"{model['name']}: " if len(self.models) > 1 else ""
-        return textwrap.fill(title + " ".join(model["summary"]), 100) if model["summary"] else ""
-
-
-def _trusted(threat: dict[str, Any]) -> list[str]:
-    names = ", ".join(threat.get("fixed_columns", ()))
-    return (
-        [textwrap.fill(f"Trusted, so no figure covers a change in: {names}.", 100)] if names else []
-    )
-
-
-def _verdicts(model: dict[str, Any], title: str) -> Iterator[str]:
-    scores = scores_in_words(model)
-    if scores:
-        yield f"Clean examples{title}: {scores}."
-    if model.get("certificate_refusal"):
-        yield f"No certificate{title}: {model['certificate_refusal']}"
-    elif "certificates" in model:
-        yield f"Verifier{title}: {verifier_words(model)}"
-    checks = model["checks"]
-    failed = [check for check in checks if check["status"] != "pass"]
-    yield f"Checks{title}: {len(checks) - len(failed)} of {len(checks)} pass."
-    for check in failed:
-        yield f"  {check['status'].upper()} {check['name']}: {check['detail']} {check['advice']}"
+        return screen_text(self._header, self.models)
 
 
 def attacked_files(models: int) -> list[str]:

@@ -13,16 +13,22 @@ from threat.threat import Threat
 
 def threat_record(subject: Subject, threat: Threat) -> dict[str, Any]:
     """For a table it names every column, with its move in its own units."""
-    words = what_it_means(subject, threat.norm, threat.radius)
+    brief, aim = what_it_means(subject, threat.norm, threat.radius), ""
+    if subject.target is not None:
+        aim = f" The attacker wants the class {subject.class_names[subject.target]}."
     if not subject.columns:
+        words = brief + aim
         held = np.broadcast_to(subject.box.fixed, (1, *subject.input_shape)).sum()
         if subject.box.is_bounded:
             words += f" Every value stays within {subject.box}."
-        return {"words": f"{words} {held} features are fixed." if held else words}
+        if held:
+            words += f" {held} features are fixed."
+        return {"words": words, "brief": brief + aim}
     moving, trusted = column_moves(subject, threat.radius)
     how = columns_move(threat.norm)
     return {
-        "words": f"At radius {threat.radius:.4g} the attacker may move these columns: {how}.",
+        "words": f"At radius {threat.radius:.4g} the attacker may move these columns: {how}.{aim}",
+        "brief": brief + aim,
         "columns": moving,
         "fixed_columns": trusted,
     }

@@ -88,17 +88,14 @@ def scores_in_words(model: dict[str, Any]) -> str:
 
 
 def verifier_words(model: dict[str, Any]) -> str:
-    """How the proofs at the main radius were found, and how to get more."""
+    """How the proofs at the main radius were found."""
     row = model["results"][model["main_result"]]
     verifiers = ", ".join(f"{name} {count:,}" for name, count in row["proofs"].items()) or "none"
-    words = f"Proofs at {strength_of(row)}: {verifiers}."
+    words = f"Examples proved at {strength_of(row)}, by verifier: {verifiers}."
     if row["broken_by_verifier"]:
-        words += f" It broke {row['broken_by_verifier']:,} that the attack had missed."
+        words += f" The verifier broke {row['broken_by_verifier']:,} that the attack had missed."
     if row["undecided"] and row["certify_seconds"]:
-        words += (
-            f" Each undecided example had {row['certify_seconds']:g} s; a larger --certify_seconds "
-            "goes on from here."
-        )
+        words += f" The search had {row['certify_seconds']:g} s for each undecided example."
     return words
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from attacks.attacker import Rows
 from attacks.classifier import Classifier
@@ -26,6 +27,7 @@ from threat.norms import Norm
 from threat.tables import box_of, is_stated
 from threat.threat import Threat
 
+_EAGER_PIECES = 16
 _BLOCK_VALUES, _SAMPLE_VALUES = 2**21, 2**23
 _SAMPLE_SIZE = 16
 
@@ -156,12 +158,20 @@ class Subject:
         for start in range(0, len(self.labels), size):
             yield self.inputs(np.arange(start, min(start + size, len(self.labels))))
 
+    def passes(self, run: Callable[[tf.Tensor], tf.Tensor]) -> Iterator[np.ndarray]:
+        """`run` on each piece. After the first few it is traced, which halves its time."""
+        signature = [tf.TensorSpec([None, *self.input_shape])]
+        traced = tf.function(run, input_signature=signature, autograph=False)
+        for number, x in enumerate(self.pieces()):
+            yield (run if number < _EAGER_PIECES else traced)(tf.constant(x)).numpy()
+
     def answers(self) -> np.ndarray:
-        return np.concatenate([self.classifier.predict(x) for x in self.pieces()])
+        outputs = self.passes(self.classifier.own_output)
+        return np.concatenate([self.classifier.classes_of(scores) for scores in outputs])
 
     def margins(self) -> np.ndarray:
         """Each example's lead of its label over the best other class."""
-        logits = np.concatenate([self.classifier.logits(x) for x in self.pieces()])
+        logits = np.concatenate(list(self.passes(self.classifier.logits)))
         return np.asarray(margin(logits, self.labels))
 
     def blocks(self) -> Iterator[tuple[np.ndarray, Rows]]:

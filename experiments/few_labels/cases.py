@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from evaluation.report.figures import literal, panels
-from experiments.contestant import doubts_in, own_errors
+from experiments.contestant import own_errors, warnings_in
 from experiments.drawing import by_seed, spread
 from experiments.experiment import Findings, Job
 from experiments.request import Request
@@ -83,7 +83,7 @@ def findings_of(rows: pd.DataFrame, claims: Sequence[Claim], *notes: str) -> Fin
         for method, runs in of_the_data.groupby("method", sort=False)
     )
     figure = _plot(rows, errors)
-    return Findings(figure, {"Test error (%)": table}, claims, [*doubts_in(rows), *notes])
+    return Findings(figure, {"Test error (%)": table}, claims, [*warnings_in(rows), *notes])
 
 
 def _plot(rows: pd.DataFrame, errors: dict[str, str]) -> Figure:

@@ -1,4 +1,4 @@
-"""Tables with a real attacker: credit defaults and phishing pages. And six tables without one."""
+"""Tables with a real attacker: credit defaults and phishing pages. And seven tables without one."""
 
 import functools
 from pathlib import Path

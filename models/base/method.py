@@ -50,6 +50,16 @@ class Method(Stepping):
             recoloured, series of (time, channels) are delayed, and they and tables get noise.
         seed: decides batches, dropout masks and noise. By default it follows
             `keras.utils.set_random_seed`.
+
+    Example:
+        class Plain(robustlab.Method):
+            def train_step(self, data):
+                with self.begin_step(data) as step:
+                    losses = robustlab.cross_entropy(step.clean_logits, step.labels)
+                    step.add_loss("labeled_loss", losses, "labeled")
+                return self.finish_step(step)
+
+        Plain(network).fit(x, y, epochs=1)
     """
 
     migrate: ClassVar[Callable[[Any, dict[str, Any]], Any]]
@@ -61,12 +71,12 @@ class Method(Stepping):
     def __init_subclass__(cls, **options: Any) -> None:
         """So that `help` shows every argument, and not only the subclass's own."""
         super().__init_subclass__(**options)
-        inherited = (cls.__mro__[1].__doc__ or "").partition("    Args:\n")[2]
         if cls.__doc__ and cls.__module__.partition(".")[0] == __name__.partition(".")[0]:
-            own = cls.__doc__.rstrip()
-            cls.__doc__ = (
-                f"{own}\n{inherited}" if "Args:" in own else f"{own}\n\n    Args:\n{inherited}"
-            )
+            parents = (cls.__mro__[1].__doc__ or "").partition("    Example:")[0]
+            inherited = parents.partition("    Args:\n")[2].rstrip()
+            own, title, example = cls.__doc__.partition("    Example:")
+            start = "" if "Args:" in own else "\n    Args:\n"
+            cls.__doc__ = f"{own.rstrip()}\n{start}{inherited}\n\n{title}{example}"
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "Method":
         method = super().__new__(cls, *args, **kwargs)
@@ -141,7 +151,7 @@ class Method(Stepping):
     def export(
         self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", **kwargs: Any
     ) -> None:
-        """Exports the bare network, with the outputs that docs/serving.md lists."""
+        """Exports the bare network, with the outputs that docs/guides/serving.md lists."""
         if format == "tf_saved_model":
             fitted = self.fitted_threat()
             threat = fitted.threat if fitted else Threat(L2, 0.0, self.box)

@@ -9,7 +9,13 @@ from threat.threat import Threat
 
 
 class Run(Protocol):
-    """`Method.for_run`, `before_training` and `after_training` are each given one."""
+    """What a run offers to a method's hooks `for_run`, `before_training` and `after_training`.
+
+    Example:
+        class HeadStart(robustlab.DRL):
+            def before_training(self, run: robustlab.Run) -> None:
+                run.train_plainly(self.network, steps=100, title="A head start")
+    """
 
     @property
     def settings(self) -> Any:

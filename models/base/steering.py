@@ -1,7 +1,7 @@
 """A teacher that says which unlabelled rows count in SSDRL, and under which labels.
 
 Plain SSDRL at lambda = -1 rewards only flatness, and a constant network is flattest. The ideas
-here come from mean teachers, FixMatch, ReMixMatch and FreeMatch; docs/methods.md has the reasons.
+here come from mean teachers, FixMatch, ReMixMatch and FreeMatch; the manual has the reasons.
 """
 
 from typing import Any

@@ -52,6 +52,13 @@ class Step:
         clean_logits: the network's training-mode logits at `x`.
         loss: the objective, as far as it has been added up.
         loss_scale: what a float16 optimizer wants its gradients multiplied by; else 1.
+
+    Example:
+        def train_step(self, data):
+            with self.begin_step(data) as step:
+                noisy = step.forward(step.box.clip(step.x + 0.1 * step.noise(), step.x))
+                step.add_loss("noisy_loss", robustlab.cross_entropy(noisy, step.labels), "labeled")
+            return self.finish_step(step)
     """
 
     def __init__(

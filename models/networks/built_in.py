@@ -197,10 +197,17 @@ _UNCENTERED = {"linear", "one_hidden_layer", "four_layer_cnn", "narrow_four_laye
 def build_network(
     name: str, input_shape: tuple[int, ...], classes: int, *, center: bool = True
 ) -> keras.Model:
-    """A built-in network with fresh weights.
+    """A built-in network with fresh weights, as a plain Keras model from inputs to logits.
 
-    With `center`, its first layer moves inputs from [0, 1] to [-1, 1]. The networks of
-    Yin et al. take their inputs as they are.
+    Args:
+        name: a value of `--network`, such as "cnn", "lipschitz" or "mlp".
+        input_shape: the shape of one input.
+        classes: the number of outputs.
+        center: adds a first layer that moves inputs from [0, 1] to [-1, 1]. The networks of
+            Yin et al. never have that layer.
+
+    Example:
+        lipschitz = robustlab.build_network("lipschitz", (28, 28, 1), classes=10)
     """
     fitted = {
         "cnn": _cnn,

@@ -52,7 +52,7 @@ def test_a_gate_needs_enough_distinct_rows(sign):
         sign("--max_robust_error=0.03", "--dataset=copies.npz")
 
 
-def test_a_radius_in_other_units_shuts_it(sign):
+def test_a_radius_in_other_units_fails_it(sign):
     with pytest.raises(RunStopped, match="next to no adversary"):
         sign("--max_robust_error=0.5", "--epsilon=0.0001")
 

@@ -136,17 +136,15 @@ def test_what_the_model_never_saw_is_flagged_and_2_point_0_is_2(run, home):
         )
 
 
-def test_the_gate_shuts_after_the_report_is_written_in_plain_words(run, tmp_path):
+def test_the_gate_fails_after_the_report_is_written_in_plain_words(run, tmp_path):
     words = [f"--model={run}", f"--out={tmp_path}", "--epsilon=1"]
     with pytest.raises(robustlab.RunStopped, match=r"above --max_robust_error=0.01") as stopped:
         evaluate_command(parse_eval([*words, "--max_robust_error=0.01"]))
     assert stopped.value.status == 3
     page = (tmp_path / "report.html").read_text()
-    assert (
-        page.index("commonest class")
-        < page.index("income by 4,000, debt by 1,500")
-        < page.index("<img")
-    )
+    assert page.index("The gate fails") < page.index("<td>income</td>") < page.index("<img")
+    threat = json.loads((tmp_path / "report.json").read_text())["threat"]
+    assert "income by 4,000, debt by 1,500" in threat["brief"]
     assert "income: " in page and "since: " not in page
     report = evaluate_command(parse_eval([*words, "--max_certified_error=0.3"]))
     assert report.results[0]["certified_error"] == report.results[0]["robust_error"] > 0.01

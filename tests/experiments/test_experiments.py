@@ -169,8 +169,8 @@ def test_a_comparison_in_two_shards_with_an_own_method(run):
 def test_a_comparison_without_unlabelled_rows_names_what_was_minimised(run):
     folder, said = run("compare", "--methods=fast_ssdrl", out="all_labels")
     assert "No row was unlabelled" in said
-    assert "Doubtful: fast_ssdrl" in said  # Ten steps learn little.
-    assert r"fast\_ssdrl (doubtful) & DRL &" in (folder / "tables.tex").read_text()
+    assert "Warning: fast_ssdrl" in said  # Ten steps learn little.
+    assert r"fast\_ssdrl (see the warnings) & DRL &" in (folder / "tables.tex").read_text()
 
 
 @pytest.mark.usefixtures("one_step_attack")
@@ -275,8 +275,8 @@ def test_a_comparisons_figure_and_tables_mark_a_collapsed_method():
     findings = CATALOG["compare"].conclude(request, rows)
     errors, _ = findings.tables.values()
     ticks = [tick.get_text() for tick in findings.figure.axes[0].get_yticklabels()]
-    assert ticks == list(errors.method) == ["ssdrl (doubtful)", "vat"]
-    assert "ssdrl (doubtful)" in list(findings.tables)[1]
+    assert ticks == list(errors.method) == ["ssdrl (see the warnings)", "vat"]
+    assert "ssdrl (see the warnings)" in list(findings.tables)[1]
 
 
 def test_linear_models_trained_together_are_those_of_l1_adversarial():

@@ -9,11 +9,15 @@ from benchmarks import published
 from tests.helpers import ROOT
 
 
-@pytest.mark.parametrize("method", ["drl", "pseudo_label", "vat", "fast_ssdrl", "ssdrl"])
+@pytest.mark.parametrize(
+    "method", ["drl", "pseudo_label", "vat", "fast_ssdrl", "ssdrl", "gamma_0.5/ssdrl"]
+)
 def test_a_shipped_network_has_the_error_that_the_docs_give(method, real_data):
-    path = f"results/paper_mnist/{method}.keras"
-    claimed = re.search(rf"\({path}\) \| ([\d.]+) \|", (ROOT / "docs/results.md").read_text())
+    path = f"paper_mnist/{method}.keras"
+    claimed = re.search(
+        rf"\({path}\) \| ([\d.]+) \|", (ROOT / "docs/results/papers.md").read_text()
+    )
     x, y = published.mnist()
-    logits = keras.saving.load_model(ROOT / "docs" / path).predict(x, 500, verbose=0)
+    logits = keras.saving.load_model(ROOT / "docs/results" / path).predict(x, 500, verbose=0)
     # Another CPU's rounding may move an image that lies on the boundary.
     assert 100 * (logits.argmax(1) != y).mean() == pytest.approx(float(claimed[1]), abs=0.015)

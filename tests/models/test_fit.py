@@ -282,7 +282,10 @@ def test_a_fitted_method_its_file_and_its_export_keep_their_threat(tmp_path):
     np.testing.assert_array_equal(robustlab.certify(method, x, y, 0.3, seconds=0), in_l2)
     for model in (method, tmp_path / "method.keras", tmp_path / "export"):
         report = robustlab.evaluate(model, x, y, attack="fgsm", epsilon=0.3).to_dict()
-        assert (report["norm"], report["models"][0]["objective"]) == ("l2", "DRL with a proved phi")
+        assert (report["norm"], report["models"][0]["objective"]) == (
+            "l2",
+            "DRL with a certified bound",
+        )
         assert "1 features are fixed" in report["threat"]["words"]
     served, own = (robustlab.predict(m, x).certified_radius for m in (tmp_path / "export", method))
     assert own.median() > 0

@@ -63,7 +63,9 @@ def test_it_installs_one_name(wheel):
 def test_the_docs_own_method_trains_and_is_evaluated(installed):
     home, run = installed
     example = (ROOT / "examples/noisy_consistency.py").read_text()
-    assert example[example.index("from typing") :] in (ROOT / "docs/own-method.md").read_text()
+    assert (
+        example[example.index("from typing") :] in (ROOT / "docs/guides/own-method.md").read_text()
+    )
     (home / "mine.py").write_text(example)
     run(
         "robustlab",

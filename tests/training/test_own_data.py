@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 
 import numpy as np
@@ -11,34 +10,8 @@ import tensorflow as tf
 from PIL import Image
 
 import robustlab
-from tests.helpers import ROOT
-from tests.processes import command
 from training.plan import make_plan
 from training.request import RunRequest
-
-
-def test_the_tutorials_commands(tmp_path):
-    blocks = re.findall(
-        r"```(sh|python)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL
-    )
-    said = []
-    for kind, text in blocks:
-        (tmp_path / "block.py").write_text(text)
-        lines = map(shlex.split, text.splitlines() if kind == "sh" else [f"x {tmp_path}/block"])
-        for _, name, *flags in lines:
-            flags += ["--image_size=12"] * any("--teacher" in flag for flag in flags)  # For speed.
-            done = command(
-                f"{name}.py", *flags, cwd=tmp_path, env={"TFDS_DATA_DIR": str(tmp_path / "cache")}
-            )
-            assert done.returncode == 0, done.stdout + done.stderr
-            said.append(done.stdout)
-    assert "Ship the" in said[3] and said[5].split()[0] == "lime"
-    assert json.loads((tmp_path / "runs/fruit/report/report.json").read_text())["clean_error"] < 0.2
-    assert (
-        (tmp_path / "decisions.csv")
-        .read_text()
-        .startswith("row,applicant,prediction,certified_radius,proved,")
-    )
 
 
 @pytest.mark.serves

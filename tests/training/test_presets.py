@@ -4,9 +4,9 @@ import pytest
 
 import robustlab
 from core.facts import NETWORKS, Facts
-from core.presets import PRESETS, markdown_table
+from core.presets import PRESETS
 from models.base.facts import facts_of_network
-from tests.helpers import ROOT, request_of
+from tests.helpers import request_of
 from training.plan import make_plan
 
 
@@ -21,8 +21,7 @@ def settings_of(*words):
     return dataclasses.asdict(make_plan(request_of(*words)).settings)
 
 
-def test_the_docs_show_the_presets_as_they_are():
-    assert any(markdown_table() in page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+def test_each_preset_has_a_name_of_its_own():
     assert len({preset.name for preset in PRESETS}) == len(PRESETS)
 
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import robustlab
 from evaluation.evaluate import evaluate_command
+from evaluation.report.plots import plot_errors
 from flags.evaluation import parse_eval
 from storage.run_folder import RunFolder
 from tests.helpers import request_of
@@ -60,7 +61,7 @@ def test_a_table_is_provable_unless_an_ascent_is_asked_for(moons, words, network
 
 def test_the_softmin_takes_the_unlabelled_rows_if_it_is_asked_for_and_in_fit(moons):
     plan = make_plan(request_of(f"--dataset={moons}", "--labels=30", "--teacher=none", "--nosteer"))
-    assert plan.objective == "SSDRL with a proved phi"
+    assert plan.objective == "SSDRL with a certified bound"
     method = robustlab.SSDRL(robustlab.build_network("lipschitz", (4,), 2))
     method.choose_defaults(method.choices(plan.facts))
     assert method.steer and method.proved_phi
@@ -100,11 +101,28 @@ def test_the_report_proves_without_being_asked(run, unchecked):
     assert np.all(gap > np.sqrt(np.log(20) / 320) - 1e-9) and gap.max() < 0.2
 
 
-def test_a_gate_at_radius_0_is_shut(run, tmp_path, one_step_attack):
+def test_the_screen_leads_with_the_table_and_gives_one_next_step(run, unchecked):
+    report = robustlab.evaluate([run, run / "model.keras"], epsilon=[0.1, 0.2])
+    lines = str(report).splitlines()
+    assert [line.split()[0] for line in lines[1:5]] == ["attack", "none", "epsilon", "epsilon"]
+    assert [str(report).count(words) for words in ("Next step", "attacker may", "shift")] == [
+        1,
+        1,
+        0,
+    ]
+
+    drawn = plot_errors(report.to_dict(), report.models[:1]).axes[0].lines
+    (curve,) = (line for line in drawn if line.get_linestyle() != "None")
+    radii, errors = curve.get_data()
+    for row in report.results:  # The curve never claims more than the verifier proved.
+        assert errors[np.searchsorted(radii, row["epsilon"])] >= 100 * row["certified_error"] - 1e-9
+
+
+def test_a_gate_at_radius_0_fails(run, tmp_path, one_step_attack):
     words = f"--model={run}", "--epsilon=0", "--max_robust_error=0.9", f"--out={tmp_path}"
     with pytest.raises(robustlab.RunStopped, match="met no adversary"):
         evaluate_command(parse_eval(words))
-    assert "The gate is shut" in (tmp_path / "report.html").read_text()
+    assert "The gate fails" in (tmp_path / "report.html").read_text()
 
 
 def test_the_papers_bounds_are_proved_for_it_alone(run, moons):
@@ -121,7 +139,7 @@ def test_the_papers_bounds_are_proved_for_it_alone(run, moons):
     assert from_below <= theorem.terms["gamma rho"] + theorem.terms["least empirical risk"]
 
 
-def test_under_a_threat_file_the_band_is_closed_and_the_page_signs_it_off(
+def test_under_a_threat_file_the_gap_is_closed_and_the_page_signs_it_off(
     moons, tmp_path, unchecked
 ):
     threat = moons.with_name("threat.csv")
@@ -156,4 +174,4 @@ def test_init_from_on_more_rows_keeps_what_the_run_was_given(moons, tmp_path):
     again = robustlab.train(init_from=first, dataset=moons, steps=3, out=tmp_path / "again")
     flags = RunFolder(again).flags()
     assert (flags["class_weights"], flags["proved_phi"], flags["steps"]) == ("balanced", True, 3)
-    assert RunFolder(again).result()["objective"] == "DRL with a proved phi"
+    assert RunFolder(again).result()["objective"] == "DRL with a certified bound"

@@ -78,7 +78,7 @@ def scores(run, home):
 
 def test_ssdrl_takes_the_trees_probabilities_as_its_prior_and_exports_stock_layers(run):
     result = json.loads((run / "result.json").read_text())
-    assert result["objective"] == "SSDRL with a proved phi, and a teacher's prior"
+    assert result["objective"] == "SSDRL with a certified bound, and a teacher's prior"
     assert result["preset"] == "ramps" and result["teachers"]
     assert 0.02 < np.median(np.load(run / "teacher_probabilities.npy").min(axis=1)) + 0.02 < 0.4
     assert b"robustlab" not in zipfile.ZipFile(run / "model.keras").read("config.json")

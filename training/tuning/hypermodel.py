@@ -25,15 +25,19 @@ _OF_THE_TUNER = {"search", "trials", "workers", "worker_timeout", "out"}
 
 
 class HyperModel(keras_tuner.HyperModel):
-    """Takes the flags of tune.py that describe a trial, and works with any stock tuner.
+    """A method's search space and its trials, for any stock Keras tuner.
 
-        hypermodel = robustlab.HyperModel(method="vat", range={"epsilon": "0.5:4:log"})
-        tuner = keras_tuner.RandomSearch(hypermodel, hypermodel.objective, max_trials=10)
-        tuner.search()
-        robustlab.train(**hypermodel.flags(tuner.get_best_hyperparameters()[0]))
+    Args:
+        **flags: those of tune.py that describe a trial.
 
     Attributes:
         objective: the `keras_tuner.Objective` to give to the tuner.
+
+    Example:
+        hypermodel = robustlab.HyperModel(method="erm", network="linear", steps=20)
+        tuner = keras_tuner.RandomSearch(hypermodel, hypermodel.objective, 2, directory="search")
+        tuner.search()
+        best_flags = hypermodel.flags(tuner.get_best_hyperparameters()[0])
     """
 
     def __init__(self, **flags: Any) -> None:

@@ -34,7 +34,11 @@ class NoWinner(RunStopped):
 def tune(**flags: Any) -> Path:
     """Does what tune.py does with these flags, and returns the search's folder.
 
-    For example `tune(method="vat", trials=10, range={"epsilon": "0.5:4:log"})`.
+    Args:
+        **flags: those of tune.py. `range` may be a dict, such as `{"epsilon": "0.5:4:log"}`.
+
+    Example:
+        search = robustlab.tune(method="erm", network="linear", steps=20, trials=2)
     """
     with as_files(flags) as flags:
         search = Search.of(parse_tune_keywords(flags))

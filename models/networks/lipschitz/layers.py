@@ -18,8 +18,11 @@ class RotatedMaxMin(keras.layers.PReLU):
     Between `Orthonormal` layers it can do all that MaxMin (Anil et al., 2019) does, since a pair's
     maximum and minimum are a rotation of its sum and the size of its difference.
 
+    Args:
+        **options: those of any Keras layer, such as `name`.
+
     Example:
-        keras.Sequential([Dense(128, kernel_constraint=Orthonormal()), RotatedMaxMin(), Dense(10)])
+        activation = robustlab.RotatedMaxMin()
     """
 
     def __init__(self, **options: Any) -> None:
@@ -39,7 +42,10 @@ def folding_slopes(channels: int) -> list[float]:
 
 
 def as_stock(network: keras.Model) -> keras.Model:
-    """A copy that loads without robustlab. A network that has none of its parts is itself.
+    """A copy of a Lipschitz network that loads without robustlab.
+
+    Args:
+        network: a model with `Orthonormal` or `RotatedMaxMin`. Any other is returned as it is.
 
     Example:
         robustlab.as_stock(network).save("network.keras")

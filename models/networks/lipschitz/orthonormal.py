@@ -18,7 +18,8 @@ class Orthonormal(keras.constraints.Constraint):
     kernel with `kernel_initializer="orthogonal"`. It works under Keras' own `fit` too.
 
     Example:
-        keras.layers.Dense(128, kernel_initializer="orthogonal", kernel_constraint=Orthonormal())
+        constraint = robustlab.Orthonormal()
+        keras.layers.Dense(128, kernel_initializer="orthogonal", kernel_constraint=constraint)
     """
 
     def __call__(self, kernel: tf.Tensor) -> tf.Tensor:

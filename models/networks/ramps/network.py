@@ -53,7 +53,16 @@ class Ramps(NamedTuple):
 
 
 def ramps_network(sample: np.ndarray, classes: int, rows: int | None = None) -> keras.Model:
-    """The knots are quantiles of the `sample`. The fewer `rows` train it, the more l1 it has."""
+    """The network for tables, which spreads each column over ramps between its quantiles.
+
+    Args:
+        sample: rows of the table, as numbers. The ramps lie between their quantiles.
+        classes: the number of outputs.
+        rows: how many rows will train it. Fewer rows get a larger l1 penalty.
+
+    Example:
+        ramps = robustlab.ramps_network(np.random.default_rng(0).normal(size=(500, 8)), classes=2)
+    """
     l1 = _L1 / math.sqrt(max(rows or len(sample), _FEW_ROWS)) / max(classes / 2, 1)
     knots = [_knots(values) for values in sample.T]
     features = np.repeat(np.arange(len(knots)), [len(own) - 1 for own in knots])
