@@ -7,7 +7,7 @@ from docutils.utils.math.latex2mathml import tex2mathml
 
 project = html_title = "robustlab"
 root_doc = "docs/index"
-include_patterns = ["README.md", "CHANGELOG.md", "docs/**"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "data/mnist_sample/LICENSE.md"]
 exclude_patterns = [".*", "runs", "reports", "site", "tests"]
 
 extensions = ["myst_parser"]

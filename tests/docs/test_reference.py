@@ -26,7 +26,7 @@ def test_a_public_name_has_its_arguments_and_an_example(name):
         described = set(re.findall(r"\w+", " ".join(entries)))
         is_layer = hasattr(public, "weights")
         taken = inspect.signature(public.__init__ if is_layer else public).parameters
-        handed_on = {"self", "options", "unknown", "name"} if is_layer else set()
+        handed_on = {"self", "args", "options", "unknown", "name"} if is_layer else set()
         assert set(taken) - handed_on <= described
 
 

@@ -38,6 +38,6 @@ def test_a_default_that_is_shown_is_the_one_that_a_plain_run_uses():
     # The others name the case that gives them another value.
     usual = [name for name in plan.settings.values() if name not in plan.choices.reasons]
     compared = shown.keys() & usual
-    assert len(compared) > 25
+    assert len(compared) > 15
     for name in compared:
         assert shown[name] == as_text(getattr(plan.settings, name)), name

@@ -99,20 +99,22 @@ def test_a_stream_with_bad_labels_is_refused_before_any_update(xla):
     x, y = tiny_batch()
     method = compiled(jit_compile=xla)
     before = flat(method.network.get_weights())
-    with pytest.raises(tf.errors.InvalidArgumentError, match="outside -1 to 3"):
+    with pytest.raises(robustlab.InputError, match="outside -1 to 3"):
         method.fit(tf.data.Dataset.from_tensors((x, y.astype(np.uint8))), verbose=0)
     np.testing.assert_array_equal(flat(method.network.get_weights()), before)
 
 
 def test_a_slow_check_still_comes_before_every_update(monkeypatch):
     def slowly_refuse(box, x):
+        if not tf.is_tensor(x):
+            return np.True_  # The first rows pass, so that the step's own check must refuse.
         return tf.numpy_function(lambda: time.sleep(0.5) or False, [], tf.bool)
 
     monkeypatch.setattr(Box, "holds", slowly_refuse)
     method = robustlab.ERM(tiny_network(batch_norm=True))
     method.compile(keras.optimizers.AdamW(0.1, weight_decay=0.1), jit_compile=False)
     before = flat(method.network.get_weights())
-    with pytest.raises(tf.errors.InvalidArgumentError, match="outside the bounds"):
+    with pytest.raises(robustlab.InputError, match="An input is outside the bounds"):
         method.fit(tf.data.Dataset.from_tensors(tiny_batch()), verbose=0)
     np.testing.assert_array_equal(flat(method.network.get_weights()), before)
     assert int(method.optimizer.iterations) == 0

@@ -97,7 +97,7 @@ def test_a_proved_step_under_xla_is_the_eager_one():
 def test_a_proved_phi_refuses_what_it_cannot_use():
     with pytest.raises(robustlab.InputError, match="needs the network lipschitz"):
         robustlab.DRL(robustlab.build_network("mlp", (3,), 2), proved_phi=True)
-    with pytest.raises(robustlab.InputError, match="takes no ascent"):
+    with pytest.raises(robustlab.InputError, match="there is no ascent"):
         robustlab.DRL(network_for((3,)), ascent_steps=3, proved_phi=True)
 
 
