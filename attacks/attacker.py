@@ -58,14 +58,22 @@ class Attacker:
         self._batch_size = batch_size
         self._compiled: dict[tuple[Any, ...], Any] = {}
 
-    def reuse_traces(self, shape: tuple[int, ...]) -> None:
-        """Shares them with earlier attackers of this very model, under the same norm and box."""
+    def reuse_traces(self, sample: np.ndarray) -> None:
+        """Shares them with earlier attackers of this very model, under the same norm and box.
+
+        A trace follows the model's variables, but not its constants, such as the statistics of a
+        `Normalization`. So the traces are dropped once they disagree with the model on `sample`.
+        """
         box = self.threat.box
         if box.is_soft:
             return
         sides = ((side.shape, side.tobytes()) for side in (box.low, box.high, box.fixed))
-        key = self.classifier.outputs, self.threat.norm.name, shape, *sides
+        key = self.classifier.outputs, self.threat.norm.name, sample.shape[1:], *sides
         self._compiled = _traces(self.classifier.model, key)
+        traced, now = self.logits(sample), self.classifier.logits(tf.constant(sample)).numpy()
+        if traced.shape != now.shape or not np.allclose(traced, now, 1e-4, 1e-5):
+            self._compiled.clear()
+            self.logits(sample)  # The next check needs a trace that is as old as the others.
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         return self._map(("logits",), self.classifier.logits, [x])
@@ -196,7 +204,6 @@ class Attacker:
 
 @functools.lru_cache(maxsize=2)
 def _traces(model: Any, key: tuple[Any, ...]) -> dict[tuple[Any, ...], Any]:
-    """A trace reads the model's variables, so it follows further training."""
     return {}
 
 

@@ -21,6 +21,7 @@ class Classifier:
     outputs: what the model gives: "logits"; "softmax", whose logits could be read off its
         last layer; or "probabilities", of which only the logarithm can be taken.
     network: the Keras model, where there is one.
+    source: the classifier whose classes this one merges, if any.
     """
 
     logits: Callable[[tf.Tensor], tf.Tensor]
@@ -28,6 +29,7 @@ class Classifier:
     outputs: str
     network: keras.Model | None
     model: Callable[..., Any]
+    source: "Classifier | None" = None
 
     def own_output(self, x: tf.Tensor) -> tf.Tensor:
         """It shares no code with the attacks, so that it can judge them."""

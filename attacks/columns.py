@@ -62,10 +62,11 @@ class _Search:
         self._score, self._x, self._threat, self._random = score, x, threat, random
         self._moves = moves = threat.box.moves or Moves.plain(x.shape[1])
         self._rows, self._most = np.arange(len(x)), threat.radius * (1 + _ROUNDING)
+        self._base = base = moves.filled(x)
         # A step that overshoots the radius by rounding alone is still a step.
         self._fall, self._rise = (
-            moves.whole(room, np.minimum(moves.slack(x, room), moves.steps / 100))
-            for room in np.minimum(threat.room(x.astype(float), np.where), _FARTHEST)
+            moves.whole(room, np.minimum(moves.slack(base, room), moves.steps / 100))
+            for room in np.minimum(threat.room(base.astype(float), np.where), _FARTHEST)
         )
         self._switches = {switch.start: switch for switch in moves.switches}
         has_room = np.any(self._fall + self._rise > 0, axis=0) | np.roll(moves.is_flag, -1)
@@ -111,9 +112,8 @@ class _Search:
             distances = [self._spent[:, [place]], np.zeros((len(x), 1))]
             if start in self._numbers:
                 offsets = self._offsets(start, place)
-                moved = np.repeat(x[:, None, cells], offsets.shape[1], axis=1)
+                moved = np.repeat(self._base[:, None, cells], offsets.shape[1], axis=1)
                 moved[..., 0] += offsets
-                moved[..., 1:] = 0  # A blank is filled in.
                 values.append(moved)
                 distances.append(np.abs(offsets) * ~self._moves.is_free[start] * (1 - _ROUNDING))
             if switch:
@@ -126,7 +126,7 @@ class _Search:
     def _offsets(self, feature: int, place: int) -> np.ndarray:
         """Both ends, random values, and values near the present one."""
         fall, rise = self._fall[:, [feature]], self._rise[:, [feature]]
-        now = self.z[:, [feature]].astype(float) - self._x[:, [feature]]
+        now = self.z[:, [feature]].astype(float) - self._base[:, [feature]]
         step, shape = self._moves.steps[feature], (len(now), _RANDOM_VALUES)
         down, up = np.minimum(fall, _FAR_IN_THE_DATA), np.minimum(rise, _FAR_IN_THE_DATA)
         offsets = [-fall, rise, (down + up) * self._random.random(shape) - down]

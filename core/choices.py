@@ -29,19 +29,20 @@ _OF_STEPS = ["gamma", "target_radius", "ascent_steps", "learning_rate", "optimiz
 RULES = {
     "series": "on if the inputs look like series",
     "keep_labels": "the classes that --network knows",
-    "labels": "all; 1000 of a named set with 2,000 or more, except for sdp",
-    "validation_labels": "a tenth of the labels, at most 1,000; none of under 300 or beside "
-    "--labels=N, unless a search, --keep=best or --false_positive_rate needs them",
+    "labels": "all, but a large named data set such as mnist keeps 1,000 unless the method is sdp",
+    "validation_labels": "a tenth of the labels, at most 1,000. None if there are under 300 or "
+    "you pass --labels=N, unless a search, --keep=best or --false_positive_rate needs them",
     "split_seed": "--seed",
     "input_space": "pixel for pixels, else standard",
     "eval_norm": "the method's --norm; linf under a threat file; else l2",
-    "eval_epsilon": "the data's usual radius, or a ball's --epsilon; 1 under a threat file",
+    "eval_epsilon": "the data's usual radius, or the method's --epsilon; 1 under a threat file",
     "epsilon": "the data's usual radius; for vat, twice the l2 --eval_epsilon",
-    "ascent_steps": "0 with --proved_phi; 1, or 2 for images and ReLUs; in a ball 5, for ibp 1",
+    "ascent_steps": "5 for trades, rst and l1_adversarial; 0 with --proved_phi; 2 for DRL and the "
+    "SSDRLs on images if the network has ReLUs; else 1",
     "step_size": "2.5 / --ascent_steps, at most 1.25",
     "gamma": "0.2 / --target_radius^2",
-    "target_radius": "none beside --gamma; about 5/8 of the l2 --eval_epsilon; with --proved_phi, "
-    "1/16 of the usual radius more than it, or 0.9 of it if it is far larger than usual",
+    "target_radius": "about 5/8 of the l2 --eval_epsilon, or about all of it with --proved_phi; "
+    "none if you pass --gamma",
     "overshoot": "1.5, and less past the usual radius",
     "bound_share": "0.05, and up to 0.3 past the usual radius",
     "new_head": "on if the outputs are not the classes",
@@ -49,8 +50,8 @@ RULES = {
     "batch_norm": "frozen under a new head; standard for the colour networks, if the method "
     "compares no passes; else clean",
     "flip": "on if mirror images look alike",
-    "weighting": "shares beside a teacher's probabilities; else equal",
-    "softmin_lambda": "0 beside a teacher's probabilities; else -1",
+    "weighting": "shares with a teacher's probabilities; else equal",
+    "softmin_lambda": "0 with a teacher's probabilities; else -1",
     "class_weights": "threshold for a table; else none",
     "steer": "on if there are labels to guess and --softmin_lambda is below 0",
     "label_tolerance": "0 with --proved_phi; 0.5 with --steer; else 0.01",
@@ -232,12 +233,12 @@ def _choose_augmentation(sheet: _Sheet, facts: Facts) -> None:
     is_off = sheet.given.get("augment") == 0 or (is_image and sheet.given.get("shift") == 0)
     is_dense = is_image and not facts.has_convolutions
     if is_off or is_dense or facts.looks_inputs_up or facts.is_single_step:
-        reason = "default: 0 beside --shift=0, and for a network that cannot use it"
+        reason = "default: 0 with --shift=0, and for a network that cannot use it"
         sheet.by_rule("augment", 0.0, reason)
     else:
         sheet.by_preset("augment", sheet.preset.augment)
     if is_off:
-        sheet.by_rule("shift", 0, "default: 0 beside --augment=0")
+        sheet.by_rule("shift", 0, "default: 0 with --augment=0")
     else:
         sheet.by_preset("shift", sheet.preset.shift)
     sheet.by_rule("flip", facts.mirrors_look_alike and not (is_off or is_dense))

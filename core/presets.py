@@ -111,7 +111,9 @@ def _steps_up_to(most: int) -> Formula[int]:
     return Formula(f"rows / 3, from 1,000 to {most:,}", _usual_steps)
 
 
-_TWICE_THE_STEPS = Formula("twice the usual", lambda task: 2 * _usual_steps(task))
+_TWICE_THE_STEPS = Formula(
+    "twice those of a run without proofs on the same data", lambda task: 2 * _usual_steps(task)
+)
 _USUAL_SHIFT = Formula("side / 14", lambda task: _shift(task, 1 / 14))
 
 GREY = Preset(
@@ -128,7 +130,9 @@ COLOUR = Preset(
     steps=_steps_up_to(_MOST_STEPS["colour"]),
     shift=_USUAL_SHIFT,
 )
-SERIES = Preset(name="series", purpose="series", network="cnn", steps=_steps_up_to(1500), shift=0)
+SERIES = Preset(
+    name="series", purpose="time series", network="cnn", steps=_steps_up_to(1500), shift=0
+)
 TABLE = Preset(
     name="table",
     purpose="a table with `--noproved_phi`, or under another method",
@@ -156,7 +160,7 @@ PHOTOS = Preset(
 # Keeping kernels orthonormal costs the same for any batch, so these batches are large.
 PROVED = Preset(
     name="proved",
-    purpose="a Lipschitz network on colour images or series",
+    purpose="a Lipschitz network on colour images or time series",
     network="lipschitz",
     teacher=OWN_TEACHER,
     proved_phi=True,
@@ -185,14 +189,14 @@ GREY_PROVED = dataclasses.replace(
 TABLE_PROVED = dataclasses.replace(
     PROVED,
     name="table_proved",
-    purpose="DRL and the SSDRLs on a table in l2, without a threat file",
+    purpose="DRL and the SSDRLs on a table in l2, with no threat file and at most 100 classes",
     teacher=TREES,
     prior_temperature=0.1,  # At 1 this network gives up on the classes that overlap others.
     shift=0,
 )
 RAMPS = Preset(
     name="ramps",
-    purpose="DRL and the SSDRLs on a table under a threat file, or in l-inf",
+    purpose="DRL and the SSDRLs on a table of at most 100 classes, under a threat file or in l-inf",
     network="ramps",
     teacher=TREES,
     prior_temperature=1.0,
@@ -231,7 +235,9 @@ IBP = Preset(
     network=_mlp_or("relu_cnn"),
     teacher=OWN_TEACHER,
     steps=_TWICE_THE_STEPS,
-    batch_size=Formula("16; 112 with all labels", lambda task: 16 if task.facts.unlabeled else 112),
+    batch_size=Formula(
+        "16 (112 with all labels)", lambda task: 16 if task.facts.unlabeled else 112
+    ),
     unlabeled_batch_size=96,
     augment=0.0,
     shift=_USUAL_SHIFT,
@@ -251,7 +257,7 @@ SDP = Preset(
 )
 BACKBONE = Preset(
     name="backbone",
-    purpose="steps through a backbone",
+    purpose="gradient steps on a pretrained backbone",
     network="as named",
     steps=100,
     batch_size=16,

@@ -94,7 +94,8 @@ def _from_table(table: Path | pd.DataFrame, config: DataConfig, expected: Expect
     for name, cells in zip(sheet.names, sheet.columns, strict=True):
         is_spare = name_key(name) not in {*used, name_key(config.label_column or USUAL_LABEL)}
         if is_spare and isinstance(cells, Text):
-            ids[name or "index"] = cells.each(str, object).tolist()
+            heading = "input_row" if name == "row" else name or "index"  # Ours gives the place.
+            ids[heading] = cells.each(str, object).tolist()
     return NewInputs(
         _unlabeled(x, notes, tuple(columns)), ids, _out_of_range(x, list(known)) | warnings
     )

@@ -14,6 +14,7 @@ from data.images.near_copies import SKETCH_WIDTH, can_sketch, groups_of
 from data.tables.columns import Column, starts_of
 
 _OFF_THE_GRID = 0.1  # Of a grey level. float16 is off by less.
+_ONCE_FOR_EACH_LACKING = 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,6 +63,21 @@ class SeenRows:
             is_seen[left] = is_among(groups[: len(left)], groups[len(left) :])
         is_seen &= ~dataset.is_commonplace
         return is_among(dataset.identities[rows], dataset.identities[is_seen])
+
+    def among_the_commonplace(self, dataset: Dataset, part: np.ndarray) -> np.ndarray:
+        """The rows of `part` that may have been seen, if it holds the training table again.
+
+        Commonplace rows also recur in an independent table. But such a table lacks about as many
+        of the seen rows as it holds just once.
+        """
+        if not dataset.is_commonplace[part].any():
+            return part[:0]
+        prints, counts = np.unique(dataset.fingerprints[part], return_counts=True)
+        once = np.sum(is_among(prints, self.fingerprints) & (counts == 1))
+        lacking = len(np.setdiff1d(self.fingerprints, SeenRows.of(dataset, part).fingerprints))
+        if once < _ONCE_FOR_EACH_LACKING * (lacking + 1):
+            return part[:0]
+        return part[is_among(dataset.fingerprints[part], self.fingerprints)]
 
 
 def _other_forms(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from core.errors import InputError
 from core.words import ALL
-from data.copies import is_among
+from data.copies import Copies, is_among
 from data.dataset import TEST, TRAIN, VALIDATION, Dataset, digest_of
 from data.labels import UNLABELED, in_proportion
 
@@ -45,10 +45,8 @@ def split_rows(
     test, pool = dataset.test_rows, available_rows(dataset)
     if len(np.unique(dataset.y[pool])) < 2:
         are_copies = len(np.unique(dataset.y[dataset.labeled_rows(TRAIN)])) > 1
-        raise InputError(
-            "Training needs labelled examples of at least two classes"
-            f"{', beside the test rows and their copies' * are_copies}."
-        )
+        where = ", apart from the test rows and their copies" if are_copies else ""
+        raise InputError(f"Training needs labelled examples of at least two classes{where}.")
     if not len(test):
         raise InputError(
             "Every labelled row was suggested as typical, so an error on them would be too low. "
@@ -59,6 +57,8 @@ def split_rows(
     if len(validation):
         validation = validation[:validation_labels]
         pool = _without_copies(dataset, pool, validation)
+        if dataset.copies is Copies.NEAR:  # A stored run keeps the split that it began with.
+            validation = _without_the_test_rows(dataset, validation, test)
     else:
         if validation_labels >= len(pool):
             raise InputError(
@@ -109,6 +109,16 @@ def available_rows(dataset: Dataset) -> np.ndarray:
 
 def _without_copies(dataset: Dataset, rows: np.ndarray, held_out: np.ndarray) -> np.ndarray:
     return rows[~is_among(dataset.identities[rows], dataset.identities[held_out])]
+
+
+def _without_the_test_rows(
+    dataset: Dataset, validation: np.ndarray, test: np.ndarray
+) -> np.ndarray:
+    """Single rows may be equal by chance, but two whole parts are not."""
+    prints = dataset.fingerprints
+    if np.array_equal(prints[dataset.labeled_rows(VALIDATION)], prints[test]):
+        return validation[:0]
+    return _without_copies(dataset, validation, test)
 
 
 def _shuffled(rows: np.ndarray, y: np.ndarray, seed: int, stratify: bool) -> np.ndarray:

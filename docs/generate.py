@@ -51,7 +51,7 @@ _SECTIONS = {
     "Certificates and bounds": ("evaluation.array_proofs", "theory."),
     "Errors": ("core.",),
 }
-_WITH_MEMBERS = robustlab.Step, robustlab.Run, robustlab.RobustClassifier
+_WITH_MEMBERS = robustlab.Method, robustlab.Step, robustlab.Run, robustlab.RobustClassifier
 
 
 def pages() -> dict[str, str]:
@@ -109,7 +109,10 @@ def _entry(name: str, public: Any) -> Iterator[str]:
 
 
 def _members(kind: type) -> Iterator[tuple[str, str]]:
-    for name, member in vars(kind).items():
+    members = dict(vars(kind))
+    if kind is robustlab.Method:  # A subclass also uses and overrides those of its private parent.
+        members |= vars(kind.__mro__[1])
+    for name, member in members.items():
         is_own = inspect.isfunction(member) or isinstance(member, property)
         if is_own and not name.startswith("_") and member.__doc__:
             call = _signature(member) if inspect.isfunction(member) else ""
@@ -168,6 +171,15 @@ def _presets_page() -> Iterator[str]:
     yield _table(
         ["Preset", "Steps", "Labelled + unlabelled rows", "Optimizer", "`--augment`", "`--shift`"],
         map(_training_cells, PRESETS),
+    )
+    rest = "proved_phi", "schedule", "weight_average", "leash", "prior_temperature"
+    yield _table(
+        ["Preset", *(f"`--{name}`" for name in rest)],
+        [_cells(preset, *(getattr(preset, name) for name in rest)) for preset in PRESETS],
+    )
+    yield (
+        "A method ignores the entries that it has no use for, such as unlabelled rows in `sdp`. "
+        "A preset's `--augment` of 0 keeps its shifts, but typing `--augment=0` turns them off."
     )
 
 

@@ -277,9 +277,9 @@ def _worst_points(subject: Subject, sweep: Sweep, config: AttackConfig) -> np.nd
     standing = np.flatnonzero(~result.broken[-1])[:_GRADIENTS_LOOKED_AT]
     needs_none = config.attack in ("square", "linear") or searches_columns(subject, config)
     if len(standing) and not needs_none:
-        attacker = attacker_for(subject, config)
-        attacker.reuse_traces(subject.input_shape)
-        check = check_gradients(attacker, subject.rows(standing))
+        attacker, rows = attacker_for(subject, config), subject.rows(standing)
+        attacker.reuse_traces(rows.x[:4])
+        check = check_gradients(attacker, rows)
         if check.status == "fail":
             log.warning("Warning: of the rows that still stand, %s %s", check.detail, check.advice)
     assert result.adversarial is not None

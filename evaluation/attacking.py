@@ -26,6 +26,7 @@ from threat.norms import L2
 from threat.threat import Threat
 
 _STEPS_FOR_THE_AUC = 20
+_ROWS_TO_CHECK_TRACES = 4
 
 Advance = Callable[[int], object]
 """Told each time that some examples are done at one strength."""
@@ -58,7 +59,8 @@ def searches_columns(subject: Subject, config: AttackConfig) -> bool:
             f"--attack={config.attack} cannot keep to the steps, categories and blanks of this "
             "threat. Drop it."
         )
-    has_ramps = ramps_of(subject.classifier.network) is not None
+    classifier = subject.classifier.source or subject.classifier
+    has_ramps = ramps_of(classifier.network) is not None
     return config.attack == "strong" and (has_ramps or not subject.box.is_plain)
 
 
@@ -75,7 +77,7 @@ def _attack(
         return Attacked(result, [])
     attacker = attacker_for(subject, config, sweep.threat)
     if not is_checked:  # As in a loop over batches, where tracing would take most of the time.
-        attacker.reuse_traces(subject.input_shape)
+        attacker.reuse_traces(subject.spread(_ROWS_TO_CHECK_TRACES).x)
     by_columns = searches_columns(subject, config)
     with progress_bar(f"Attacking {subject.name}", result.broken.size, "example") as bar:
         if by_columns:

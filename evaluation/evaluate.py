@@ -53,7 +53,7 @@ def evaluate(
     """Attacks a model, or several on the same examples, and checks the result.
 
     Args:
-        model: a Keras model, or the path of a run folder, a .keras file or a SavedModel.
+        model: a Keras model, or the path of a run, a .keras or .onnx file, or a SavedModel.
         x, y: the raw inputs and their labels; or as `x` a finite `tf.data.Dataset` of both.
             Without them, the test rows of the option `dataset`, which defaults to the run's.
         bounds: `(low, high)` of `x`, as numbers or arrays; None for no limits. The default is

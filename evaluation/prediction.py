@@ -46,7 +46,7 @@ def predict(model: Model, x: Any, **options: Any) -> pd.DataFrame:
     """The table that predict.py writes: `prediction`, `certified_radius` and the probabilities.
 
     Args:
-        model: a Keras model, or the path of a run folder, a .keras file or a SavedModel.
+        model: a Keras model, or the path of a run, a .keras or .onnx file, or a SavedModel.
         x: an array as in an .npz file, or a DataFrame, whose columns are found by name and whose
             index the result keeps; or the path of anything that predict.py reads.
         **options: the flags of predict.py, such as `epsilon=0.5, certify=True`.

@@ -36,7 +36,7 @@ def aimed(subject: Subject, rows: np.ndarray, target: int) -> Subject:
     has_two = own.classes == 2
     return dataclasses.replace(
         subject,
-        classifier=own if has_two else Classifier(logits, 2, outputs, None, answers),
+        classifier=own if has_two else Classifier(logits, 2, outputs, None, answers, own),
         inputs=lambda positions: subject.inputs(rows[positions] if len(rows) else positions),
         labels=np.full(len(rows), 1 - target if has_two else 0, np.int32),
         identities=None if subject.identities is None else subject.identities[rows],

@@ -132,8 +132,8 @@ class DataConfig:
     image_size: Annotated[
         int | None,
         Option(
-            "Resizes images to this height and width. Default: the network's, or else the "
-            "files' own if they share one of at most 48, or else 32.",
+            "Resizes images to this height and width. Default: the network's input size. "
+            "Otherwise 32, unless all files share one size of at most 48.",
             _IMAGE_SIZE,
         ),
     ] = None

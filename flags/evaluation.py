@@ -127,7 +127,7 @@ class CommandFlags:
     model: Annotated[
         tuple[str, ...],
         Option(
-            "A run folder, a .keras or .onnx file, or a SavedModel. Several are compared.",
+            "A run folder, a .keras, .h5 or .onnx file, or a SavedModel. Several are compared.",
             read=existing_path,
             split=split_paths,
         ),

@@ -35,7 +35,8 @@ _OF_THE_DATA = "threat", "encoding", "decimal", "image_size", "data_dir"
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PredictConfig:
     model: Annotated[
-        str, Option("A run folder, a .keras or .onnx file, or a SavedModel.", read=existing_path)
+        str,
+        Option("A run folder, a .keras, .h5 or .onnx file, or a SavedModel.", read=existing_path),
     ] = ""
     dataset: Annotated[
         str,

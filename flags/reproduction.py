@@ -94,7 +94,7 @@ class ReproduceConfig:
     methods: Annotated[
         tuple[str, ...],
         Option(
-            'What compare sets against the first. Each may have flags: "ssdrl,ssdrl --nosteer".',
+            "The methods for compare; the first is the baseline. Flags may follow a name.",
             read=_checked_variant,
             split=_split_variants,
         ),
@@ -133,7 +133,5 @@ def parse_reproduce(argv: Sequence[str]) -> Arguments:
         plural = f" Did you mean --{name}s?" if f"{name}s" in own else ""
         raise InputError(f"--{name} is for the experiment to decide.{plural}")
     if {"scheduler", "workers"} <= arguments.typed.keys():
-        raise InputError(
-            "--workers does nothing beside --scheduler, whose own workers run the jobs."
-        )
+        raise InputError("--workers does nothing with --scheduler, whose own workers run the jobs.")
     return arguments

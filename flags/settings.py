@@ -108,10 +108,16 @@ class Settings(MethodSettings, DataConfig):
         ),
     ]
     clip: Annotated[bool, Option("Keeps the adversary within the range of pixels.")] = True
-    shift: Annotated[int, Option("Shifts images by up to this many pixels.", COUNT)]
+    shift: Annotated[
+        int, Option("Shifts images by up to this many pixels. 0 turns warps off too.", COUNT)
+    ]
     flip: Annotated[bool, Option("Mirrors half of the images.")]
     augment: Annotated[
-        float, Option("The strength of warps and colour changes, or of noise.", AUGMENT)
+        float,
+        Option(
+            "The strength of warps and colour changes, or of noise. 0 turns shifts off too.",
+            AUGMENT,
+        ),
     ]
     steps: Annotated[int, Option("The number of training steps.", COUNT)]
     batch_size: Annotated[int, Option("Labelled rows in a batch.", POSITIVE_COUNT)]

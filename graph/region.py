@@ -29,7 +29,7 @@ class Region:
         if threat.box.is_plain:
             low, high = np.clip(low, x - threat.radius, x), np.clip(high, x, x + threat.radius)
         else:
-            low, high = threat.box.moves.hull(x, *threat.room(x, np.where), threat.radius)
+            low, high = threat.box.moves.hull(x, lambda z: threat.room(z, np.where), threat.radius)
         return cls(
             x.ravel(), low.ravel(), high.ravel(), threat.radius, threat.norm.order, threat.norm.dual
         )

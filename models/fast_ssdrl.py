@@ -18,8 +18,8 @@ class FastSSDRL(Wasserstein):
     Args:
         softmin_lambda: only its sign counts. Below 0 the guess is the likeliest label on the
             clean input, and from 0 up the least likely one.
-        steer: a teacher guesses, and only the rows that it is sure of count. False is the
-            paper's objective. By default it is on where lambda is below 0.
+        steer: a moving average of the network guesses the labels, and only its confident guesses
+            count. False is the paper's objective. By default it is on where lambda is below 0.
 
     Example:
         robustlab.FastSSDRL(network, eval_epsilon=1).fit(x, y, epochs=1)

@@ -12,7 +12,7 @@ from threat.threat import Threat
 
 COLUMNS = [
     Column("count", change=2.0, step=1.0, lowest=0.0, highest=9.0),
-    Column("debt", change=3.0, step=0.5, direction=-1, fill=4.0, flags_missing=True),
+    Column("debt", change=3.0, step=0.5, direction=-1, fill=4.2, flags_missing=True),
     Column("age", is_fixed=True, fill=5.0, flags_missing=True, may_be_blank=True),
     Column("town", ["a", "b", "c"], is_fixed=True, values=["a", "c"], change=1.25),
     Column("score", step=2.0, lowest=0.0, highest=8.0, may_be_anything=True),
@@ -43,7 +43,7 @@ def random_cells(random, count):
 
 def encoded(rows):
     def features(count, debt, age, town, score, held):
-        numbers = (4, 1) if debt is None else (debt, 0), (5, 1) if age is None else (age, 0)
+        numbers = (4.2, 1) if debt is None else (debt, 0), (5, 1) if age is None else (age, 0)
         return [count, *numbers[0], *numbers[1], *(town == t for t in "abc"), score, held]
 
     return ((np.array([features(*row) for row in rows], float) - MEAN) / UNIT).astype(np.float32)
@@ -52,7 +52,7 @@ def encoded(rows):
 def reachable(row, norm, radius):
     """Written from the manual's words, in the columns' own units."""
     count, debt, age, town, score, held = row
-    start = 4 if debt is None else debt
+    start = 4 if debt is None else debt  # The median, rounded to a whole step.
     choices = [
         [(v, abs(v - count) / 2) for v in range(10)],
         [(debt, 0), *((start - k / 2, k / 6) for k in range(14))],

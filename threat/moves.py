@@ -1,6 +1,7 @@
 """The moves in a table that no box describes: whole steps, other categories, and blanks."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,19 +50,22 @@ class Moves:
         is_free: the number may move as far as its limits allow, at no cost.
         is_flag: the feature says that the number before it, which may move, is blank. An attacker
             may fill that cell in, with a value within reach of the one that stood in for it.
+        to_a_step: from that stand-in to the nearest value on the column's steps. A median of
+            counts may be 2.5, which nobody could fill in.
         zeros: how far the column's own zero lies from that of the input space.
     """
 
     steps: np.ndarray
     is_free: np.ndarray
     is_flag: np.ndarray
+    to_a_step: np.ndarray
     zeros: np.ndarray
     switches: tuple[Switch, ...] = ()
 
     @classmethod
     def plain(cls, features: int) -> "Moves":
         zeros, none = np.zeros(features, np.float32), np.zeros(features, bool)
-        return cls(zeros, none, none, zeros)
+        return cls(zeros, none, none, zeros, zeros)
 
     @property
     def is_plain(self) -> bool:
@@ -78,6 +82,14 @@ class Moves:
         """How far each number may move for each unit of the radius."""
         return np.where(self.is_free, FAR, 1).astype(np.float32)
 
+    def filled(self, x: Any, concat: Any = np.concatenate) -> Any:
+        """The rows that moves start from, with blanks filled in. For tensors pass `tf.concat`."""
+        base = x * np.float32(~self.is_flag)
+        if not self.to_a_step.any():
+            return base
+        is_blank = concat([x[:, 1:], x[:, :1]], 1)
+        return base + is_blank * self.to_a_step
+
     def slack(self, x: Any, offset: Any) -> Any:
         return ROUNDING * (abs(x) + self.zeros + abs(offset))
 
@@ -87,13 +99,12 @@ class Moves:
         return np.where(self.steps, np.floor((room + slack) / steps) * steps, room)
 
     def hull(
-        self, x: np.ndarray, fall: np.ndarray, rise: np.ndarray, radius: float
+        self, x: np.ndarray, room_of: Callable[[np.ndarray], Any], radius: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The box around all that may become of `x`, given the room of its numbers."""
-        fall, rise = (self.whole(room, self.slack(x, room)) for room in (fall, rise))
-        low, high = x - fall, x + rise
-        if radius:
-            low[:, self.is_flag] = 0
+        """The box around all that may become of `x`. `room_of` gives its numbers' fall and rise."""
+        base = self.filled(x) if radius else x
+        fall, rise = (self.whole(room, self.slack(base, room)) for room in room_of(base))
+        low, high = np.minimum(base - fall, x), np.maximum(base + rise, x)
         for switch in self.switches if radius else ():
             cells = np.ix_(switch.distances(x) <= radius, np.r_[switch.features])
             low[cells] = np.minimum(low[cells], switch.options.min(axis=0))

@@ -1,6 +1,7 @@
 """The box that a table's columns state."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,7 +34,8 @@ def box_of(columns: Sequence[Column], mean: Any, unit: Any) -> Box | None:
 def _moves_of(
     columns: Sequence[Column], fixed: np.ndarray, mean: np.ndarray, unit: np.ndarray
 ) -> Moves:
-    is_flag, switches = np.zeros(len(fixed), bool), []
+    is_flag, to_a_step = np.zeros(len(fixed), bool), np.zeros(len(fixed), np.float32)
+    switches = []
     for column, start in zip(columns, starts_of(columns).tolist(), strict=True):
         if column.categories is not None:
             if column.may_switch:
@@ -43,6 +45,7 @@ def _moves_of(
         may_be_filled = column.flags_missing and not fixed[start]
         if may_be_filled:
             is_flag[start + 1] = True
+            to_a_step[start] = _to_a_step(column) / unit[start]
         if column.may_be_blank or may_be_filled:
             stand_in = (np.float32(column.fill) - mean[start]) / unit[start]
             blank = np.array([[stand_in, 1][: column.width]], np.float32)
@@ -51,7 +54,16 @@ def _moves_of(
             )
     steps = by_feature(columns, [column.step for column in columns], 0) * ~fixed / unit
     is_free = by_feature(columns, [column.may_be_anything for column in columns], 0) > 0
-    return Moves(steps.astype(np.float32), is_free, is_flag, np.abs(mean / unit), tuple(switches))
+    zeros = np.abs(mean / unit)
+    return Moves(steps.astype(np.float32), is_free, is_flag, to_a_step, zeros, tuple(switches))
+
+
+def _to_a_step(column: Column) -> float:
+    """From the column's fill to the nearest whole number of steps above its least value."""
+    if not column.step:
+        return 0.0
+    least = column.seen[0] if column.seen else 0.0
+    return -math.remainder(column.origin + column.fill - least, column.step)
 
 
 def _categories_of(column: Column) -> np.ndarray:

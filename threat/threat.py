@@ -59,7 +59,7 @@ class Threat:
         """Each switch is undone and paid for. What is left must be a move of the numbers."""
         if not self.radius:
             return np.all(z == x, axis=1)
-        base, spent = np.where(moves.is_flag, 0, x), [np.zeros(len(x))]
+        base, spent = moves.filled(x), [np.zeros(len(x))]
         for switch in moves.switches:
             cells = z[:, switch.features]
             is_option = np.isclose(cells[:, None], switch.options, 1e-6, 1e-6).all(axis=2).any(1)
@@ -97,7 +97,11 @@ class Threat:
         if self.radius and not self.box.can_move:
             return "Every feature is fixed, so the adversary can move nothing."
         if self.radius and self.box.moves and not self.box.is_plain:
-            return self._warning_on_steps(self.box.moves, is_free)
+            if self._can_jump(self.box.moves, is_free):
+                return None
+            is_free = is_free & (self.box.moves.steps == 0)
+            if not is_free.any():
+                return f"At the radius {self.radius:.3g} no column can move by a whole step."
         ranges = np.ptp(x, axis=0)[is_free]
         width = self.box.width
         if not self.box.is_bounded:
@@ -112,8 +116,9 @@ class Threat:
             "inputs or the radius."
         )
 
-    def _warning_on_steps(self, moves: Moves, is_free: np.ndarray) -> str | None:
-        can_step = is_free & (moves.steps <= self.radius * moves.reaches * (1 + _ROUNDING))
-        if can_step.any() or any(one.distance <= self.radius for one in moves.switches):
-            return None
-        return f"At the radius {self.radius:.3g} no column can move by a whole step."
+    def _can_jump(self, moves: Moves, is_free: np.ndarray) -> bool:
+        """By a whole step, to another category, to a blank, or to anywhere."""
+        can_step = moves.steps <= self.radius * moves.reaches * (1 + _ROUNDING)
+        if np.any(is_free & can_step & ((moves.steps > 0) | moves.is_free)):
+            return True
+        return any(one.distance <= self.radius for one in moves.switches if not one.needs_a_blank)

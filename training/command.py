@@ -24,7 +24,7 @@ def train(network: Any = None, x: Any = None, y: Any = None, **flags: Any) -> Pa
 
     Args:
         network: the flag of that name, or a Keras model, which is left as it is.
-        x, y: arrays in place of a `dataset`, with -1 where the label is unknown. Beside them,
+        x, y: arrays in place of a `dataset`, with -1 where the label is unknown. With them,
             `test_dataset` and `validation_dataset` are pairs (x, y), and `unlabeled_dataset` an x.
         **flags: those of train.py. A DataFrame may stand for any table's file.
 

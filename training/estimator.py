@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
@@ -90,6 +91,14 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         answers = self.predict_proba(X).argmax(axis=1)
         return self.classes_[answers]
 
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy on the labelled rows."""
+        answers, labels = self.predict(X), _as_series(y)
+        is_known = labels.isin(self.classes_) | _is_a_label(labels)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[is_known]
+        truth = labels[is_known].tolist()
+        return float(accuracy_score(truth, answers[is_known], sample_weight=weights))
+
     def predict_proofs(self, X: Any, **flags: Any) -> pd.DataFrame:
         """Each answer with its `certified_radius`, and under a threat file with `proved`.
 
@@ -153,12 +162,10 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
 
     def _numbered(self, y: ArrayLike) -> np.ndarray:
         """Labels that are only -1 and 1 are two classes."""
-        labels = pd.Series(
-            column_or_1d(y if hasattr(y, "dtype") else np.array(y, object), warn=True)
-        )
+        labels = _as_series(y)
         is_known = labels.notna()
         if set(labels[is_known]) != {-1, 1}:
-            is_known &= ~labels.isin([UNLABELED, str(UNLABELED)])
+            is_known = _is_a_label(labels)
         known = np.array(labels[is_known].tolist())
         check_classification_targets(known)
         numbers = np.full(len(labels), UNLABELED)
@@ -172,3 +179,11 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             if label == target or str(label) == str(target):
                 return str(number)
         raise InputError(f"target={target!r} is none of the classes {self.classes_.tolist()}.")
+
+
+def _as_series(y: ArrayLike) -> pd.Series:
+    return pd.Series(column_or_1d(y if hasattr(y, "dtype") else np.array(y, object), warn=True))
+
+
+def _is_a_label(labels: pd.Series) -> pd.Series:
+    return labels.notna() & ~labels.isin([UNLABELED, str(UNLABELED)])

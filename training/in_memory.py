@@ -70,7 +70,7 @@ def _arrays(flags: dict[str, Any]) -> dict[str, np.ndarray]:
     for flag, part in _PARTS.items():
         if (pair := flags.pop(flag, None)) is not None:
             if not isinstance(pair, tuple | list) or len(pair) != 2 or pair[1] is None:
-                raise InputError(f"Beside arrays, {flag} must be a pair (x, y).")
+                raise InputError(f"With arrays, {flag} must be a pair (x, y).")
             arrays[f"x_{part}"], arrays[f"y_{part}"] = pair
     if (unlabeled := flags.pop("unlabeled_dataset", None)) is not None:
         arrays["x_unlabeled"] = unlabeled

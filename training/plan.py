@@ -83,10 +83,18 @@ class Plan:
         return [name for name in self.settings.values() if name not in self.request.given]
 
     @property
+    def decides_on_validation(self) -> bool:
+        """Whether those rows pick a checkpoint, a trial or the threshold."""
+        settings = self.settings
+        return bool(
+            settings.keep == "best" or self.request.is_searched or settings.false_positive_rate
+        )
+
+    @property
     def trained_on(self) -> SeenRows:
         """The inputs that the finished model will have seen, or been chosen by."""
         rows = self.split.training
-        if self.settings.keep == "best" or self.request.is_searched:
+        if self.decides_on_validation:
             rows = np.concatenate([rows, self.split.validation])
         return self.seen_before | SeenRows.of(self.dataset, rows)
 
@@ -262,6 +270,11 @@ def _check(plan: Plan) -> None:
         raise InputError("--freeze trains a new head alone. Pass --new_head too.")
     if settings.keep == "best" and not settings.validation_labels:
         raise InputError("--keep=best needs validation rows. Pass --validation_labels above 0.")
+    if plan.decides_on_validation and settings.validation_labels and not len(plan.split.validation):
+        raise InputError(
+            "Every validation row is also a test row, and test rows must not pick a checkpoint, a "
+            "trial or a threshold. Pass other rows as --validation_dataset, or drop that flag."
+        )
     can_fit_a_head = plan.has_frozen_backbone and settings.head_steps and not plan.teacher
     if settings.fits_only_a_head and not can_fit_a_head:
         raise InputError(

@@ -103,7 +103,11 @@ def _listed(
             "classes. Sort them into a sub-folder for each class, or add a labels.csv with the "
             "columns file and label."
         )
-    if not listing or not source.is_labeled or (len(classes) > 1 and not are_parts):
+    has_class_folders = len(classes) > 1 and not are_parts
+    is_chosen = config.label_file or suggested_list_in(source.path)
+    if listing and has_class_folders and needs_labels and not is_chosen:
+        _refuse_other_classes(listing, walked, config)
+    if not listing or not source.is_labeled or has_class_folders:
         notes += passed_over
         return walked
     files = list(images_in(source.path))
@@ -116,6 +120,22 @@ def _listed(
         return max(PART_NAMES.get(top, TRAIN), source.part) if labels.get(file) else TRAIN
 
     return [(file, labels.get(file, ""), part(file)) for file in files]
+
+
+def _refuse_other_classes(
+    listing: Path, walked: list[tuple[Path, str, int]], config: DataConfig
+) -> None:
+    """A list that only renames the class folders agrees with them."""
+    try:
+        labels = labels_by_file(listing, [file for file, _, _ in walked], config, [])
+    except InputError:
+        return  # It is no list of these images.
+    pairs = {(folder, labels[file]) for file, folder, _ in walked if folder and labels.get(file)}
+    if len(pairs) > len({folder for folder, _ in pairs}):
+        raise InputError(
+            f"The sub-folders and {listing} give the images different classes. To use the list, "
+            "pass it as --label_file. To use the sub-folders, move the list away."
+        )
 
 
 def _unwrapped(source: Source) -> Source:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from core.errors import InputError
-from data.dataset import TEST, Dataset, check_size
+from data.dataset import TEST, TRAIN, Dataset, check_size
 from data.labels import UNLABELED, as_labels
 from data.markers import refuse_marked_test_rows
 from data.sources import load_dataset
@@ -71,7 +71,7 @@ def unseen_examples(examples: Examples, models: Sequence[Opened]) -> Examples:
     rows = np.arange(len(examples.labels))
     dataset = Dataset.of_arrays(examples.fetch(rows), examples.labels)
     examples = dataclasses.replace(examples, identities=dataset.identities)
-    is_seen = _seen_by(models, dataset, rows)
+    is_seen = _seen_by(models, dataset, rows) | _is_back(models, dataset)
     if not is_seen.all():
         note = f"{is_seen.sum():,} rows are left out: they were trained on."
         return examples.only(np.flatnonzero(~is_seen), note) if is_seen.any() else examples
@@ -144,7 +144,7 @@ def from_source(
     if not has_stated_bounds:
         bounds = (0.0, 1.0) if dataset.is_pixels else None
     elif source.threat:
-        raise InputError("--bounds does nothing beside --threat. State the limits in that file.")
+        raise InputError("--bounds does nothing with --threat. State the limits in that file.")
     else:
         refuse_other_spaces(models, config.input_space == "pixel")
     held = fixed_features(dataset.columns)
@@ -212,7 +212,10 @@ def _test_rows(
                 "The data has no test part, so its labelled rows were used. If the model was "
                 "trained on any of them, these errors are too low."
             )
-    rows = unseen_rows(labeled, _seen_by(models, dataset, labeled))
+    is_seen = _seen_by(models, dataset, labeled)
+    if not is_own_data:
+        is_seen |= _is_back(models, dataset)[labeled]
+    rows = unseen_rows(labeled, is_seen)
     if not len(rows):
         raise InputError("The data has no labelled rows to test on. Name some with --test_dataset.")
     if left_out := len(labeled) - len(rows):
@@ -224,6 +227,15 @@ def _test_rows(
 
 def _seen_by(models: Sequence[Opened], dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     return np.any([opened.has_seen(dataset, rows) for opened in models], axis=0)
+
+
+def _is_back(models: Sequence[Opened], dataset: Dataset) -> np.ndarray:
+    """For each row of other data, whether it came back with the rest of a training table."""
+    part = np.flatnonzero(dataset.parts == (TEST if TEST in dataset.parts else TRAIN))
+    is_back = np.zeros(len(dataset.y), bool)
+    for opened in models:
+        is_back[opened.trained_on.among_the_commonplace(dataset, part)] = True
+    return is_back
 
 
 def refuse_other_spaces(models: Sequence[Opened], in_pixels: bool) -> None:

@@ -162,8 +162,16 @@ def _entrywise(layer_for: Callable[[Attributes], Any]) -> Callable[..., Tensor]:
     return lambda given, x: Tensor(layer_for(given)(x.keras), x.places)
 
 
-def _activation(name: str) -> Callable[..., Tensor]:
-    return _entrywise(lambda given: layers.Activation(name))
+def _activation(name: str, **usual: Any) -> Callable[..., Tensor]:
+    """Keras has it only with the `usual` attributes."""
+
+    def layer_for(given: Attributes) -> layers.Activation:
+        for key, value in given.items():
+            if value != usual.get(key):
+                raise Unreadable(f"with a value of its own for {key}")
+        return layers.Activation(name)
+
+    return _entrywise(layer_for)
 
 
 def _kind(name: str, x: Tensor) -> type:
@@ -199,7 +207,9 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Neg": _entrywise(lambda given: layers.Rescaling(-1.0)),
     "PRelu": _prelu,
     "Clip": _clip,
-    **{name: _activation(name.lower()) for name in ("Sigmoid", "Tanh", "Softplus", "Selu", "Gelu")},
+    **{name: _activation(name.lower()) for name in ("Sigmoid", "Tanh", "Softplus")},
+    "Selu": _activation("selu", alpha=np.float32(1.6732632), gamma=np.float32(1.050701)),
+    "Gelu": _activation("gelu", approximate=b"none"),
     "HardSwish": _activation("hard_swish"),
     "Softmax": functools.partial(_softmax, "softmax"),
     "LogSoftmax": functools.partial(_softmax, "log_softmax"),

@@ -9,11 +9,17 @@ from attacks.classifier import Classifier
 from attacks.columns import search_columns
 from certificates.cache import ProofCache
 from certificates.certifier import Certifier, Request
+from data.tables.columns import Column
+from evaluation.array_attacks import array_subject
+from evaluation.attacking import searches_columns
 from evaluation.scores import margins_of
+from evaluation.targeting import aimed
+from flags.evaluation import AttackConfig
 from models.networks.ramps.network import ramps_network, ramps_of
 from tests.tables import encoded, least_margins, random_cells, random_network, reachable, threat_of
 from threat.box import Box
 from threat.norms import NORMS
+from threat.tables import box_of
 from threat.threat import Threat
 
 
@@ -121,3 +127,17 @@ def test_the_knots_are_values_that_occur_and_a_changed_network_is_not_taken_for_
     np.testing.assert_allclose(starts, starts.round(), atol=1e-4)
     network.get_layer("to_ramps").kernel.assign_add(np.full((2, len(starts)), 0.01))
     assert ramps_of(network) is None
+
+
+def test_a_target_among_many_classes_keeps_the_search_over_columns():
+    network, _, x, labels = case(3, 3)
+    subject = aimed(array_subject(network, x, labels, None, None), np.arange(len(x)), 0)
+    assert searches_columns(subject, AttackConfig())
+
+
+@pytest.mark.parametrize(("step", "radius"), [(1.0, 0.5), (None, 1e-6)])
+def test_blanks_in_a_column_do_not_hide_that_it_can_barely_move(step, radius):
+    column = Column("late", change=1.0, step=step, fill=2.0, flags_missing=True)
+    threat = Threat(NORMS["linf"], radius, box_of([column], 0, 1))
+    x = np.float32([[0, 0], [5, 0], [2, 1]])
+    assert threat.warning(x) and not threat.at(1.0).warning(x)

@@ -8,6 +8,7 @@ import pytest
 
 import robustlab
 from data.dataset import TEST, TRAIN, Dataset, Stacked
+from data.seen_rows import SeenRows
 from data.splits import split_rows
 from storage.opening import open_model
 from tests.helpers import dense_network
@@ -103,3 +104,12 @@ def test_repeated_arrays_count_once_in_every_interval():
     assert report.to_dict()["independent_examples"] == 20
     assert report.models[0]["clean_interval"][1] == pytest.approx(1 - 0.025 ** (1 / 20))
     assert report.results[0]["shift_error"] > 0.25
+
+
+def test_a_table_of_few_values_is_known_when_it_comes_back_with_more_rows():
+    random = np.random.default_rng(0)
+    x, independent = random.integers(2, size=(2, 1501, 10))
+    first, grown, other = (dataset_of(z, z[:, 0]) for z in (x[:1500], x, independent))
+    seen, rows = SeenRows.of(first, np.arange(1200)), np.arange(1501)
+    assert set(range(1200)) <= set(seen.among_the_commonplace(grown, rows))
+    assert not len(seen.among_the_commonplace(other, rows))

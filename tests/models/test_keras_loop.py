@@ -157,3 +157,14 @@ def test_an_attack_in_a_loop_is_traced_once_follows_the_weights_and_runs_in_a_gr
     slopes = np.diff(model.layers[-1].kernel).reshape(14, 14, 1) * (1 - 2 * y)[:, None, None, None]
     np.testing.assert_allclose(in_a_graph, np.clip(x + 0.001 * np.sign(slopes), 0, 1), atol=1e-6)
     assert len(traces) == count
+
+
+def test_an_attack_follows_statistics_that_a_trace_holds_as_constants():
+    x = np.random.default_rng(0).random((20, 6), np.float32)
+    scaling = layers.Normalization()
+    model = keras.Sequential([keras.Input((6,)), scaling, layers.Dense(8, "tanh"), layers.Dense(3)])
+    scaling.adapt(5 * x + 3)
+    robustlab.fgsm(model, x, np.argmax(model(x), 1), 0.01)
+    scaling.adapt(x)
+    y, fresh = np.argmax(model(x), 1), keras.Sequential([keras.Input((6,)), *model.layers])
+    np.testing.assert_allclose(robustlab.fgsm(model, x, y, 0.01), robustlab.fgsm(fresh, x, y, 0.01))

@@ -73,3 +73,19 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path, monkeypatch):
     monkeypatch.setitem(OPERATORS, "Relu", OPERATORS["Tanh"])
     with pytest.raises(robustlab.InputError, match="differs from ONNX Runtime"):
         open_model(FOLDER / "dense.onnx")
+
+
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_an_activation_is_read_only_with_the_attributes_that_keras_has(tmp_path, approximate):
+    graph = helper.make_graph(
+        [helper.make_node("Gelu", ["x"], ["y"], approximate=approximate)],
+        "gelu",
+        *([helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n", 2])] for name in "xy"),
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    onnx.save(model, file := tmp_path / "gelu.onnx")
+    if approximate == "tanh":
+        with pytest.raises(robustlab.InputError, match="Gelu with a value of its own"):
+            open_model(file)
+    else:
+        np.testing.assert_allclose(open_model(file).model(np.ones((1, 2))), 0.841345, atol=1e-6)

@@ -27,7 +27,9 @@ def test_it_learns_from_few_labels_pickles_proves_and_leaves_nothing_behind(rows
     (frame, y), threat = rows, pd.DataFrame({"column": ["debt"], "change": [4]})
     classifier = robustlab.RobustClassifier(threat=threat, target="good", steps=100)
     assert clone(classifier).get_params()["steps"] == 100
-    classifier.fit(frame, np.where(np.arange(400) < 40, y, None))
+    frame, few = frame.assign(row=range(400, 0, -1)), np.where(np.arange(400) < 40, y, None)
+    classifier.fit(frame, few)
+    assert classifier.score(frame, few) == classifier.score(frame[:40], y[:40]) > 0.9
     assert not [path for path in tmp_path.iterdir() if path.suffix != ".py"]
     classifier = pickle.loads(pickle.dumps(classifier))
     assert classifier.classes_.tolist() == ["bad", "good"] and classifier.score(frame, y) > 0.9
@@ -39,7 +41,9 @@ def test_it_learns_from_few_labels_pickles_proves_and_leaves_nothing_behind(rows
     proved = frame[answers.proved & (answers.prediction == "bad")]
     assert len(proved) > 150
     assert np.all(classifier.predict(proved.assign(debt=proved.debt - 4)) == "bad")
-    assert len(classifier.predict(pd.DataFrame({"debt": [np.nan], "town": [None]}))) == 1
+    assert (
+        len(classifier.predict(pd.DataFrame({"debt": [np.nan], "town": [None], "row": [1]}))) == 1
+    )
 
 
 def test_a_grid_search_over_a_pipeline_tells_settings_apart(rows):

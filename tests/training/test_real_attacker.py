@@ -251,3 +251,19 @@ def test_with_a_prior_the_unlabelled_term_is_the_weighted_softmin():
         logs = method.train_step((x, {"labels": np.full(8, -1), "prior": np.log(prior)}))
         by_row = expected.sum(1) if power == 0 else -np.log(np.sum(prior * np.exp(-losses), 1))
         assert float(logs["unlabeled_loss"]) == pytest.approx(by_row.mean(), rel=1e-4)
+
+
+def test_no_row_both_sets_the_threshold_and_is_tested(home):
+    def plan_with(validation):
+        given = flags(home, validation_dataset=home / validation, false_positive_rate=0.1)
+        paths = {name: str(value) for name, value in given.items() if "dataset" in name}
+        return make_plan(RunRequest(given | paths | {"threat": str(given["threat"])}))
+
+    with pytest.raises(robustlab.InputError, match="Every validation row is also a test row"):
+        plan_with("test.csv")
+    pd.concat([loans(1200, 1), loans(100, 2).assign(income=np.arange(100) + 0.25)]).to_csv(
+        home / "mixed.csv", index=False
+    )
+    plan = plan_with("mixed.csv")
+    assert 0 < np.sum(~plan.dataset.is_commonplace[plan.split.validation]) <= 100
+    assert len(plan.trained_on) > len(plan.but(false_positive_rate=None).trained_on)

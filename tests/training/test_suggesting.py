@@ -1,10 +1,12 @@
 import csv
 import os
 import re
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy.stats import chisquare
 
 import robustlab
@@ -234,3 +236,40 @@ def test_a_cell_is_set_without_a_change_to_any_other(tmp_path):
     file.set_cell(2, "doubt", "=x;y")
     file.write(path)
     assert path.read_bytes() == b'row;label;doubt\r\n1; "a;""b";\r\n\r\n2;=c ;"\'=x;y"\r\n'
+
+
+def grey_images(folder, count):
+    folder.mkdir(parents=True)
+    random = np.random.default_rng(list(folder.name.encode()))
+    for number in range(count):
+        pixels = random.integers(256, size=(12, 12), dtype=np.uint8)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+
+
+def test_sub_folders_that_a_list_contradicts_never_become_its_labels(tmp_path):
+    for month in ("may", "june"):
+        grey_images(tmp_path / month, 8)
+    (tmp_path / "labels.csv").write_text("file,label\nmay/0.png,cat\nmay/1.png,dog\n")
+    with pytest.raises(robustlab.InputError, match="give the images different classes"):
+        load_dataset(DataConfig(dataset=str(tmp_path)))
+    lines = read(suggest(dataset=tmp_path, count=5))
+    assert [line["label"] for line in lines] == ["cat", "dog", *[""] * 5]
+    assert load_dataset(DataConfig(dataset=str(tmp_path))).class_names == ("cat", "dog")
+
+
+def test_after_a_failed_write_the_folders_labels_are_still_copied(tmp_path, monkeypatch):
+    for name in ("cat", "dog", "unlabeled"):
+        grey_images(tmp_path / name, 6)
+    (tmp_path / "labels.csv").write_text("file,label\nunlabeled/0.png,cat\n")
+    with monkeypatch.context() as patch, pytest.raises(PermissionError):
+        patch.setattr(TypedFile, "write", mock.Mock(side_effect=PermissionError))
+        suggest(dataset=tmp_path, count=5)
+    assert sum(bool(line["label"]) for line in read(suggest(dataset=tmp_path, count=5))) == 13
+
+
+def test_a_new_column_follows_a_heading_of_two_lines(tmp_path):
+    (file := tmp_path / "labels.csv").write_text('Title\nfile,label,"checked\nby"\na.png,cat,Al\n')
+    typed = TypedFile(read_sheet(file, DataConfig(), ["label"], None), [], None)
+    typed.set_cell(0, "doubt", "dog")
+    typed.write(file)
+    assert file.read_text() == 'Title\nfile,label,"checked\nby",doubt\na.png,cat,Al,dog\n'

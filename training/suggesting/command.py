@@ -116,10 +116,17 @@ def _begun(config: SuggestConfig, source: DataConfig, out: Path) -> Worksheet:
         sheet = Worksheet(dataset, source, read_label_file(earlier, dataset, source))
     else:
         sheet = Worksheet(own, source)
-    if not (earlier and is_suggested(earlier)):  # From now on it alone will say the labels.
+    # From now on the file alone will say the labels.
+    if not (earlier and is_suggested(earlier)) and not _has_other_classes(sheet, own):
         for row in own.labeled_rows(TRAIN).tolist():
             sheet.add_line(row, own.class_names[own.y[row]])
     return sheet
+
+
+def _has_other_classes(sheet: Worksheet, own: Dataset) -> bool:
+    """If the list calls the images in may/ and june/ cats and dogs, those are no classes."""
+    typed = {line.label for row, line in sheet.lines.items() if own.y[row] != UNLABELED} - {""}
+    return bool(typed) and typed.isdisjoint(own.class_names)
 
 
 def _features(config: SuggestConfig, dataset: Dataset, source: DataConfig) -> Features | None:

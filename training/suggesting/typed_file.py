@@ -1,6 +1,7 @@
 """A CSV file that a person types in. What is added leaves every other byte as it is."""
 
 import codecs
+import csv
 import io
 import itertools
 import re
@@ -38,7 +39,10 @@ class TypedFile:
             marked = (codec for mark, codec in _MARKS.items() if contents.startswith(mark))
             self._codec = next(marked, self._codec)
             lines = list(io.StringIO(contents.decode(self._codec), newline=""))
-            *self._title, self._header = lines[: sheet.header_line]
+            top = lines[: sheet.header_line]
+            reader = csv.reader(top, delimiter=self._delimiter, skipinitialspace=True)
+            start = [0, *(reader.line_num for _ in reader)][-2]  # A heading may span lines too.
+            self._title, self._header = top[:start], "".join(top[start:])
             spans = itertools.pairwise([sheet.header_line, *sheet.lines])
             self._records = ["".join(lines[start:end]) for start, end in spans]
         self._line_end = _split_end(self._header)[1]

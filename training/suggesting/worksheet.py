@@ -99,9 +99,16 @@ class Worksheet:
             for row, line in self.lines.items()
             if line.purpose
         ]
+        beside = purposes_beside(out)
+        is_the_first_time = not beside.exists()
         if PURPOSE not in self._file and purposes:  # First, so that no line lacks its purpose.
-            write_csv(purposes_beside(out), purposes)
-        self._file.write(out)
+            write_csv(beside, purposes)
+        try:
+            self._file.write(out)
+        except (InputError, OSError):
+            if is_the_first_time:  # It would say that the list already holds the data's labels.
+                beside.unlink(missing_ok=True)
+            raise
 
     def write_page(self, out: Path) -> None:
         """Of the lines that were suggested, or are in doubt."""

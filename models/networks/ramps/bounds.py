@@ -127,7 +127,7 @@ class RampBounds:
         """A lower bound on `goals @ logits`, by row and goal. `goals` is (rows, goals, classes)."""
         ramps, switches = self._ramps, self._moves.switches
         radius = self._threat.radius
-        base = x * np.float32(~self._moves.is_flag) if radius else x
+        base = self._moves.filled(x, tf.concat) if radius else x
         kernel = tf.concat([ramps.hidden.kernel, ramps.by_column.kernel], 1)
         r, bias = ramps.of(base), tf.concat([ramps.hidden.bias, ramps.head.bias], 0)
         at = _Rows(
