@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
+import os
 from typing import Any
 
+import loky
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from core.errors import InputError
 from core.progress import log
 from data.labels import as_labels
 from data.tables.columns import by_feature
@@ -232,6 +235,7 @@ def _attack(
     **settings: Any,
 ) -> np.ndarray:
     if tf.is_symbolic_tensor(x) or tf.is_symbolic_tensor(y):
+        _check_for_a_second_thread()
         options: dict[str, Any] = {
             "bounds": bounds,
             "fixed_features": fixed_features,
@@ -254,6 +258,17 @@ def _attack(
         whole = np.round(moves / np.where(steps, steps, 1)) * steps
         moves = np.where(np.isclose(moves, whole, 0, steps / 10) & (steps > 0), whole, moves)
     return (np.asarray(x) + moves).astype(np.float32)
+
+
+def _check_for_a_second_thread() -> None:
+    """The caller's graph holds one of TensorFlow's threads, and would wait forever for ours."""
+    threads = tf.config.threading.get_inter_op_parallelism_threads()
+    threads = threads or int(os.environ.get("TF_NUM_INTEROP_THREADS", 0)) or loky.cpu_count()
+    if threads == 1:
+        raise InputError(
+            "Inside a tf.function, an attack needs two of TensorFlow's threads, and there is one. "
+            "Set TF_NUM_INTEROP_THREADS=2 before Python starts, or call the attack outside."
+        )
 
 
 def _aimed_points(subject: Subject, config: AttackConfig, target: ArrayLike | None) -> np.ndarray:

@@ -4,6 +4,7 @@ import os
 # Two test processes share the cores; more threads would only fight.
 for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+os.environ["TF_NUM_INTEROP_THREADS"] = "2"  # An attack inside a tf.function needs the second.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Traced graphs pile up in a long test process, and each collection walks them all.
 gc.set_threshold(100_000, 20, 100)

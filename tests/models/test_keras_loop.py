@@ -1,5 +1,8 @@
 """Selecting on robustness in `fit`, and networks that people build themselves."""
 
+import os
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -168,3 +171,10 @@ def test_an_attack_follows_statistics_that_a_trace_holds_as_constants():
     scaling.adapt(x)
     y, fresh = np.argmax(model(x), 1), keras.Sequential([keras.Input((6,)), *model.layers])
     np.testing.assert_allclose(robustlab.fgsm(model, x, y, 0.01), robustlab.fgsm(fresh, x, y, 0.01))
+
+
+def test_an_attack_in_a_graph_with_one_thread_is_refused_and_does_not_hang(trained, digits):
+    attack = tf.function(lambda x, y: robustlab.fgsm(trained, x, y, 0.1), autograph=False)
+    with mock.patch.dict(os.environ, TF_NUM_INTEROP_THREADS="1"):
+        with pytest.raises(robustlab.InputError, match="TF_NUM_INTEROP_THREADS=2"):
+            attack(*digits[2:])
