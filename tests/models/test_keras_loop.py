@@ -1,8 +1,5 @@
 """Selecting on robustness in `fit`, and networks that people build themselves."""
 
-import os
-from unittest import mock
-
 import keras
 import numpy as np
 import pytest
@@ -173,8 +170,8 @@ def test_an_attack_follows_statistics_that_a_trace_holds_as_constants():
     np.testing.assert_allclose(robustlab.fgsm(model, x, y, 0.01), robustlab.fgsm(fresh, x, y, 0.01))
 
 
-def test_an_attack_in_a_graph_with_one_thread_is_refused_and_does_not_hang(trained, digits):
+def test_an_attack_in_a_graph_with_one_thread_is_refused(trained, digits, monkeypatch):
     attack = tf.function(lambda x, y: robustlab.fgsm(trained, x, y, 0.1), autograph=False)
-    with mock.patch.dict(os.environ, TF_NUM_INTEROP_THREADS="1"):
-        with pytest.raises(robustlab.InputError, match="TF_NUM_INTEROP_THREADS=2"):
-            attack(*digits[2:])
+    monkeypatch.setenv("TF_NUM_INTEROP_THREADS", "1")
+    with pytest.raises(robustlab.InputError, match="TF_NUM_INTEROP_THREADS=2"):
+        attack(*digits[2:])
