@@ -16,10 +16,10 @@ from benchmarks.timing import hardware, interleaved_medians, print_header, print
 from graph.nodes import Linear
 from graph.reading import read_graph
 from models.networks.lipschitz.orthonormal import is_orthonormal
-from training.assembly import make_sampler, make_stream
 from training.plan import make_plan
 from training.request import RunRequest
-from training.run import new_state
+from training.student.assembly import make_sampler, make_stream
+from training.student.run import new_state
 
 _CASES: list[tuple[str, dict[str, Any]]] = [
     ("mnist.npz", {"labels": 1000, "warmup_steps": 100}),

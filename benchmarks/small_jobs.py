@@ -16,7 +16,7 @@ from benchmarks.timing import hardware, print_header, print_row, seconds_of
 from storage.run_folder import RunFolder
 from training.plan import make_plan
 from training.request import RunRequest
-from training.run import advance, new_state
+from training.student.run import advance, new_state
 
 _ROOT = Path(__file__).parent.parent
 _ROWS = 1_000_000

@@ -23,7 +23,7 @@ from flags.reproduction import OF_ONE_RUN, Variant
 from models.registry import signature_for
 from training.plan import make_plan
 from training.request import TYPED, RunRequest, loosely, merged
-from training.run import new_state
+from training.student.run import new_state
 
 _SHARED = (
     *("labels", "validation_labels", "network", "shift", "flip", "augment", "steps"),

@@ -16,7 +16,7 @@ from flags.tuning import TuneConfig
 from storage.run_folder import RunFolder
 from training.plan import make_plan
 from training.request import RunRequest
-from training.safety import Diverged
+from training.student.safety import Diverged
 from training.tuning.search import NoWinner, tune_with
 from training.tuning.space import NothingToSearch, Search
 

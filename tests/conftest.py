@@ -33,7 +33,7 @@ def hub_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def exports_only_where_read(request, monkeypatch):
     """The SavedModel and the plot are a third of a small run. Shared runs and commands get both."""
-    monkeypatch.setattr("training.run.plot_history", lambda history: Figure())
+    monkeypatch.setattr("training.student.run.plot_history", lambda history: Figure())
     if not request.node.get_closest_marker("serves"):
         monkeypatch.setattr(
             "storage.exporting.export_saved_model",

@@ -15,7 +15,7 @@ from training.in_memory import as_files
 from training.pipeline import cluster_of, train_with
 from training.request import RunRequest, request_for
 from training.resuming import located
-from training.run import new_state
+from training.student.run import new_state
 from training.summary import describe_plan, describe_settings
 
 

@@ -9,9 +9,9 @@ from data.sources import cache_of
 from data.splits import folds_of
 from models.networks.own import HEAD
 from storage.features import Features
-from training.assembly import class_weights
 from training.plan import Plan
 from training.probe import Fit, Head, fit_probe
+from training.student.assembly import class_weights
 
 _MOST_UNLABELED_ROWS = 5000
 

@@ -17,12 +17,18 @@ from flags.settings import Settings
 from flags.training import RUN_FLAGS
 from storage.migration import Remainder
 from storage.run_folder import RunFolder
-from training.cluster import Cluster, cluster_for
 from training.control import check_control, record_control
 from training.plan import Plan, make_plan
 from training.request import RunRequest
 from training.resuming import located, say_what_is_stored
-from training.run import begun, new_state, train_student, train_without_teacher, with_revisions
+from training.student.cluster import Cluster, cluster_for
+from training.student.run import (
+    begun,
+    new_state,
+    train_student,
+    train_without_teacher,
+    with_revisions,
+)
 from training.summary import describe_plan, describe_result, teacher_hint
 from training.teachers.teaching import teach
 

@@ -14,13 +14,13 @@ from core.words import VERSION
 from data.copies import independent_count
 from data.splits import FEW_TEST_ROWS
 from flags.data import is_on_hub
-from training.assembly import make_network, make_sampler
 from training.diagnosis import all_broken, diagnose, harm_since_warmup, is_all_broken
 from training.frozen import logits_of
-from training.hooks import PlannedRun
 from training.plan import Plan
 from training.scoring import own_certificate, unproved_rows
-from training.state import RunState
+from training.student.assembly import make_network, make_sampler
+from training.student.hooks import PlannedRun
+from training.student.state import RunState
 from training.teachers.lesson import Lesson
 
 _COLLAPSED_SHARE, _MOST_PROVED_SINGLY, _TIMED_ROWS = 0.999, 20_000, 8

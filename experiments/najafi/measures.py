@@ -14,7 +14,7 @@ from flags.evaluation import AttackConfig
 from flags.options import values_for
 from storage.opening import open_model
 from training.request import RunRequest
-from training.safety import Diverged
+from training.student.safety import Diverged
 
 _RADII = (0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0)
 

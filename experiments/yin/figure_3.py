@@ -14,7 +14,7 @@ from experiments.request import Request
 from experiments.runs import shared_run, training_seconds
 from experiments.verdicts import judge
 from training.request import RunRequest, merged, read_recipe
-from training.safety import Diverged
+from training.student.safety import Diverged
 
 _RECIPE = read_recipe("paper_l1_network")
 _SCALES: dict[str, dict[str, Any]] = {

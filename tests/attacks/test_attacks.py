@@ -177,7 +177,7 @@ def test_square_nears_the_gradient_attacks_without_gradients(digits, trained, no
 def test_pgd_is_as_strong_as_arts(digits, trained, norm, radius):
     from art.attacks.evasion import ProjectedGradientDescent
 
-    from benchmarks.art_attacks import art_classifier
+    from benchmarks.peers.art_attacks import art_classifier
 
     x, y = digits[2:]
     keras.utils.set_random_seed(0)

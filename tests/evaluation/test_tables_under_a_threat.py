@@ -16,9 +16,9 @@ from evaluation.scores import area_under_curve, calibration_error
 from flags.evaluation import parse_eval
 from flags.prediction import parse_predict
 from tests.helpers import error_of, sgd_gradient
-from training.hooks import make_method
 from training.plan import make_plan
 from training.request import RunRequest
+from training.student.hooks import make_method
 
 THREAT = "column,change,direction,lowest\nIncome,4000,up,\ndebt,1500,down,0\n"
 NAMES = np.array(["=refuse", "grant"])

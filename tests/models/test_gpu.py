@@ -11,11 +11,11 @@ import robustlab
 from models.devices import prepare_devices
 from models.registry import METHODS
 from tests.helpers import flat
-from training.assembly import make_sampler, make_stream
-from training.hooks import make_method
-from training.loop import run_steps
 from training.plan import make_plan
 from training.request import RunRequest
+from training.student.assembly import make_sampler, make_stream
+from training.student.hooks import make_method
+from training.student.loop import run_steps
 
 pytestmark = pytest.mark.gpu
 

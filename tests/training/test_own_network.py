@@ -8,9 +8,9 @@ from keras import layers
 import robustlab
 from models.networks.own import adapt_network, pixel_scaling
 from tests.helpers import flat, weights_of
-from training.assembly import make_network
 from training.plan import make_plan
 from training.request import RunRequest
+from training.student.assembly import make_network
 
 QUICK = {"steps": 4, "batch_size": 8, "validation_labels": 0, "report": False}
 X = np.random.default_rng(0).random((4, 8, 8, 3), np.float32)

@@ -13,11 +13,11 @@ import robustlab
 from models.registry import METHODS
 from tests.helpers import ROOT, flat, request_of, slow_but, weights_of
 from tests.processes import fresh_command
-from training.assembly import make_sampler, make_stream
-from training.hooks import make_method
 from training.pipeline import train_with
 from training.plan import make_plan
 from training.request import RunRequest
+from training.student.assembly import make_sampler, make_stream
+from training.student.hooks import make_method
 
 QUICK = {"labels": 100, "steps": 12, "validate_every": 6, "batch_size": 8, "report": False}
 SMALL = QUICK | {"network": "small_cnn"}

@@ -14,8 +14,8 @@ from models.registry import METHODS, SIGNATURES
 from storage.run_folder import RunFolder
 from tests.helpers import change_preset, flat, request_of, tiny_network, weights_of
 from tests.processes import command
-from training.hooks import make_method
 from training.plan import make_plan
+from training.student.hooks import make_method
 
 SAMPLE = "--dataset=mnist_sample"
 
@@ -186,7 +186,9 @@ def test_a_stopped_run_keeps_its_settings_when_a_default_changes(
 ):
     flags = {"method": "erm", "dataset": digits_file, "network": "linear", "steps": 6}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("training.run._finish", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(
+            "training.student.run._finish", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
+        )
         robustlab.train(**flags)
     (stopped,) = (here / "runs").iterdir()
     change_preset(monkeypatch, batch_size=20)

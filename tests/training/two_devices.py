@@ -14,8 +14,8 @@ from data.streams import Sampler, stream
 from models.devices import set_precision
 from models.networks.lipschitz.network import Stack
 from tests.helpers import flat, method_of, tiny_batch, tiny_network, weights_of
-from training.cluster import cluster_for
-from training.loop import run_steps
+from training.student.cluster import cluster_for
+from training.student.loop import run_steps
 
 
 def stepped(distribute, make, steps=2, batch=None):

@@ -17,11 +17,11 @@ from evaluation.report.choice import words_on_trial
 from models.networks.backbones import hub
 from storage.opening import load_keras
 from storage.run_folder import RunFolder
-from training.assembly import make_network
 from training.frozen import fit_head
-from training.hooks import PlannedRun
 from training.plan import Plan, make_plan
 from training.result_record import predict, seconds_per_image
+from training.student.assembly import make_network
+from training.student.hooks import PlannedRun
 from training.teachers.lesson import Lesson
 from training.teachers.runs import by_ssdrl, probabilities_by, train_teacher
 

@@ -21,7 +21,7 @@ from storage.run_folder import RunFolder
 from training.frozen import head_logits
 from training.plan import Plan, make_plan
 from training.resuming import going_on
-from training.run import train_without_teacher
+from training.student.run import train_without_teacher
 from training.teachers.lesson import Lesson
 
 _BATCH = 256

@@ -13,10 +13,10 @@ from models.base.method import Method
 from models.devices import prepare_devices
 from storage.checkpoints import load_checkpoint
 from storage.run_folder import RunFolder
-from training.hooks import make_method
 from training.plan import make_plan
 from training.request import RunRequest
-from training.run import new_state
+from training.student.hooks import make_method
+from training.student.run import new_state
 from training.tuning.space import Search, SearchSpace
 from training.tuning.trial import Trial, run_trial
 from training.workers import training_pool

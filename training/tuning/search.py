@@ -15,7 +15,7 @@ from training.in_memory import as_files
 from training.pipeline import train_with
 from training.plan import make_plan
 from training.resuming import folder_for, going_on, is_plain, keeping_defaults, say_what_is_stored
-from training.run import new_state
+from training.student.run import new_state
 from training.summary import describe_plan
 from training.tuning.oracles import make_oracle
 from training.tuning.results import ranked, trial_table, write_results, write_trials

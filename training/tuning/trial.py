@@ -13,9 +13,9 @@ from training.plan import make_plan
 from training.request import RunRequest
 from training.result_record import has_collapsed
 from training.resuming import going_on
-from training.run import advance, begun, new_state, with_revisions
-from training.safety import Diverged
 from training.scoring import attack_rows, unproved_rows
+from training.student.run import advance, begun, new_state, with_revisions
+from training.student.safety import Diverged
 from training.teachers.teaching import teach
 
 _RECORD = "trial.json"

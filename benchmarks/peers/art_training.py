@@ -1,6 +1,6 @@
 """A step of PGD training beside ART's AdversarialTrainerMadryPGD, on one network and batch.
 
-python -m benchmarks.art_training
+python -m benchmarks.peers.art_training
 """
 
 import keras
@@ -8,7 +8,7 @@ import numpy as np
 from art.defences.trainer import AdversarialTrainerMadryPGD
 
 import robustlab
-from benchmarks.art_attacks import art_classifier
+from benchmarks.peers.art_attacks import art_classifier
 from benchmarks.timing import hardware, interleaved_medians, print_header, print_row
 from data.sources import load_dataset
 from flags.data import DataConfig

@@ -16,7 +16,7 @@ from storage.csv_files import write_csv
 from training.diagnosis import all_broken, has_adversary, is_all_broken
 from training.plan import Plan
 from training.scoring import own_certificate, unproved_rows
-from training.state import RunState
+from training.student.state import RunState
 
 _PROVED_ROWS, _LEAST_ATTACKED, _TRAINED_PER_ATTACKED = 300, 100, 60
 _EARLY, _EARLY_ROWS = 0.2, 64  # Of the steps. By then the adversary has its full strength.

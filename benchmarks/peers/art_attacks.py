@@ -1,6 +1,6 @@
 """Our attacks beside those of the Adversarial Robustness Toolbox, on the same images in one run.
 
-python -m benchmarks.art_attacks
+python -m benchmarks.peers.art_attacks
 """
 
 import functools

@@ -1,7 +1,7 @@
 """The time to 15% certified error on MNIST at l2 radius 1, beside deel-torchlip.
 
-python -m benchmarks.torchlip          both at their best settings, on the test images
-python -m benchmarks.torchlip tune     each of deel-torchlip's settings, on held-out training images
+python -m benchmarks.peers.torchlip       both at their best settings, on the test images
+python -m benchmarks.peers.torchlip tune  each setting of deel-torchlip, on held-out training images
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Times the SSDRL step beside PyTorch's and the FLOP floor, and measures what skipping costs.
 
-TF_ENABLE_ONEDNN_OPTS=1 python -m benchmarks.step [STEP ...]     STEP is a row of its table
+python -m benchmarks.peers.step [STEP ...]     STEP is a row of its table
 """
 
 import os
@@ -16,11 +16,11 @@ import tensorflow as tf
 
 import robustlab
 from benchmarks import published
+from benchmarks.peers.torch_ssdrl import GAMMA, TorchSSDRL
 from benchmarks.timing import hardware, interleaved_medians, print_header, print_row
-from benchmarks.torch_ssdrl import GAMMA, TorchSSDRL
 from models.devices import set_precision
 
-_NETWORK = Path(__file__).parents[1] / "docs/results/paper_mnist/fast_ssdrl.keras"
+_NETWORK = Path(__file__).parents[2] / "docs/results/paper_mnist/fast_ssdrl.keras"
 _BATCHES = 12
 # Multiply-adds of one pass of one image: three convolutions, and the dense layer.
 _PASS_FLOPS = 2 * (14**2 * 16 * 64 + (7**2 + 4**2) * 16 * 64 * 64 + 640)

@@ -13,7 +13,7 @@ import numpy as np
 
 from core.errors import RunStopped
 from storage.checkpoints import save_checkpoint
-from training.state import RunState
+from training.student.state import RunState
 
 
 class StopIfNotFinite(keras.callbacks.Callback):

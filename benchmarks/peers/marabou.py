@@ -1,6 +1,6 @@
 """The verifier beside Marabou, on the same ONNX files, with the same time for each instance.
 
-taskset -c 0 python -m benchmarks.marabou [SECONDS]
+taskset -c 0 python -m benchmarks.peers.marabou [SECONDS]
 
 The networks and instances are the two dense ones of VNN-COMP 2021. Each tool gets the instances
 that are known to be safe, and no attack runs.

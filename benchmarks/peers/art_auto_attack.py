@@ -1,6 +1,6 @@
 """The default attack beside ART's parts of AutoAttack, on the TRADES network of Zhang et al.
 
-python -m benchmarks.art_auto_attack
+python -m benchmarks.peers.art_auto_attack
 """
 
 import time
@@ -11,7 +11,7 @@ from art.attacks.evasion import AutoProjectedGradientDescent, SquareAttack
 
 import robustlab
 from benchmarks import published
-from benchmarks.art_attacks import art_classifier
+from benchmarks.peers.art_attacks import art_classifier
 from benchmarks.timing import hardware, print_header, print_row
 
 _EPSILON, _EXAMPLES = 0.3, 500

@@ -15,14 +15,14 @@ from flags.settings import Settings
 from models.base.method import Method
 from models.networks.own import HEAD
 from threat.threat import Threat
-from training.assembly import assemble, make_network, make_sampler, make_stream
-from training.callbacks import Progress
 from training.frozen import fit_head
-from training.loop import run_steps
 from training.plan import Plan
 from training.probe import Fit
-from training.safety import StopIfNotFinite
 from training.scoring import attack_rows
+from training.student.assembly import assemble, make_network, make_sampler, make_stream
+from training.student.callbacks import Progress
+from training.student.loop import run_steps
+from training.student.safety import StopIfNotFinite
 
 _HEAD_LEARNING_RATE = 0.01
 

@@ -25,16 +25,16 @@ from storage.checkpoints import Checkpoint, load_checkpoint
 from storage.exporting import export_model, save_model
 from storage.model_card import ModelCard
 from storage.run_folder import RunFolder
-from training.assembly import make_network, make_sampler, make_stream
-from training.callbacks import History, KeepWarm, Progress, Publish, Validate, write_history
-from training.cluster import Cluster, cluster_for
-from training.hooks import make_method, run_first_phase
-from training.loop import run_steps
 from training.operating_point import check_has_a_threshold, set_operating_point
 from training.plan import Plan
 from training.result_record import result_of
-from training.safety import Checkpoints, StopIfNotFinite
-from training.state import RunState
+from training.student.assembly import make_network, make_sampler, make_stream
+from training.student.callbacks import History, KeepWarm, Progress, Publish, Validate, write_history
+from training.student.cluster import Cluster, cluster_for
+from training.student.hooks import make_method, run_first_phase
+from training.student.loop import run_steps
+from training.student.safety import Checkpoints, StopIfNotFinite
+from training.student.state import RunState
 from training.summary import describe_result
 from training.teachers.lesson import Lesson
 

@@ -1,0 +1,1 @@
+"""Measurements beside other libraries, which `make benchmark-tools` installs."""
