@@ -1,6 +1,6 @@
 """Times the SSDRL step beside PyTorch's and the FLOP floor, and measures what skipping costs.
 
-python -m benchmarks.peers.step [STEP ...]     STEP is a row of its table
+TF_ENABLE_ONEDNN_OPTS=1 python -m benchmarks.peers.step [STEP ...]  STEP is a row of its table
 """
 
 import os
