@@ -249,8 +249,9 @@ def _choose_schedule(sheet: _Sheet, facts: Facts, method: Signature, has_prior: 
     steps = sheet.by_preset("steps", preset.steps)
     sheet.by_preset("batch_size", preset.batch_size)
     if preset.batch_rows:
-        rest = max(preset.batch_rows - value_of(preset.batch_size, sheet.task), 16)
-        words = f"{preset.batch_rows} rows less the labelled ones"
+        whole = value_of(preset.batch_rows, sheet.task)
+        rest = max(whole - value_of(preset.batch_size, sheet.task), 16)
+        words = f"{whole} rows less the labelled ones"
         sheet.by_rule("unlabeled_batch_size", rest, f"preset {preset.name}: {words}")
     else:
         sheet.by_preset("unlabeled_batch_size", preset.unlabeled_batch_size)
@@ -295,8 +296,11 @@ def _choose_adversary(sheet: _Sheet, facts: Facts, method: Signature, ball: str 
     if proved_phi:  # The l2 radius that covers the threat, and a margin, which helps on new rows.
         corner = math.sqrt(max(facts.size - facts.fixed, 1)) if norm == "linf" else 1
         covering, usual = judged * corner, facts.radii["l2"]
-        # Far past the usual radius, the rows that cannot be proved would take over the loss.
-        mean_radius = _three_digits(max(min(covering, usual) + usual / 16, 0.9 * covering))
+        mean_radius = covering + usual / 16
+        if sheet.task.rows >= presets.MANY_ROWS:
+            # Far past the usual radius, the rows that cannot be proved would take over the loss.
+            mean_radius = max(min(covering, usual) + usual / 16, 0.9 * covering)
+        mean_radius = _three_digits(mean_radius)
     is_adapted = "gamma" not in sheet.given and _has_a_gamma(preset)
     target_radius = sheet.by_rule("target_radius", mean_radius if is_adapted else None)
     sheet.by_rule("gamma", 0.8 * (0.5 / (target_radius or mean_radius)) ** 2)

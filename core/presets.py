@@ -10,6 +10,9 @@ from core.words import NO_TEACHER, OWN_TEACHER, TREES
 T = TypeVar("T")
 
 _MOST_PROVED_CLASSES = 100  # A bound on phi has an entry for each two classes.
+MANY_ROWS = 10_000
+"""With fewer, a Lipschitz network fits its training rows, and needs a margin and noise."""
+
 _MOST_STEPS = {"grey": 1200, "colour": 4000}
 
 
@@ -70,7 +73,7 @@ class Preset:
     leash: float = 1.6
     augment: float = 1.0
     shift: int | Formula[int]
-    batch_rows: int | None = None
+    batch_rows: int | Formula[int] | None = None
     unlabeled_batch_size: int = 64
     radius_share: float = 5 / 8
 
@@ -91,15 +94,16 @@ def _shift(task: Task, share_of_the_side: float) -> int:
     return round(min(shape[:2]) * share_of_the_side) if is_of_one_size else 0
 
 
-def _labeled_share_of(rows: int, unit: int) -> Formula[int]:
+def _labeled_share_of(whole: int | Formula[int], unit: int) -> Formula[int]:
     """Every row has a label here. Beside a teacher's labels, the given ones count twice."""
 
     def batch_size(task: Task) -> int:
+        rows = value_of(whole, task)
         share = 2 * task.facts.labeled / (2 * task.facts.labeled + task.unlabeled)
         most = rows - 16 if task.unlabeled else rows
         return min(max(round(rows * share / unit) * unit, unit), most)
 
-    return Formula(f"twice the labelled share of {rows}", batch_size)
+    return Formula("twice the labelled rows' share of the whole batch", batch_size)
 
 
 def _mlp_or(network: str) -> Formula[str]:
@@ -173,17 +177,20 @@ PROVED = Preset(
     augment=0.0,
     shift=_USUAL_SHIFT,
 )
+_GREY_BATCH = Formula(
+    "512, or 1,024 from 10,000 rows", lambda task: 512 if task.rows < MANY_ROWS else 1024
+)
 GREY_PROVED = dataclasses.replace(
     PROVED,
     name="grey_proved",
     purpose="a Lipschitz network on grey images",
     steps=Formula("rows / 20, from 900 to 3,000", lambda task: _steps(task.rows, 20, 3000, 900)),
-    batch_size=_labeled_share_of(1024, unit=16),
-    batch_rows=1024,
+    batch_size=_labeled_share_of(_GREY_BATCH, unit=16),
+    batch_rows=_GREY_BATCH,
     learning_rate=0.014,
     shift=Formula(
         "side / 28; 0 from 10,000 rows",
-        lambda task: _shift(task, 1 / 28) if task.rows < 10_000 else 0,
+        lambda task: _shift(task, 1 / 28) if task.rows < MANY_ROWS else 0,
     ),
 )
 TABLE_PROVED = dataclasses.replace(

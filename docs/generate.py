@@ -186,7 +186,7 @@ def _presets_page() -> Iterator[str]:
 def _training_cells(preset: Preset) -> list[str]:
     batch = f"{_words(preset.batch_size)} + {preset.unlabeled_batch_size}"
     if preset.batch_rows:
-        batch = f"{preset.batch_rows:,} in all"
+        batch = f"in all {_words(preset.batch_rows)}"
     optimizer = f"{preset.optimizer} at {preset.learning_rate}"
     return _cells(preset, preset.steps, batch, optimizer, f"{preset.augment:g}", preset.shift)
 
