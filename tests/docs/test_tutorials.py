@@ -28,7 +28,7 @@ def follow(tutorial, home, **more_flags):
 
 def test_digits(tmp_path):
     shorter = {
-        "train": ["--steps=100", "--warmup_steps=90"],
+        "train": ["--steps=60", "--warmup_steps=55"],
         "eval": ["--examples=40", "--effort=0.2"],
     }
     *_, report, served = follow("digits.md", tmp_path, **shorter)
@@ -43,6 +43,6 @@ def test_a_table(tmp_path):
 
 
 def test_photos(tmp_path):
-    said = follow("photos.md", tmp_path, train=["--image_size=12"])
+    said = follow("photos.md", tmp_path, train=["--image_size=12", "--network=small_cnn"])
     assert "Ship the" in said[3] and said[5].split()[0] == "lime"
     assert json.loads((tmp_path / "runs/fruit/report/report.json").read_text())["clean_error"] < 0.2

@@ -46,6 +46,8 @@ SLOW = (
     "najafi_a1",
     "najafi_a2",
     "najafi_a3",
+    "najafi_a4",
+    "najafi_a6",
     "najafi_a7",
     "few_labels",
     "ablation",
@@ -86,6 +88,7 @@ def test_each_experiment_leaves_its_numbers_its_figure_and_its_verdicts(run, nam
     assert "report.html" in said
 
 
+@pytest.mark.slow
 def test_experiments_share_their_runs():
     def keys(name):
         jobs = CATALOG[name].jobs(request_of([f"--experiment={name}", "--scale=smoke"]))
@@ -96,6 +99,7 @@ def test_experiments_share_their_runs():
 
 
 @pytest.mark.parametrize("name", ["ablation", "certified", "few_labels", "lipschitz"])
+@pytest.mark.slow
 def test_runs_that_differ_never_share_a_result(name):
     words = f"--experiment={name}", "--dataset=mnist_sample", "--seeds=1"
     jobs = CATALOG[name].jobs(request_of(words))
@@ -147,6 +151,7 @@ def test_a_given_kappa_reaches_the_attack_too():
 
 
 @pytest.mark.usefixtures("unchecked")
+@pytest.mark.slow
 def test_a_comparison_in_two_shards_with_an_own_method(run):
     own = f"{ROOT}/examples/noisy_consistency.py:NoisyConsistency"
     flags = "compare", f"--methods=erm,{own}", "--labels=100"
@@ -166,6 +171,7 @@ def test_a_comparison_in_two_shards_with_an_own_method(run):
 
 
 @pytest.mark.usefixtures("one_step_attack")
+@pytest.mark.slow
 def test_a_comparison_without_unlabelled_rows_names_what_was_minimised(run):
     folder, said = run("compare", "--methods=fast_ssdrl", out="all_labels")
     assert "No row was unlabelled" in said
@@ -214,6 +220,7 @@ def test_a_grids_key_follows_the_resolved_settings(monkeypatch):
     assert key() == key("--batch_size=40") != plain == key("--batch_size=48")
 
 
+@pytest.mark.slow
 def test_the_listing_has_a_cost_for_each_experiment():
     lines = listing(request_of([])).splitlines()[1 : 1 + len(CATALOG)]
     assert [line.split()[0] for line in lines] == list(CATALOG)

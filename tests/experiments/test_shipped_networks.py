@@ -6,11 +6,14 @@ import keras
 import pytest
 
 from benchmarks import published
-from tests.helpers import ROOT
+from tests.helpers import ROOT, slow_but
 
 
 @pytest.mark.parametrize(
-    "method", ["drl", "pseudo_label", "vat", "fast_ssdrl", "ssdrl", "gamma_0.5/ssdrl"]
+    "method",
+    slow_but(
+        ["drl", "pseudo_label", "vat", "fast_ssdrl", "ssdrl", "gamma_0.5/ssdrl"], "fast_ssdrl"
+    ),
 )
 def test_a_shipped_network_has_the_error_that_the_docs_give(method, real_data):
     path = f"paper_mnist/{method}.keras"

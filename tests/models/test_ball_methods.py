@@ -119,6 +119,7 @@ def test_sdp_training_names_a_network_that_it_cannot_bound():
 
 
 @pytest.mark.usefixtures("unchecked")
+@pytest.mark.slow
 def test_a_run_reports_the_gap_and_l1_narrows_it(digits_file, digits, tmp_path):
     def result(l1):
         folder = robustlab.train(

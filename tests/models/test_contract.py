@@ -12,9 +12,12 @@ from core.facts import Facts
 from flags.methods import METHOD_FLAGS
 from models.devices import set_precision
 from models.registry import METHODS, SIGNATURES
-from tests.helpers import flat, method_of, sgd_gradient, tiny_batch
+from tests.helpers import flat, method_of, sgd_gradient, slow_but, tiny_batch
 
-pytestmark = pytest.mark.parametrize("name", METHODS)
+# Each of these has a kind of step of its own.
+each_kind = pytest.mark.parametrize(
+    "name", slow_but(METHODS, "ssdrl", "vat", "trades", "ibp", "sdp")
+)
 
 
 def without_names(program):
@@ -22,6 +25,7 @@ def without_names(program):
     return re.sub(r"(?<=[a-z_])[._]\d+|, metadata=.*", "", program)
 
 
+@pytest.mark.parametrize("name", METHODS)
 def test_it_has_its_own_step_and_a_flag_for_each_argument(name):
     assert "train_step" in vars(METHODS[name])
     of_every_run = {
@@ -40,6 +44,7 @@ def test_it_has_its_own_step_and_a_flag_for_each_argument(name):
     assert getattr(robustlab, METHODS[name].__name__) is METHODS[name]
 
 
+@each_kind
 def test_xla_and_eager_steps_agree_with_graph_mode_and_compiles_once(name):
     graph, xla, eager = (method_of(name, batch_norm=True) for _ in range(3))
     for method in (graph, xla, eager):
@@ -68,6 +73,7 @@ def test_xla_and_eager_steps_agree_with_graph_mode_and_compiles_once(name):
         )
 
 
+@each_kind
 def test_it_fits_saves_and_goes_on_like_any_keras_model(name, tmp_path):
     x, y = tiny_batch(rows=20)
     method = method_of(name, batch_norm=True, dropout=True)
@@ -89,6 +95,7 @@ def test_it_fits_saves_and_goes_on_like_any_keras_model(name, tmp_path):
     np.testing.assert_allclose(flat(loaded.get_weights()), flat(method.get_weights()), atol=1e-6)
 
 
+@each_kind
 def test_mixed_precision_stays_close_to_float32(name):
     exact, half = method_of(name), method_of(name)
     set_precision(half.network, "float16")

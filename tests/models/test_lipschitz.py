@@ -84,6 +84,7 @@ def test_the_proved_objective_lies_above_what_an_ascent_finds(by_intervals):
     )
 
 
+@pytest.mark.slow
 def test_a_proved_step_under_xla_is_the_eager_one():
     def gradient(**compiling):
         keras.utils.set_random_seed(0)

@@ -111,6 +111,7 @@ def test_weighting_by_shares():
 
 
 @pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.slow
 def test_skipped_labels_cost_no_passes(digits, trained, xla):
     seen = tf.Variable(0.0)
 

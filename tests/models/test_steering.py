@@ -42,6 +42,7 @@ def test_a_steered_step_is_its_formula_whether_rows_are_dropped_or_masked(compil
     np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_steering_finds_the_gap_between_clusters_that_two_labels_miss():
     random = np.random.default_rng(0)
     y = np.arange(600) % 2

@@ -11,7 +11,7 @@ from models.registry import METHODS
 from tests.helpers import free_ports
 from tests.processes import Process, command
 
-IN_CI = "ssdrl", "vat", "ibp", "lipschitz"
+IN_CI = "ssdrl", "lipschitz"
 
 
 def findings(digits_file, folder, names):

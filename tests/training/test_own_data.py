@@ -179,6 +179,7 @@ def test_copies_of_test_rows_are_not_trained_on_and_a_class_without_any_is_named
 
 
 @pytest.mark.usefixtures("unchecked")
+@pytest.mark.slow
 def test_class_weights_save_one_rare_class_in_200(tmp_path):
     random = np.random.default_rng(0)
     y = (np.arange(8000) % 200 == 0).astype(int)

@@ -266,4 +266,5 @@ def test_no_row_both_sets_the_threshold_and_is_tested(home):
     )
     plan = plan_with("mixed.csv")
     assert 0 < np.sum(~plan.dataset.is_commonplace[plan.split.validation]) <= 100
-    assert len(plan.trained_on) > len(plan.but(false_positive_rate=None).trained_on)
+    without = plan.but(false_positive_rate=None)
+    assert len(plan.trained_on.fingerprints) > len(without.trained_on.fingerprints)

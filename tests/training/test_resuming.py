@@ -46,6 +46,7 @@ def stopped_by(error, monkeypatch, folder, digits_file, at_step=17):
     return str(stop.value)
 
 
+@pytest.mark.slow
 def test_signals_and_kills_end_in_the_weights_of_an_unbroken_run(tmp_path):
     flags = [*kills.demanding_flags(tmp_path, steps=60), "--method=fast_ssdrl"]  # Quick to trace.
     unbroken = command("train.py", *flags, f"--out={tmp_path / 'unbroken'}")

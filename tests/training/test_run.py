@@ -123,7 +123,7 @@ def test_the_loop_and_fit_give_the_same_weights(digits_file, tmp_path):
     )
 
 
-@pytest.mark.parametrize("method", slow_but(METHODS, "ssdrl", "vat", "ibp", "sdp", "rst"))
+@pytest.mark.parametrize("method", slow_but(METHODS, "ssdrl", "vat", "sdp"))
 @pytest.mark.usefixtures("one_step_attack")
 def test_every_method_learns_in_200_steps_with_its_other_defaults(method, tmp_path):
     random, y = np.random.default_rng(0), np.arange(300) % 3

@@ -173,6 +173,7 @@ def test_the_objective_is_what_is_really_minimised(words, objective, digits_file
     assert make_plan(request).objective == objective
 
 
+@pytest.mark.slow
 def test_a_folders_name_follows_the_settings_and_not_how_they_were_given(here, capsys):
     def name(**flags):
         return robustlab.train(method="erm", dry_run=True, **flags).name

@@ -48,6 +48,7 @@ def test_a_head_learns_from_every_label_where_a_fifth_would_say_little(photos, t
 
 
 @pytest.mark.usefixtures("one_step_attack")
+@pytest.mark.slow
 def test_teacher_and_student_share_their_test_rows_at_two_sizes(
     photos, tmp_path, hub_cache, monkeypatch
 ):
@@ -89,6 +90,7 @@ def test_teacher_and_student_share_their_test_rows_at_two_sizes(
     assert again.dataset.input_shape[0] == 32 and set(again.split.test) <= set(plan.split.test)
 
 
+@pytest.mark.slow
 def test_a_backbone_that_loses_to_a_small_network_does_not_teach(
     digits_file, tmp_path, monkeypatch
 ):
@@ -102,6 +104,7 @@ def test_a_backbone_that_loses_to_a_small_network_does_not_teach(
     assert "--network=cnn" in (folder / "teacher/flags.cfg").read_text()
 
 
+@pytest.mark.slow
 def test_steps_train_the_head_and_leave_a_frozen_backbone_alone(
     digits, digits_file, tmp_path, monkeypatch
 ):

@@ -73,6 +73,7 @@ def test_two_workers_resume_after_a_kill_and_leave_the_best_run(digits_file, tmp
 
 
 @pytest.mark.usefixtures("one_step_attack")
+@pytest.mark.slow
 def test_hyperband_goes_on_from_its_parent_on_the_whole_schedule(
     digits_file, tmp_path, trials_in_process
 ):

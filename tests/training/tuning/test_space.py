@@ -8,7 +8,7 @@ from core.errors import InputError
 from flags.ranges import Between, OneOf
 from flags.tuning import parse_tune
 from models.registry import METHODS
-from tests.helpers import ROOT
+from tests.helpers import ROOT, slow_but
 from training.plan import make_plan
 from training.tuning.oracles import make_oracle
 from training.tuning.results import ranked
@@ -24,7 +24,7 @@ def space_of(*words):
     return SearchSpace.of(search_of(*words))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", slow_but(METHODS, "ssdrl", "trades", "ibp"))
 def test_each_method_starts_at_its_defaults_and_keeps_one_threat(method):
     space, hp = space_of(f"--method={method}", "--shift=0"), keras_tuner.HyperParameters()
     assert make_plan(space.run_with(space.draw(hp))).identity() == space.plan.identity()
