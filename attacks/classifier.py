@@ -44,10 +44,8 @@ class Classifier:
 
     def classes_of(self, scores: np.ndarray) -> np.ndarray:
         """From the model's own output; -1 where that is not a number."""
-        scores, threshold = (
-            scores.reshape(len(scores), -1),
-            0.0 if self.outputs == "logits" else 0.5,
-        )
+        scores = scores.reshape(len(scores), -1)
+        threshold = 0.0 if self.outputs == "logits" else 0.5
         classes = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > threshold
         return np.where(np.isnan(scores).any(axis=1), -1, classes)
 

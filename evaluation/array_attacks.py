@@ -5,13 +5,13 @@ import functools
 import os
 from typing import Any
 
-import loky
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from core.errors import InputError
 from core.progress import log
+from core.workers import cores
 from data.labels import as_labels
 from data.tables.columns import by_feature
 from evaluation.attacking import attack_subject, attacker_for, searches_columns
@@ -263,7 +263,7 @@ def _attack(
 def _check_for_a_second_thread() -> None:
     """The caller's graph holds one of TensorFlow's threads, and would wait forever for ours."""
     threads = tf.config.threading.get_inter_op_parallelism_threads()
-    threads = threads or int(os.environ.get("TF_NUM_INTEROP_THREADS", 0)) or loky.cpu_count()
+    threads = threads or int(os.environ.get("TF_NUM_INTEROP_THREADS", 0)) or cores()
     if threads == 1:
         raise InputError(
             "Inside a tf.function, an attack needs two of TensorFlow's threads, and there is one. "
