@@ -13,6 +13,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 import torch
 from maraboupy import Marabou
 
@@ -53,6 +54,7 @@ def by_marabou(file: Path, x: np.ndarray, label: int, epsilon: float, seconds: i
 
 
 def main(seconds: int) -> None:
+    tf.compat.v1.enable_v2_behavior()  # Importing Marabou turns it off.
     arrays = dict(np.load(data_folder() / "networks/vnncomp_2021.npz"))
     print(f"{hardware()}; {seconds} s for each instance")
     print_header("Network", "Safe instances", "Tool", "Proved", "Seconds in all")
